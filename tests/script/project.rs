@@ -15,14 +15,22 @@ const SCRIPTS: [(&str, &str); 4] = [
 ];
 
 /// Holds `project`, a home folder and a temporary folder.
-pub struct Project(TempDir);
+pub struct Project {
+    folder: TempDir,
+    /// How many simulated cards its commands see.
+    cards: usize,
+}
 
 /// A row of `trials.csv`.
 pub type Row = BTreeMap<String, String>;
 
 impl Project {
     pub fn new() -> Self {
-        let project = Self(TempDir::new().unwrap());
+        Self::with_cards(0)
+    }
+
+    pub fn with_cards(cards: usize) -> Self {
+        let project = Self { folder: TempDir::new().unwrap(), cards };
         for (name, source) in SCRIPTS {
             project.write(&format!("project/{name}"), source);
         }
@@ -31,7 +39,7 @@ impl Project {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, text: &str) {
@@ -40,9 +48,18 @@ impl Project {
     }
 
     pub fn autotune(&self) -> Command {
-        let packed = std::env::var_os("AUTOTUNE_TEST_BINARY");
-        let mut command = Command::new(packed.unwrap_or(env!("CARGO_BIN_EXE_autotune").into()));
-        let venv = Path::new(env!("CARGO_MANIFEST_DIR")).join(".venv/bin");
+        self.command(env!("CARGO_BIN_EXE_autotune"))
+    }
+
+    pub fn command(&self, program: &str) -> Command {
+        let checkout = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let venv = checkout.join(".venv/bin");
+        let mut command = Command::new(program);
+        if self.cards > 0 {
+            command = Command::new(checkout.join("tests/simulated-card/with-card"));
+            command.arg(program).env("SIMULATED_CARD_COUNT", self.cards.to_string());
+            command.env("PYTHON", venv.join("python"));
+        }
         command.env("PATH", format!("{}:{}", venv.display(), std::env::var("PATH").unwrap()));
         command.current_dir(self.path("project")).env("TMPDIR", self.path("tmp")).env_remove("WANDB_MODE");
         command
