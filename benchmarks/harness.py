@@ -33,6 +33,12 @@ class Bench:
         with open(f"{out}/trials.csv", newline="") as table:
             return list(csv.DictReader(table))
 
+    def diagnose(self, script: Path, *arguments: str) -> Path:
+        """Gives the results folder."""
+        out, command = tempfile.mkdtemp(dir=self._folder), [sys.executable, str(script), *arguments]
+        self._run(self._autotune, "diagnose", "--quiet", "--out", out, "--", *command)
+        return Path(out)
+
     def real_run(self) -> str:
         """What the script of the latest sweep prints under `autotune run`."""
         return self._run(self._autotune, "run", self._out)

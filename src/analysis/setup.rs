@@ -20,12 +20,15 @@ pub fn facts(record: &Record) -> Vec<(String, String)> {
     let (environment, plan) = (&record.environment, &record.plan);
     let (machine, device) = (&environment.machine, &environment.device);
     let size = |bytes: Option<u64>| bytes.map(|bytes| ByteSize(bytes).to_string());
+    let baseline = record.trials.iter().find(|trial| trial.config == plan.baseline);
+    let cudnn_tf32 = baseline.and_then(|trial| trial.outcome.ready.as_ref()?.cudnn_tf32);
     let mut facts = vec![
         ("workload", Some(subject(&plan.workload))),
         ("device", Some(device.id.clone())),
         ("GPU", device.name.clone().filter(|_| device.id != "cpu")),
         ("GPU memory", size(device.memory_bytes)),
         ("torch", device.torch_version.clone()),
+        ("cuDNN's TF32", cudnn_tf32.map(|on| if on { "on, also with fp32" } else { "off" }.to_owned())),
         ("CPU", machine.cpu.clone()),
         ("usable cores", Some(machine.cores.to_string())),
         ("slots", machine.share.map(|share| format!("{}, sharing {} cores", share.slots, share.of_cores))),

@@ -78,6 +78,8 @@ pub struct Summary {
     pub device_name: Option<String>,
     /// Why the CPU was used, when nobody asked for it.
     pub cpu_reason: Option<String>,
+    /// Whether the baseline's fp32 convolutions and RNNs run in TF32, if it has any on CUDA.
+    pub cudnn_tf32: Option<bool>,
     pub rate_unit: &'static str,
     pub baseline: Setting,
     pub best: Judged,
@@ -124,6 +126,7 @@ impl Summary {
                 .clone()
                 .or_else(|| record.environment.machine.cpu.clone().filter(|_| device.id == "cpu")),
             cpu_reason: device.cpu_reason.clone(),
+            cudnn_tf32: standings.baseline().and_then(|entry| entry.outcome().ready.as_ref()?.cudnn_tf32),
             rate_unit: if counts_steps { "steps/s" } else { "samples/s" },
             baseline,
             best_by_image_size: judge.by_image_size(&best.setting),

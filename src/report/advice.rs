@@ -27,6 +27,11 @@ pub fn edits(report: &Report, winner: &Judged) -> Vec<Edit> {
     let (by_command, injected): (Vec<&Change>, Vec<&Change>) =
         winner.changes.iter().partition(|change| passed.contains(&change.knob));
     let mut edits = in_code(&injected, &Places { sites, folder: &script.folder }, &report.summary.device);
+    let to_tf32 = |change: &&Change| change.knob == knob::PRECISION && change.to.as_text() == Some("tf32");
+    if ready.is_some_and(|ready| ready.cudnn_tf32 == Some(false)) && injected.iter().any(to_tf32) {
+        let code = "torch.backends.cudnn.allow_tf32 = True".to_owned();
+        edits.push(Edit { place: "where the script turns it off".to_owned(), code });
+    }
     if !by_command.is_empty() {
         edits.push(Edit {
             place: "the command".to_owned(),
@@ -96,9 +101,6 @@ fn statements(change: &Change, places: &Places, device_type: &str) -> Vec<Edit> 
     };
     let to = python(&change.to);
     match (change.knob.as_str(), to.as_str()) {
-        (knob::PIN_MEMORY, "True") => {
-            vec![edit("where a batch goes to the device", ".to(device, non_blocking=True)")]
-        }
         (knob::THREADS, count) => vec![edit(top, &format!("torch.set_num_threads({count})"))],
         (knob::CUDNN_BENCHMARK, flag) => vec![edit(top, &format!("torch.backends.cudnn.benchmark = {flag}"))],
         (knob::PRECISION, "bf16") => vec![autocast("bfloat16")],

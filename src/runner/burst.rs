@@ -15,7 +15,7 @@ use super::{Request, inspect, interrupt, process, readback, tally};
 use crate::error::{Interrupted, OutOfTime};
 use crate::machine::gpu;
 use crate::space::{Value, knob};
-use crate::trial::meter::{Meter, Next};
+use crate::trial::meter::{Meter, Next, Timing};
 use crate::trial::protocol::{self, Command, Event, Loader, Phases, Probe, Ready, Start, Step};
 use crate::trial::{Outcome, Status, Usage};
 
@@ -92,6 +92,9 @@ pub fn drive(
         }
         if let Some(fault) = burst.fault_of_a_rank()? {
             break fault;
+        }
+        if burst.seen.ready.is_none() && burst.crew.as_ref().is_some_and(|crew| crew.child_trains) {
+            break Outcome::failed(Status::Crashed, "another process does the training");
         }
         match link.receive() {
             Received::Message(event) => {
@@ -230,7 +233,7 @@ impl Burst<'_> {
         }
         if let (Some(sustained), Some(ready)) = (&mut self.sustained, &self.seen.ready) {
             let over = sustained.take(&steps, &pids, &ready.device);
-            if ready.device.id != "cpu" && sustained.is_due_to_sync() {
+            if Timing::of(ready) == Timing::OnRequest && sustained.is_due_to_sync() {
                 self.tell_all(link, &Command::Sync { step: 0, stride: 1 })?;
             }
             let room = protocol::COMPARED_STEPS.saturating_sub(self.seen.steps.len());
@@ -314,6 +317,6 @@ fn meter(ready: &Ready, request: &Request) -> Meter {
         rival: request.rival,
         loader,
         persistent_workers: ready.effective.get(knob::PERSISTENT_WORKERS) == Some(&Value::Bool(true)),
-        asynchronous: ready.device.id != "cpu",
+        timing: Timing::of(ready),
     }
 }

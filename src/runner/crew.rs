@@ -28,6 +28,8 @@ enum Word {
         rank: usize,
         code: i32,
     },
+    /// From a process that the trial started before it had made a step of its own.
+    ChildTrains,
     #[serde(untagged)]
     Trial(Event),
 }
@@ -59,11 +61,19 @@ pub struct Crew {
     briefing: Option<Briefing>,
     members: Vec<Member>,
     fault: Option<Outcome>,
+    /// A process that is no rank has made a backward pass.
+    pub child_trains: bool,
 }
 
 impl Crew {
     pub fn open() -> Result<Self> {
-        Ok(Self { listener: Listener::open()?, briefing: None, members: Vec::new(), fault: None })
+        Ok(Self {
+            listener: Listener::open()?,
+            briefing: None,
+            members: Vec::new(),
+            fault: None,
+            child_trains: false,
+        })
     }
 
     pub fn listener(&self) -> &Listener {
@@ -73,7 +83,7 @@ impl Crew {
     /// Forgets the ranks of the trial before.
     pub fn begin(&mut self, request: &Request, start: &Start, loader_key: Option<String>) -> Result<()> {
         while self.listener.accept_now()?.is_some() {}
-        (self.members, self.fault) = (Vec::new(), None);
+        (self.members, self.fault, self.child_trains) = (Vec::new(), None, false);
         let start = Start { inspect: false, ..start.clone() };
         let (keeps_steps, log) = (request.sustain.is_none(), request.log.clone());
         self.briefing = Some(Briefing { start, loader_key, keeps_steps, log });
@@ -87,7 +97,7 @@ impl Crew {
             self.members.push(Member { link: Some(link), pid: None, rank: 0, tally: Tally::default() });
         }
         for member in &mut self.members {
-            if let Some(failure) = member.listen(briefing)? {
+            if let Some(failure) = member.listen(briefing, &mut self.child_trains)? {
                 let message = failure.message.map(|why| format!("rank {}: {why}", member.rank));
                 self.fault.get_or_insert(Outcome { message, ..failure });
             }
@@ -129,7 +139,7 @@ impl Crew {
 
 impl Member {
     /// Gives the outcome of a rank that has failed.
-    fn listen(&mut self, briefing: &Briefing) -> Result<Option<Outcome>> {
+    fn listen(&mut self, briefing: &Briefing, child_trains: &mut bool) -> Result<Option<Outcome>> {
         while let Some(link) = self.link.as_mut().filter(|link| link.has_input()) {
             match link.receive() {
                 Received::Message(Word::Joined { rank, pid }) => {
@@ -140,6 +150,7 @@ impl Member {
                     self.rank = rank;
                     return Ok(Some(died(code, &briefing.log)));
                 }
+                Received::Message(Word::ChildTrains) => *child_trains = true,
                 Received::Message(Word::Trial(event)) => {
                     if let Some(failure) = self.take(event, briefing) {
                         return Ok(Some(failure));

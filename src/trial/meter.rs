@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::protocol::{Loader, Step};
+use super::protocol::{Loader, Ready, Step};
 use super::warmup;
 use super::window::{Reading, Window};
 use crate::stats::Rate;
@@ -52,6 +52,27 @@ pub enum Next {
     Pruned(Rate, Reading),
 }
 
+/// How a worker knows when a step has ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Timing {
+    /// On a CPU, a call returns when its work is done.
+    Host,
+    /// From the GPU's own clock.
+    Device,
+    /// Only where it is told to wait for the GPU.
+    OnRequest,
+}
+
+impl Timing {
+    pub fn of(ready: &Ready) -> Self {
+        match ready.device.id.as_str() {
+            "cpu" => Self::Host,
+            _ if ready.timed_by_device => Self::Device,
+            _ => Self::OnRequest,
+        }
+    }
+}
+
 /// The rules for one burst.
 #[derive(Clone, Debug)]
 pub struct Meter {
@@ -59,8 +80,7 @@ pub struct Meter {
     pub rival: Option<Rival>,
     pub loader: Loader,
     pub persistent_workers: bool,
-    /// Steps return before the device has done their work.
-    pub asynchronous: bool,
+    pub timing: Timing,
 }
 
 impl Meter {
@@ -124,12 +144,9 @@ impl Meter {
     }
 
     fn assess_waves(&self, steps: &[Step], earliest: usize) -> Next {
+        let on_request = self.timing == Timing::OnRequest;
         let Some(start) = (earliest..=steps.len()).find(|&edge| steps[edge - 1].synced) else {
-            return if self.asynchronous {
-                Next::Sync { step: earliest as u64 - 1, stride: 1 }
-            } else {
-                Next::Wait
-            };
+            return if on_request { Next::Sync { step: earliest as u64 - 1, stride: 1 } } else { Next::Wait };
         };
         let mut window = Window::of_waves(steps, start, self.wave());
         let closed = (2..=window.units()).rfind(|&unit| steps[window.edges[unit] - 1].synced);
@@ -141,10 +158,8 @@ impl Meter {
         };
         match (self.judge(window.units(), rate, reading.clone()), closed) {
             // A second wait for the device closes the window: there is none in the middle of one.
-            (Next::Wait, Some(_)) if self.asynchronous && reading.window_s >= GLANCE_S => {
-                Next::Done(rate, reading)
-            }
-            (Next::Wait, Some(_)) if self.asynchronous => self.assess_waves(steps, reading.steps.end),
+            (Next::Wait, Some(_)) if on_request && reading.window_s >= GLANCE_S => Next::Done(rate, reading),
+            (Next::Wait, Some(_)) if on_request => self.assess_waves(steps, reading.steps.end),
             (Next::Wait, _) => Next::Wait,
             (_, None) => Next::Sync { step: start as u64 - 1, stride: self.wave() as u64 },
             (done, Some(_)) => done,
@@ -182,12 +197,12 @@ impl Meter {
             let slow = busy_s(first) > 2.0 * allowed_s(first) + 5.0 * rival.first_step_s + 1.0;
             return Window::of_waves(steps, 0, 1)
                 .as_seen()
-                .filter(|_| slow && !first.one_off && !self.asynchronous);
+                .filter(|_| slow && !first.one_off && self.timing == Timing::Host);
         }
         let start = warmup::first_ordinary(steps);
         let ordinary = steps.get(start..)?;
         // Graph optimisers and lazy kernels can still slow the step after a one-off.
-        let enough = ordinary.len() >= if self.asynchronous || start > 1 { 3 } else { 1 };
+        let enough = ordinary.len() >= if self.timing != Timing::Host || start > 1 { 3 } else { 1 };
         let computes_slowly = ordinary.iter().all(|step| busy_s(step) > allowed_s(step));
         let (rate, reading) =
             Window::of_waves(steps, start, if computes_slowly { 1 } else { self.wave() }).as_seen()?;

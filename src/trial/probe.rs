@@ -12,7 +12,7 @@ pub enum Probe {
     Loader,
     /// Trains on a few replayed batches. On a CPU it also reports [`Phases`].
     Model,
-    /// The same, but waits for the device after each phase so as to report them anywhere.
+    /// The same, but reports them on any device, which slows a GPU's short steps down.
     Phases,
     /// Ends a script's epochs early. The steps are the batches of its validation.
     Validation,

@@ -97,8 +97,8 @@ pub enum Event {
     Steps {
         steps: Vec<Step>,
     },
-    /// The next losses in order, one per step, until [`COMPARED_STEPS`] have been sent. On a GPU
-    /// they are read only where the device is waited for anyway.
+    /// The next losses in order, one per step, until [`COMPARED_STEPS`] have been sent. Reading
+    /// them adds no wait for a GPU.
     Losses {
         values: Vec<f64>,
     },
@@ -170,6 +170,11 @@ pub struct Ready {
     pub cadence: Option<Cadence>,
     /// The processes that train in step with this one. A worker counts only its own samples.
     pub other_ranks: u64,
+    /// A step's time is read from the GPU's own clock, so [`Command::Sync`] is never needed.
+    pub timed_by_device: bool,
+    /// Whether cuDNN computes fp32 convolutions and RNNs in TF32, if the model has any on CUDA.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cudnn_tf32: Option<bool>,
 }
 
 /// The shape of the training loader.
@@ -192,7 +197,8 @@ pub struct Loader {
 /// One batch, from asking the loader for it to asking for the next.
 ///
 /// The durations of consecutive steps add up to the wall time of training: an epoch's first step
-/// includes starting the loader, and its last step includes shutting it down.
+/// includes starting the loader, and its last step includes shutting it down. With
+/// [`Ready::timed_by_device`], a wait counts only for as long as the GPU had nothing to do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Step {
@@ -206,10 +212,13 @@ pub struct Step {
     /// Batches loaded and waiting once this one was taken, where that can be read.
     pub queued: Option<u32>,
     pub epoch_start: bool,
-    /// The device had finished all its work when the step ended. Always true on a CPU.
+    /// The step ends when the device has finished its work. Always true on a CPU.
     pub synced: bool,
     /// Something was compiled or a cache was being filled, which a long run does only once.
     pub one_off: bool,
+    /// The host queues work ahead of a GPU. This is how much of that lead it lost by waiting for the
+    /// batch; negative if the lead grew. It is not stored.
+    pub lead_lost_s: f64,
 }
 
 impl Step {

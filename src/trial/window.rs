@@ -91,7 +91,7 @@ impl<'a> Window<'a> {
     /// The rate of whole epochs, from waves in the middle of one.
     pub fn over_an_epoch(&self, loader: &Loader, persistent: bool) -> Option<(Rate, Reading)> {
         let (rate, mut reading) = self.as_seen()?;
-        let rate = rate.scaled(self.sustainable_share());
+        let rate = rate.scaled(self.sustainable_share(&reading));
         let Some(batches) = loader.batches_per_epoch.filter(|&batches| batches > 0) else {
             return Some((rate, reading));
         };
@@ -110,9 +110,16 @@ impl<'a> Window<'a> {
         Some((rate.scaled(epoch_s / (epoch_s + restart_s)), reading))
     }
 
-    /// A loader a little slower than the model takes long to run dry. While its queue shrinks,
-    /// only the batches that it made count, not those that were taken.
-    fn sustainable_share(&self) -> f64 {
+    /// A loader a little slower than the model takes long to run dry, since batches wait both in
+    /// its own queue and in the GPU's. Only the batches that it made count, not those that were used.
+    fn sustainable_share(&self, reading: &Reading) -> f64 {
+        let lead_lost_s = total(&self.steps[self.range()], |step| step.lead_lost_s);
+        let host_s = (reading.window_s + lead_lost_s).max(0.01 * reading.window_s);
+        (self.made_share() * reading.window_s / host_s).clamp(0.1, 1.0)
+    }
+
+    /// The batches that the loader made for each that the host took.
+    fn made_share(&self) -> f64 {
         let half = self.units() / 2;
         let level = |from: usize| {
             let steps = &self.steps[self.edges[from]..self.edges[from + half]];

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 HARNESS = Path(__file__).parents[2] / "src" / "harness"
+WITH_CARD = Path(__file__).parents[1] / "simulated-card" / "with-card"
 LOADER_KNOBS = {"num_workers", "prefetch_factor", "persistent_workers", "pin_memory", "batch_size"}
 PATIENCE_S = 300
 
@@ -62,6 +63,7 @@ class Trial:
     phases: list = field(default_factory=list)
     failed: dict = None
     inspection: dict = None
+    gpu_memory: dict = None
     output: str = ""
 
     @property
@@ -98,7 +100,7 @@ def send(connection, **message):
 
 
 class Server:
-    def __init__(self, folder):
+    def __init__(self, folder, cards=0):
         self.folder, self.numbers, self.keys = folder, itertools.count(), {}
         self.sockets = tempfile.TemporaryDirectory()
         self.trials = listen(f"{self.sockets.name}/trials")
@@ -111,10 +113,13 @@ class Server:
             "AUTOTUNE_SEED": "0",
             # The scripts write nothing, so nothing is redirected.
             "AUTOTUNE_DIRECT": "",
+            "PYTHON": sys.executable,
+            "SIMULATED_CARD_COUNT": str(cards),
+            "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
         }
         with listen(environment["AUTOTUNE_CONTROL"]) as control:
             self.process = subprocess.Popen(
-                [sys.executable, "host.py"],
+                [*[WITH_CARD][:cards], sys.executable, "host.py"],
                 cwd=folder,
                 env={**os.environ, **environment},
                 start_new_session=True,
@@ -159,7 +164,7 @@ class Server:
         try:
             send(connection, type="start", **start)
             for event in events:
-                if event["type"] in ("ready", "failed", "inspection"):
+                if event["type"] in ("ready", "failed", "inspection", "gpu_memory"):
                     setattr(trial, event["type"], event)
                 assert trial.ready or event["type"] != "steps"
                 trial.steps += event.get("steps", [])

@@ -4,11 +4,12 @@ from autotune_harness.clock import Clock
 
 
 def times(steps):
-    return [(step.duration_s, step.wait_s, step.paused_s, step.epoch_start) for step in steps]
+    measured = [step.measure() for step in steps]
+    return [(step.duration_s, step.wait_s, step.paused_s, step.epoch_start) for step in measured]
 
 
 def train(clock, asked, wait, until):
-    clock.batch(asked, wait, 1, None)
+    clock.batch(asked, (asked, asked + wait), 1, None)
     clock.work(until, trained=True)
 
 
@@ -18,7 +19,7 @@ def test_restart_and_shutdown_count_and_the_gap_between_epochs_does_not():
     clock.restart(0, 3)
     train(clock, asked=3, wait=2, until=9)
     train(clock, asked=10, wait=1, until=14)
-    clock.exhausted(now=19, wait_s=4)
+    clock.exhausted(15, 19)
     clock.restart(50, 53)
     train(clock, asked=53, wait=1, until=60)
     clock.end_epoch()
@@ -28,12 +29,12 @@ def test_restart_and_shutdown_count_and_the_gap_between_epochs_does_not():
 def test_training_after_the_loader_ran_out_belongs_to_the_last_step():
     steps = []
     clock = Clock(steps.extend)
-    clock.batch(0, 1, 1, None)
-    clock.exhausted(now=2, wait_s=1)
+    clock.batch(0, (0, 1), 1, None)
+    clock.exhausted(1, 2)
     clock.work(8, trained=True)
     clock.aside(9, 10)
     clock.aside(20, 21)
-    clock.wind_down(2)
+    clock.wind_down(21, 23)
     clock.end_epoch()
     assert times(steps) == [(10, 2, 0, False)]
 

@@ -1,9 +1,6 @@
 """A probe's steps are split by phase, and a device's work counts for the phase that issued it."""
 
-from types import SimpleNamespace
-
 import pytest
-from autotune_harness.phases import Stopwatch
 
 # The stopwatch reads a clock that only the script moves, by a different amount in each phase.
 TIMED = """
@@ -39,25 +36,3 @@ def test_each_phase_gets_its_own_time_and_validation_gets_none(run, probe):
 
 def test_a_measured_trial_is_not_split(run):
     assert run(TIMED, steps=12).phases == []
-
-
-def test_work_that_a_device_has_yet_to_do_is_not_blamed_on_the_copy():
-    device = SimpleNamespace(now=0, queued=0)
-
-    def wait():
-        device.now, device.queued = device.now + device.queued, 0
-
-    def send(_tensor):
-        wait()
-        device.queued += 1
-        return SimpleNamespace(is_cpu=False)
-
-    watch = Stopwatch(wait, lambda: device.now)
-    device.queued += 1000
-    watch.start()
-    device.queued += 10
-    watch.copy(send, SimpleNamespace(is_cpu=True))
-    watch.lap("forward_s")
-    device.queued += 20
-    watch.lap("backward_s")
-    assert watch.totals == {"copy_s": 1, "forward_s": 10, "backward_s": 20}

@@ -5,8 +5,8 @@ use serde_json::Value;
 use crate::project::{Project, text};
 
 /// A sweep of the baseline alone.
-pub fn tuned(arguments: &[&str]) -> Project {
-    let project = Project::new();
+pub fn tuned(cards: usize, arguments: &[&str]) -> Project {
+    let project = Project::with_cards(cards);
     project.write("project/fades.py", include_str!("../scripts/fades.py"));
     project.measure(&mut project.tune(&["num_workers=0"], &[&["python3", "fades.py"], arguments].concat()));
     project
@@ -18,7 +18,7 @@ pub fn summary(project: &Project) -> Value {
 
 #[test]
 fn verify_finds_a_starving_loader_and_a_leak() {
-    let project = tuned(&[]);
+    let project = tuned(0, &[]);
     let output =
         project.autotune().args(["verify", "out", "--for", "10s"]).env("FADES", "1").output().unwrap();
     assert_eq!(output.status.code(), Some(3), "{}", text(&output));
@@ -40,7 +40,7 @@ fn verify_finds_a_starving_loader_and_a_leak() {
 
 #[test]
 fn a_real_run_is_recorded_and_keeps_its_exit_code() {
-    let project = tuned(&[]);
+    let project = tuned(0, &[]);
     let variables = [("FADES", "1"), ("SECONDS_TO_TRAIN", "9")];
     let output = project.autotune().args(["run", "out"]).envs(variables).output().unwrap();
     let said = text(&output);

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use crate::project::{Project, text};
 
 /// The messages of a sweep of one point, by code, without those that other load on the machine causes.
-pub fn findings(habits: &[&str]) -> BTreeMap<String, String> {
-    let project = Project::new();
+pub fn findings(cards: usize, habits: &[&str]) -> BTreeMap<String, String> {
+    let project = Project::with_cards(cards);
     project.measure(project.tune(&["batch_size=8"], &["python3", "habits.py"]).args(habits));
     let summary = std::fs::read_to_string(project.path("project/out/summary.json")).unwrap();
     let summary: serde_json::Value = serde_json::from_str(&summary).unwrap();
@@ -18,7 +18,7 @@ pub fn findings(habits: &[&str]) -> BTreeMap<String, String> {
 }
 
 fn on_the_cpu(habits: &[&str]) -> BTreeMap<String, String> {
-    let mut found = findings(habits);
+    let mut found = findings(0, habits);
     // It is true wherever these tests run beside a GPU.
     found.remove("gpu-unused");
     found

@@ -1,16 +1,15 @@
-//! The checks that need a GPU, which `scripts/gpu-check` runs.
+//! Whole commands on CUDA scripts, with a simulated card.
 
 use crate::diagnosing::diagnose;
 use crate::enduring::{summary, tuned};
 use crate::files::is_offered;
 use crate::findings::findings;
-use crate::project::{Project, Row};
+use crate::project::{Project, Row, text};
 
 #[test]
-#[ignore = "needs a GPU"]
 fn cuda_stays_visible_under_every_protection() {
     for method in ["overlay", "landlock", "redirect"].into_iter().filter(|method| is_offered(method)) {
-        let project = Project::new();
+        let project = Project::with_cards(1);
         let mut command =
             project.tune(&["pin_memory=false,true", "precision=fp32,fp16"], &["python3", "on_cuda.py"]);
         let said = project.measure(command.env("AUTOTUNE_PROTECTION", method));
@@ -20,9 +19,8 @@ fn cuda_stays_visible_under_every_protection() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn cuda_habits_are_found_and_a_healthy_script_gets_no_finding() {
-    let codes = |habits| findings(habits).into_keys().collect::<Vec<_>>();
+    let codes = |habits| findings(1, habits).into_keys().collect::<Vec<_>>();
     assert_eq!(codes(&["cuda"]), [""; 0]);
     assert_eq!(codes(&[]), ["gpu-unused"]);
     assert_eq!(
@@ -32,15 +30,14 @@ fn cuda_habits_are_found_and_a_healthy_script_gets_no_finding() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn cuda_memory_that_grows_is_seen_through_nvml_by_verify_and_run() {
-    let project = tuned(&["cuda"]);
+    let project = tuned(1, &["cuda"]);
     let journal = std::fs::read_to_string(project.path("project/out/journal.jsonl")).unwrap();
     assert!(journal.contains("\"gpu_busy_share\":0."), "the burst has no reading of the card");
     let verify = |variables: &[(&str, &str)]| {
         let mut command = project.autotune();
         command
-            .args(["verify", "out", "--for", "20s"])
+            .args(["verify", "out", "--for", "8s"])
             .envs(variables.iter().copied())
             .status()
             .unwrap()
@@ -52,7 +49,7 @@ fn cuda_memory_that_grows_is_seen_through_nvml_by_verify_and_run() {
     project
         .autotune()
         .args(["run", "out"])
-        .envs([("FADES", "1"), ("SECONDS_TO_TRAIN", "20")])
+        .envs([("FADES", "1"), ("SECONDS_TO_TRAIN", "8")])
         .status()
         .unwrap();
     assert!(grows("run"));
@@ -65,10 +62,9 @@ fn cuda_memory_that_grows_is_seen_through_nvml_by_verify_and_run() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn cuda_is_seen_by_doctor_in_the_driver_and_both_runners() {
     let output =
-        Project::new().autotune().args(["doctor", "--json", "--python", "python3"]).output().unwrap();
+        Project::with_cards(1).autotune().args(["doctor", "--json", "--python", "python3"]).output().unwrap();
     let facts: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     assert!(
         facts["machine"]["gpus"][0]["memory_bytes"].is_u64() && facts["machine"]["gpu_driver"].is_string()
@@ -77,20 +73,48 @@ fn cuda_is_seen_by_doctor_in_the_driver_and_both_runners() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn cuda_steps_are_split_and_a_large_copy_is_the_bottleneck() {
-    let project = Project::new();
+    let project = Project::with_cards(1);
     project.write("project/copies.py", include_str!("../scripts/copies.py"));
     let summary = diagnose(&project, "copies.py");
     assert_eq!(summary["bottleneck"], "transfer", "{summary}");
-    project.write(
-        "project/computes.py",
-        &include_str!("../scripts/copies.py").replace("HEAVY = False", "HEAVY = True"),
-    );
+    let heavy = include_str!("../scripts/copies.py").replace("HEAVY = False", "HEAVY = True");
+    project.write("project/computes.py", &heavy);
     let summary = diagnose(&project, "computes.py");
     let (diagnosis, seconds) =
         (&summary["diagnosis"], |name| summary["diagnosis"]["phases"][name].as_f64().unwrap());
     assert_eq!(summary["bottleneck"], "compute", "{summary}");
     assert!(seconds("copy_s") > 0.0 && seconds("copy_s") < 0.2 * seconds("backward_s"), "{summary}");
     assert!(diagnosis["gpu_busy_share"].as_f64().unwrap() > 0.5, "{summary}");
+    // The card needs 100 ms for a batch of 8, however soon the script's calls return.
+    assert!(diagnosis["both_per_s"].as_f64().unwrap() < 80.5, "{summary}");
+}
+
+#[test]
+fn a_script_is_tuned_whoever_starts_cuda_before_it_trains() {
+    let driver = "import ctypes, runpy\nctypes.CDLL('libcuda.so.1').cuInit(0)\nrunpy.run_path('on_cuda.py')";
+    let launcher = "import subprocess, sys, torch\nprint('on', torch.cuda.get_device_name())\n\
+        subprocess.run([sys.executable, 'on_cuda.py'], check=True)";
+    for (source, forks) in [(driver, false), (launcher, true)] {
+        let project = Project::with_cards(1);
+        project.write("project/first.py", source);
+        let said = project.measure(&mut project.tune(&["batch_size=8"], &["python3", "first.py"]));
+        assert!(said.contains("cuda:0") && said.contains("fresh-processes") != forks, "{said}");
+    }
+}
+
+#[test]
+fn a_real_run_books_queued_work_as_training_and_keeps_masks_with_their_images() {
+    let project = Project::with_cards(1);
+    project.write("project/masks.py", include_str!("../scripts/masks.py"));
+    project.write(
+        "project/sweep.toml",
+        "workload.command = ['python3', 'masks.py']\nspace.pin_memory = [true]\nbaseline.pin_memory = true",
+    );
+    project.measure(project.autotune().args(["sweep", "sweep.toml", "--out", "out"]));
+    let said = text(&project.autotune().args(["run", "out"]).env("EPOCHS", "4").output().unwrap());
+    assert!(said.contains("0 of 128 masks are wrong, 16 batches were pinned"), "{said}");
+    // The card needs 100 ms for a step.
+    let run = &summary(&project)["run"];
+    assert!(run["steps_per_s"].as_f64().unwrap() < 10.05, "{run}");
 }

@@ -5,13 +5,14 @@ from torch.utils.data import DataLoader
 
 HEAVY = False
 
-rows = torch.randn(64 if HEAVY else 16384, 4096)
+rows = torch.ones(8 if HEAVY else 16384, 1024)
 loader = DataLoader(range(10**6), 8)
-layers = [torch.nn.Linear(4096, 4096) for _ in range(8)] if HEAVY else [torch.nn.Linear(4096, 1)]
-model = torch.nn.Sequential(*layers).cuda()
+model = torch.nn.Linear(1024, 1).cuda()
 optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
+if HEAVY:
+    model.weight.register_hook(lambda _: torch.cuda._sleep(100_000_000))
 for _ in loader:
     batch = rows.to("cuda")
     optimizer.zero_grad()
-    model(batch.repeat(64, 1) if HEAVY else batch[:1]).square().mean().backward()
+    model(batch[:1]).square().mean().backward()
     optimizer.step()

@@ -20,6 +20,8 @@ SETTINGS = "AUTOTUNE_SETTINGS"
 LAYERS = "AUTOTUNE_LAYERS"
 # Set where overlay mounts take them instead.
 OVERLAY = "AUTOTUNE_OVERLAY"
+# Where a child of a trial that has not trained yet says that it trains in the trial's place.
+PARENT = "AUTOTUNE_PARENT"
 
 _ATTACHING = (CONTROL, SEED, RANKS, SETTINGS)
 # These import torch and may ask for the GPUs, but only their children train.
@@ -45,6 +47,10 @@ def start() -> None:
         after_import("torch", lambda torch: torch.manual_seed(seed))
         for name in ("torch", "torch._dynamo"):
             around_import(name, _without_collecting)
+    elif PARENT in os.environ:
+        from .launching import announce_training
+
+        after_import("torch", lambda torch: announce_training(torch, os.environ[PARENT]))
     if CONTROL in os.environ or SETTINGS in os.environ:
         after_import("torch", _attach)
         variables = {name: os.environ[name] for name in _ATTACHING if name in os.environ}
@@ -53,8 +59,16 @@ def start() -> None:
 
 def leave_children_alone() -> None:
     """This process trains, so those that it starts from now on do not, unless they are ranks."""
-    for name in _ATTACHING:
+    for name in (*_ATTACHING, PARENT):
         os.environ.pop(name, None)
+
+
+def watch_children() -> None:
+    """This process is taken for the training, but may yet turn out to be a launcher."""
+    socket = os.environ.get(RANKS)
+    leave_children_alone()
+    if socket is not None:
+        os.environ[PARENT] = socket
 
 
 def _without_collecting(execute: Call, module: ModuleType) -> None:

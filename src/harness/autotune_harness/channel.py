@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 from typing import Any, NoReturn
 
 Message = dict[str, Any]
@@ -34,6 +35,7 @@ class Channel:
         self._socket.settimeout(None)
         self._socket.connect(path)
         self._unread = b""
+        self._sending = threading.Lock()
         # File descriptors that came with the messages read so far.
         self.descriptors: list[int] = []
 
@@ -46,7 +48,8 @@ class Channel:
     def send(self, message_type: str, **fields: Any) -> None:
         line = json.dumps({"type": message_type, **fields}, ensure_ascii=False) + "\n"
         try:
-            self._socket.sendall(line.encode(errors="replace"))
+            with self._sending:
+                self._socket.sendall(line.encode(errors="replace"))
         except OSError:
             end_group()
 

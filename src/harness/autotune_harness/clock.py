@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from .timeline import Intervals, device_seconds, host_seconds
+
 
 @dataclass
 class Step:
@@ -18,6 +20,42 @@ class Step:
     epoch_start: bool
     synced: bool = False
     one_off: bool = False
+    lead_lost_s: float = 0.0
+
+
+@dataclass
+class TimedStep:
+    """A step that the device may still be working on, so that its length is not known yet."""
+
+    training: Intervals
+    waiting: Intervals
+    paused: Intervals
+    samples: int
+    queued: int | None
+    epoch_start: bool
+    synced: bool = False
+    one_off: bool = False
+
+    def measure(self) -> Step:
+        """For when the device has done the step."""
+        duration_s, wait_s = device_seconds(self.training), device_seconds(self.waiting)
+        # The host also loses its lead when it waits for the device, which says nothing of loading.
+        lead_lost_s = min(host_seconds(self.training) - duration_s, host_seconds(self.waiting))
+        return Step(
+            duration_s,
+            wait_s,
+            device_seconds(self.paused),
+            self.samples,
+            self.queued,
+            self.epoch_start,
+            self.synced,
+            self.one_off,
+            lead_lost_s,
+        )
+
+
+def _reversed(intervals: Intervals) -> Intervals:
+    return [(end, began) for began, end in intervals]
 
 
 class Clock:
@@ -29,74 +67,80 @@ class Clock:
     evaluate on its training loader.
     """
 
-    def __init__(self, release: Callable[[list[Step]], None]) -> None:
+    def __init__(self, release: Callable[[list[TimedStep]], None]) -> None:
         self._release = release
-        self.open: Step | None = None
-        self.held: list[Step] = []
+        self.open: TimedStep | None = None
+        self.held: list[TimedStep] = []
         self._trained = False
         # Up to here all time is accounted for.
         self._since: float | None = None
         self._last_work = 0.0
         # Training time after the last sign of it: stopping workers, or waiting for the device.
-        self._wind_down_s = 0.0
-        self._restart_s: float | None = None
-        self._dropped_s = 0.0
+        self._wind_down: Intervals = []
+        self._restart: Intervals = []
+        # What the next step adds to its pause.
+        self._carried: Intervals = []
         self._asides: list[float] = []
 
     def restart(self, began: float, ended: float) -> None:
         """The loader's iterator was made, or reset, between these times."""
         self.end_epoch()
-        self._restart_s = ended - began
+        self._restart = [(began, ended)]
 
     def end_epoch(self) -> None:
         self._asides.clear()
-        self.close(self._last_work + self._wind_down_s)
-        self._dropped_s += sum(step.duration_s + step.paused_s for step in self.held)
+        if self.open is not None:
+            self.open.training += self._wind_down
+            self._carried += _reversed(self._wind_down)
+        self.close(self._last_work)
+        self._carried += [each for step in self.held for each in step.training + step.paused]
         self.held = []
 
-    def batch(self, asked: float, wait_s: float, samples: int, queued: int | None) -> None:
+    def batch(
+        self, asked: float, wait: tuple[float, float], samples: int, queued: int | None
+    ) -> None:
         if self.open is not None:
             self.close(asked)
-        restart_s = self._restart_s or 0.0
-        gap_s = 0.0 if self._since is None else max(0.0, asked - self._since - restart_s)
-        paused_s, epoch_start = gap_s + self._dropped_s, self._restart_s is not None
-        self.open = Step(restart_s, restart_s + wait_s, paused_s, samples, queued, epoch_start)
-        self._since, self._restart_s, self._dropped_s = asked, None, 0.0
+        restart, paused = self._restart, self._carried
+        if self._since is not None and self._since is not asked:
+            paused += [(self._since, asked), *_reversed(restart)]
+        self.open = TimedStep(restart[:], [*restart, wait], paused, samples, queued, bool(restart))
+        self._since, self._restart, self._carried = asked, [], []
         self._asides.clear()
-        self.work(asked + wait_s)
+        self.work(wait[1])
 
-    def exhausted(self, now: float, wait_s: float) -> None:
-        """The loader has stopped its workers and said that the epoch is over."""
+    def exhausted(self, began: float, ended: float) -> None:
+        """Between these times the loader stopped its workers, and said that the epoch is over."""
         if self.open is not None:
-            self.open.wait_s += wait_s
-        self.work(now)
+            self.open.waiting.append((began, ended))
+        self.work(ended)
 
     def work(self, now: float, trained: bool = False) -> None:
         """A sign of training. `trained` is for a backward pass."""
         if self._asides:
             self._pause_for_asides()
-        self._last_work, self._wind_down_s = now, 0.0
+        self._last_work, self._wind_down = now, []
         self._trained |= trained
 
-    def wind_down(self, seconds: float) -> None:
-        self._wind_down_s += seconds
+    def wind_down(self, began: float, ended: float) -> None:
+        self._wind_down.append((began, ended))
 
     def aside(self, began: float, ended: float) -> None:
         """Another loader gave a batch, or the model ran in evaluation mode."""
         self._asides[2:] = []
         self._asides += [began, ended]
 
-    def pause(self, seconds: float) -> None:
+    def pause(self, began: float, ended: float) -> None:
         if self.open is not None:
-            self.open.duration_s -= seconds
-            self.open.paused_s += seconds
+            self.open.training.append((ended, began))
+            self.open.paused.append((began, ended))
 
     def close(self, now: float) -> None:
         if self.open is None or self._since is None:
             return
         if self._asides:
             self._pause_for_asides()
-        self.open.duration_s += now - self._since
+        self.open.training.append((self._since, now))
         self.held.append(self.open)
         self.open, self._since = None, now
         if self._trained:
@@ -106,5 +150,5 @@ class Clock:
     def _pause_for_asides(self) -> None:
         # A single batch is part of the step: it comes from a second training loader.
         if len(self._asides) > 2:
-            self.pause(self._asides[-1] - self._asides[0])
+            self.pause(self._asides[0], self._asides[-1])
         self._asides.clear()

@@ -10,7 +10,7 @@ from torch.nn.modules.module import register_module_forward_hook
 from torch.utils.hooks import RemovableHandle
 
 from . import nested
-from .patching import precede
+from .patching import Call, wrap_operator
 
 
 class ModelCalls:
@@ -20,7 +20,7 @@ class ModelCalls:
         self._on_return = on_return
         self._hook: RemovableHandle | None = None
         self._called = self._recorded = self._used = False
-        precede(torch.autograd, "grad", self._differentiate)
+        wrap_operator(torch.autograd, "grad", self._differentiate)
 
     def watch(self) -> None:
         self._hook = self._hook or register_module_forward_hook(self._see)
@@ -44,5 +44,6 @@ class ModelCalls:
             self.note()
             self._recorded |= any(each.grad_fn is not None for each in nested.tensors(output))
 
-    def _differentiate(self, *_: Any) -> None:
+    def _differentiate(self, original: Call, /, *args: Any, **kwargs: Any) -> Any:
         self._used = True
+        return original(*args, **kwargs)

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from . import ranks, redirect
+from . import cuda, ranks, redirect
 
 # Threads that a fork may lose: tqdm's only refreshes stalled bars, and TensorBoard's is restarted.
 _BAR_MONITOR = "TMonitor"
@@ -40,7 +40,7 @@ def obstacle() -> str | None:
         return "the script has started other processes"
     if ranks.has_group():
         return "the script has joined a process group"
-    if torch.cuda.is_initialized():
+    if cuda.has_started():
         return "CUDA is already in use"
     return None
 

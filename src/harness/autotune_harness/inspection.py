@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from .optimizers import Optimizers
 from .patching import Call
 from .reads import Reads
 from .report import Reporter
+from .timeline import Timeline
 
 _SHAPED_CALLS = 64
 # A GAN's second optimizer shows its habit only after both have stepped.
@@ -47,7 +49,8 @@ class _Shapes:
 class Inspector:
     """Does nothing in a trial that is not to be inspected."""
 
-    def __init__(self, reporter: Reporter, optimizers: Optimizers) -> None:
+    def __init__(self, reporter: Reporter, optimizers: Optimizers, timeline: Timeline) -> None:
+        self._timeline = timeline
         self._reporter, self._optimizers = reporter, optimizers
         self._active = bool(reporter.start.get("inspect"))
         self._facts: dict[str, Any] = {}
@@ -76,7 +79,6 @@ class Inspector:
             self._just_updated = "zeroed_gradient_bytes" not in self._facts
 
     def before_backward(self) -> None:
-        """A script that sets its gradients to None has none here, and so never waits for them."""
         self._trained = True
         if not self._just_updated:
             return
@@ -84,8 +86,17 @@ class Inspector:
         for optimizer in self._optimizers:
             weights = (weight for group in optimizer.param_groups for weight in group["params"])
             gradients = nested.tensors([weight.grad for weight in weights])
-            if gradients and not any(each.any() for each in gradients[-_CHECKED_GRADIENTS:]):
-                self._facts["zeroed_gradient_bytes"] = sum(each.nbytes for each in gradients)
+            if gradients:
+                checked = gradients[-_CHECKED_GRADIENTS:]
+                used = [each.any().to(checked[0].device, non_blocking=True) for each in checked]
+                note = functools.partial(
+                    self._note_gradients, sum(each.nbytes for each in gradients)
+                )
+                self._timeline.read(torch.stack(used).any(), note)
+
+    def _note_gradients(self, size_bytes: int, any_used: float) -> None:
+        if not any_used:
+            self._facts["zeroed_gradient_bytes"] = size_bytes
 
     def between_steps(self, feed: Feed | None, device: torch.device) -> None:
         order = self._reporter.inspect
@@ -102,7 +113,7 @@ class Inspector:
         if not self._active:
             return
         self._active, self._reporter.inspect = False, None
-        facts = self._facts
+        facts = dict(self._facts)
         facts["reads"] = self._reads.stop() if self._reads else []
         shapes = (each.describe() for each in self._shapes)
         facts["shapes"] = max(shapes, key=lambda each: each["distinct"], default=None)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 from typing import Any, Protocol
 
 from torch.utils.data import dataloader
@@ -12,6 +11,7 @@ from torch.utils.data import dataloader
 from .feed import Feed
 from .loaders import Loaders, Origin
 from .patching import Call, wrap
+from .timeline import Timeline
 
 _KINDS = (dataloader._SingleProcessDataLoaderIter, dataloader._MultiProcessingDataLoaderIter)
 
@@ -23,8 +23,8 @@ class Observer(Protocol):
     def fetch(self, feed: Feed, iterator: Any, take: Call) -> Any:
         """Returns the next batch, which `take(iterator)` loads."""
 
-    def stopped(self, feed: Feed, seconds: float) -> None:
-        """Workers were stopped outside of a `fetch`."""
+    def stopped(self, feed: Feed, began: float) -> None:
+        """From `began` until now, workers were being stopped outside of a `fetch`."""
 
 
 class _Busy(threading.local):
@@ -36,7 +36,10 @@ class _Busy(threading.local):
 class Iterators:
     """A loader that is read from another's dataset or worker is left alone."""
 
-    def __init__(self, loaders: Loaders, observer: Observer, shuffle_seed: int) -> None:
+    def __init__(
+        self, loaders: Loaders, timeline: Timeline, observer: Observer, shuffle_seed: int
+    ) -> None:
+        self._timeline = timeline
         self._loaders, self._observer, self._shuffle_seed = loaders, observer, shuffle_seed
         self._by_loader: dict[Any, Feed] = {}
         self._busy = _Busy()
@@ -106,8 +109,8 @@ class Iterators:
         kind._autotune_feed, kind._next_index, kind.__next__ = None, draw, fetch
 
     def _stop(self, original: Call, iterator: Any) -> None:
-        began = time.perf_counter()
+        began = self._timeline.now()
         original(iterator)
         feed = iterator._autotune_feed
         if feed is not None and not self._nested:
-            self._observer.stopped(feed, time.perf_counter() - began)
+            self._observer.stopped(feed, began)

@@ -13,15 +13,15 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from . import compiling, layout
-from .loaders import Loaders, copy_without_blocking
+from . import compiling, cuda, layout, scaling
+from .loaders import Loaders
 from .models import Models, Route
 from .optimizers import Optimizers
 from .patching import Call, precede, wrap
 from .precision import Precision
-from .scaling import LossScaler
 from .settings import Config, Readback
 from .threads import Threads
+from .timeline import Timeline
 
 # A second model may first be called a few passes after the first, as in a GAN.
 _WATCHED_PASSES = 16
@@ -57,12 +57,13 @@ class Job:
         self.config: Config = {}
         self.listener = Listener()
         self.device = torch.device("cpu")
+        self.timeline = Timeline()
         self.threads = Threads()
         self.loaders = Loaders()
         self.optimizers = Optimizers(self._look_for_models)
         self._compiler = compiling.Compiler()
         self._models = Models(self.optimizers, self._adopt)
-        self._scaler = LossScaler()
+        self._scaler = scaling.LossScaler()
         self._passes = 0
         self._in_backward = False
         self._gradients_by_hand = False
@@ -81,12 +82,18 @@ class Job:
         self._compiler.wanted = config.get("compile")
         self._untraced_backward = torch.compiler.disable(self._backward)
         self._untraced_update = torch.compiler.disable(lambda: self.listener.update())
-        register_optimizer_step_post_hook(self._updated)
+        register_optimizer_step_post_hook(self._after_update)
         wrap(torch.amp.GradScaler, "scale", self._scale)
         precede(torch.amp.GradScaler, "update", self._updated)
         os.register_at_fork(after_in_child=self._stand_down)
-        if config.get("pin_memory") and torch.cuda.is_available():
-            copy_without_blocking()
+
+    @property
+    def needs_waiting_for(self) -> bool:
+        """The device works behind the host, and the timeline cannot follow it."""
+        return self.device.type not in ("cpu", "cuda")
+
+    def wait_for_device(self) -> None:
+        getattr(torch, self.device.type).synchronize()
 
     def read_back(self) -> Readback:
         into = Readback()
@@ -95,21 +102,23 @@ class Job:
         into.note("threads", torch.get_num_threads())
         reason = None if on_cuda else "cuDNN runs on CUDA devices only"
         into.note("cudnn_benchmark", bool(torch.backends.cudnn.benchmark), reason)
-        self._precision.read_back(on_cuda, into)
+        self._precision.read_back(self.device, into)
         self._compiler.read_back(self.device, into)
         layout.read_back(weights, into)
         self.optimizers.read_back(into)
         into.site("model", self._models.site())
-        if (
-            not self.optimizers
-            and into.effective["precision"] == self.config.get("precision") == "fp16"
-        ):
-            # With no optimizer there is no way to skip a step that overflowed.
+        # With no optimizer there is no way to skip a step that overflowed.
+        unscalable = not self.optimizers or scaling.updates_during_backward(weights)
+        if unscalable and into.effective["precision"] == self.config.get("precision") == "fp16":
             into.effective["precision"] = "fp16 without loss scaling"
         if not weights:
             for knob in ("precision", "compile", "channels_last"):
                 into.inert[knob] = "no torch module with trained weights is called in eager code"
         return into
+
+    def _after_update(self, optimizer: Any, *_: Any) -> None:
+        self._scaler.after_update(optimizer)
+        self._updated()
 
     def _updated(self, *_: Any) -> None:
         """Hiding from a step that the script compiles costs time, so it is done only then."""
@@ -175,11 +184,9 @@ class Job:
         try:
             if self._precision.needs_scaling and by_script is None and self.optimizers:
                 names = ("grad_tensors", "retain_graph", "create_graph", "grad_variables", "inputs")
-                # On every pass, since a layer may be unfrozen or added at any time.
-                weights = self.optimizers.weights() + (self._models.weights() if self._new else [])
-                self._scaler.backward(
-                    original, weights, tensors, **dict(zip(names, args)), **kwargs
-                )
+                weights = self._models.weights() if self._new else []
+                options = {**dict(zip(names, args)), **kwargs}
+                self._scaler.backward(original, self.optimizers, weights, tensors, **options)
             else:
                 original(tensors, *args, **kwargs)
         finally:
@@ -203,20 +210,21 @@ class Job:
             self.optimizers.fuse(self.config.get("fused_optimizer"))
             if tensor is not None and self.device.type == "cpu":
                 self.device = tensor.device
+            self.timeline.follow(cuda.cards_in_use())
         self.listener.backward(tensor if tensor is not None and tensor.numel() == 1 else None)
 
-    def _before_update(self, _optimizer: Any, args: Any, kwargs: Any) -> Any:
+    def _before_update(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
         if not callable(closure):
             if not self._models.trains or self._gradients_by_hand:
                 self._pass_by_hand()
-            self._scaler.before_update()
+            self._scaler.before_update(optimizer)
             return None
 
         # Lightning runs the forward and backward passes inside the optimizer's step.
         def checked() -> Any:
             loss = closure()
-            self._scaler.before_update()
+            self._scaler.before_update(optimizer)
             return loss
 
         if "closure" in kwargs:

@@ -1,7 +1,8 @@
-"""Follows the ranks that this process starts, as torchrun and Lightning do."""
+"""Follows the processes that a launcher starts to do the training, such as torchrun's ranks."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from .channel import Channel, end_group
-from .patching import Call, wrap
+from .patching import Call, precede, wrap
 
 
 def _identity(variables: Mapping[str, str]) -> tuple[str | None, str | None]:
@@ -41,6 +42,17 @@ class Launcher:
         process.poll = lambda: 0 if process.returncode == 0 else None
         arguments = (process, int(given["LOCAL_RANK"]), self._socket)
         threading.Thread(target=_watch, args=arguments, name="autotune", daemon=True).start()
+
+
+def announce_training(torch: ModuleType, socket: str) -> None:
+    """Tells `autotune` of this process's first backward pass."""
+    unused = [socket]
+
+    def announce(*_: Any) -> None:
+        with contextlib.suppress(IndexError, OSError):
+            Channel(unused.pop()).send("child_trains")
+
+    precede(torch.autograd, "backward", announce)
 
 
 def _watch(process: Any, rank: int, socket: str) -> None:

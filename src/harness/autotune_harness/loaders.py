@@ -7,7 +7,6 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from . import sites
@@ -137,19 +136,6 @@ def load_inline(loader: Any) -> None:
     """Zero workers allow none of the settings that belong to workers."""
     vars(loader).update(num_workers=0, prefetch_factor=None, persistent_workers=False, timeout=0)
     loader.multiprocessing_context = None
-
-
-def copy_without_blocking() -> None:
-    """Pinned batches gain little unless the copy to the device is asynchronous."""
-
-    def copy(original: Call, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
-        chosen = "non_blocking" in kwargs or any(isinstance(arg, bool) for arg in args)
-        if not (torch.compiler.is_compiling() or chosen) and tensor.is_cpu and tensor.is_pinned():
-            kwargs["non_blocking"] = True
-        return original(tensor, *args, **kwargs)
-
-    wrap(torch.Tensor, "to", copy)
-    wrap(torch.Tensor, "cuda", copy)
 
 
 def _streams(loader: Any) -> bool:

@@ -16,8 +16,9 @@ import torch
 from torch.utils.data import DataLoader, dataloader
 
 from . import compiling, ranks, report
-from .clock import Clock, Step
+from .clock import Clock, Step, TimedStep
 from .patching import Call, wrap
+from .timeline import Timeline
 
 _SEND_EVERY_S = 0.25
 # After this many passes with no batch from the loader, each pass counts as a step.
@@ -81,11 +82,11 @@ class Sender:
 
 
 class Logbook:
-    """Reads only the clock: no batch, no loss and no device."""
+    """Reads only the time: no batch and no loss."""
 
-    def __init__(self, sender: Sender, trains: Callable[[Any], bool]) -> None:
-        self._sender, self._trains = sender, trains
-        self._clock = Clock(sender.add)
+    def __init__(self, sender: Sender, timeline: Timeline, trains: Callable[[Any], bool]) -> None:
+        self._sender, self._time, self._trains = sender, timeline, trains
+        self._clock = Clock(self._release)
         self._keeping = True
         self._loading = False
         self._unfed = _UNFED_PASSES
@@ -96,52 +97,54 @@ class Logbook:
         atexit.register(self._finish)
 
     def backward(self) -> None:
-        now = perf_counter()
+        now = self._mark()
         self._keep(self._clock.work, now, True)
         self._unfed += 1
         if self._unfed > _UNFED_PASSES:
-            self._keep(self._clock.batch, now, 0.0, 1, None)
+            self._keep(self._clock.batch, now, (now, now), 1, None)
 
     def update(self) -> None:
-        self._keep(self._clock.work, perf_counter())
+        self._keep(self._clock.work, self._mark())
 
     def evaluate(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
         # With a loader, validation shows as another loader or as the gap between epochs.
         if self._unfed < _UNFED_PASSES:
             return call(*args, **kwargs)
-        began = perf_counter()
+        began = self._mark()
         result = call(*args, **kwargs)
-        self._keep(self._clock.aside, began, perf_counter())
+        self._keep(self._clock.aside, began, self._mark())
         return result
 
     def _iterate(self, original: Call, loader: Any) -> Any:
-        trains, began = self._trains(loader), perf_counter()
+        trains, began = self._trains(loader), self._mark()
         iterator = original(loader)
         if trains:
             self._keep(setattr, iterator, "_autotune_trains", True)
         if not self._loading:
-            self._keep(self._clock.restart if trains else self._clock.aside, began, perf_counter())
+            self._keep(
+                self._clock.restart if trains else self._clock.aside, began, self._time.now()
+            )
         return iterator
 
     def _fetch(self, original: Call, iterator: Any) -> Any:
         # A dataset may read a loader of its own.
         if self._loading:
             return original(iterator)
-        trains, asked = hasattr(iterator, "_autotune_trains"), perf_counter()
+        trains, asked = hasattr(iterator, "_autotune_trains"), self._mark()
         self._loading = True
         try:
             batch = original(iterator)
         except StopIteration:
             if trains:
-                self._keep(self._clock.exhausted, perf_counter(), perf_counter() - asked)
+                self._keep(self._clock.exhausted, asked, self._time.now())
             raise
         finally:
             self._loading = False
         if trains:
             self._unfed = 0
-            self._keep(self._clock.batch, asked, perf_counter() - asked, 1, None)
+            self._keep(self._clock.batch, asked, (asked, self._time.now()), 1, None)
         else:
-            self._keep(self._clock.aside, asked, perf_counter())
+            self._keep(self._clock.aside, asked, self._time.now())
         return batch
 
     def _stop_workers(self, original: Call, iterator: Any) -> None:
@@ -149,16 +152,23 @@ class Logbook:
         if not self._keeping or self._loading or not hasattr(iterator, "_autotune_trains"):
             original(iterator)
             return
-        began = perf_counter()
+        began = self._time.now()
         original(iterator)
-        self._keep(self._clock.wind_down, perf_counter() - began)
+        self._keep(self._clock.wind_down, began, self._time.now())
+
+    def _mark(self) -> float:
+        return self._time.mark() if self._keeping else perf_counter()
+
+    def _release(self, steps: list[TimedStep]) -> None:
+        self._time.when_done(lambda: self._sender.add([step.measure() for step in steps]))
+        self._time.poll()
 
     def _keep(self, note: Call, *args: Any) -> None:
         """`autotune` may be gone, and the script may load from several threads at once."""
         if self._keeping:
             try:
                 note(*args)
-            except (OSError, AttributeError, LookupError, TypeError):
+            except (OSError, AttributeError, LookupError, TypeError, RuntimeError):
                 self._give_up()
 
     def _give_up(self) -> None:

@@ -67,7 +67,13 @@ def _obstacle(optimizer: Any) -> str | None:
     name = type(optimizer).__name__
     if "fused" not in optimizer.defaults or optimizer.defaults.get("differentiable"):
         return f"{name} has no fused version"
-    devices = ["cpu"] if name == "Adagrad" else _get_fused_kernels_supported_devices()
+    devices = _get_fused_kernels_supported_devices()
+    if isinstance(optimizer, torch.optim.Adagrad):
+        # It has no kernel for other devices, and had none for CUDA in older versions of torch.
+        has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+        devices = [
+            each for each in ("cpu", "cuda") if has_kernel("aten::_fused_adagrad_", each.upper())
+        ]
     for weight in _weights(optimizer):
         if weight.device.type not in devices or not weight.is_floating_point():
             return f"fused {name} does not take {weight.dtype} weights on {weight.device.type}"

@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 Call = Callable[..., Any]
@@ -21,6 +21,35 @@ def wrap(owner: Any, name: str, around: Call) -> None:
         return around(original, *args, **kwargs)
 
     setattr(owner, name, wrapped)
+
+
+def wrap_operator(owner: Any, name: str, around: Call) -> None:
+    """The same for a function that is passed to a tensor subclass's `__torch_function__`."""
+    setattr(owner, name, _Operator(getattr(owner, name), around))
+
+
+class _Operator:
+    """Equals the function that it replaces.
+
+    torchvision's masks and torch's lazy parameters look the called function up in a collection that
+    was filled at import. After a plain wrapper, `mask.to(...)` would no longer return a mask.
+    """
+
+    def __init__(self, original: Call, around: Call) -> None:
+        functools.update_wrapper(self, original, updated=())
+        self._original, self._around = original, around
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._around(self._original, *args, **kwargs)
+
+    def __get__(self, instance: Any, _owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or self._original == other
+
+    def __hash__(self) -> int:
+        return hash(self._original)
 
 
 def precede(owner: Any, name: str, notice: Call) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from time import perf_counter
@@ -13,8 +14,9 @@ from . import nested, ranks
 from .feed import Feed
 from .iterators import Observer
 from .job import Job, Listener
-from .patching import Call, precede, wrap
+from .patching import Call, precede, wrap_operator
 from .report import Reporter
+from .timeline import Intervals
 
 _HOLD_S = 0.02
 # The last is how DDP shares buffers before a forward pass.
@@ -28,43 +30,36 @@ _COLLECTIVES = (
 )
 
 
-def wait_for(device: torch.device) -> None:
-    """Returns once the device has done all that it was given."""
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
-    elif device.type != "cpu":
-        getattr(torch, device.type).synchronize()
-
-
 class Stopwatch:
-    """Each lap ends by waiting for the device, so work counts for the phase that issued it."""
+    """`now` gives the time at which the device has done all that it was given so far, so that
+    work counts for the phase that issued it."""
 
-    def __init__(self, wait: Callable[[], None], now: Callable[[], float] = perf_counter) -> None:
-        self._wait, self._now = wait, now
+    def __init__(self, now: Callable[[], float]) -> None:
+        self._now = now
         self._since: float | None = None
+        # What was taken out of the running lap.
+        self._excluded: Intervals = []
         # Keyed as `Phases` in `src/trial/protocol.rs`.
-        self.totals: defaultdict[str, float] = defaultdict(float)
+        self.laps: defaultdict[str, Intervals] = defaultdict(list)
+        os.register_at_fork(after_in_child=self.stop)
 
     def start(self) -> None:
-        self._wait()
-        self._since = self._now()
+        self._since, self._excluded = self._now(), []
 
     def stop(self) -> None:
         """Drops the time since the last lap."""
         self._since = None
 
-    def lap(self, phase: str, wait: Callable[[], None] | None = None) -> None:
+    def lap(self, phase: str) -> None:
         if self._since is not None:
-            (wait or self._wait)()
             now = self._now()
-            self.totals[phase] += now - self._since
-            self._since = now
+            self.laps[phase] += [(self._since, now), *self._excluded]
+            self._since, self._excluded = now, []
 
     def copy(self, original: Call, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
         """Takes a copy from the host to a device out of the phase in which it happens."""
         if torch.compiler.is_compiling() or self._since is None or not tensor.is_cpu:
             return original(tensor, *args, **kwargs)
-        self._wait()
         began = self._now()
         result = original(tensor, *args, **kwargs)
         if not result.is_cpu:
@@ -75,18 +70,17 @@ class Stopwatch:
         """The same for a call that waits for the other ranks."""
         if torch.compiler.is_compiling() or self._since is None or kwargs.get("async_op"):
             return original(*args, **kwargs)
-        self._wait()
         began = self._now()
         result = original(*args, **kwargs)
         self._set_aside("sync_s", began)
         return result
 
     def _set_aside(self, phase: str, began: float) -> None:
-        if self._since is not None:
-            self._wait()
-            spent_s = self._now() - began
-            self.totals[phase] += spent_s
-            self._since += spent_s
+        # A tensor subclass calls the same function again, and the inner call has been counted.
+        if self._since is not None and not (self._excluded and self._excluded[-1][1] >= began):
+            ended = self._now()
+            self.laps[phase].append((began, ended))
+            self._excluded.append((ended, began))
 
 
 class Trial(Observer, Protocol):
@@ -100,17 +94,21 @@ class Trial(Observer, Protocol):
 
 
 class PhaseProbe(Listener):
-    """Stands between a trial and what it hears. Waiting for a device slows the steps down, so one
-    is timed only where `waits` says that the trial's rate does not matter."""
+    """Times each phase of a step, then passes the loop's events on to the trial.
 
-    def __init__(self, trial: Trial, job: Job, reporter: Reporter, waits: bool) -> None:
-        self._trial, self._job, self._reporter, self._waits = trial, job, reporter, waits
-        self._watch = Stopwatch(lambda: wait_for(job.device))
+    That slows a GPU's short steps down, so it is done there only if `on_any_device` says that the
+    trial's rate does not matter.
+    """
+
+    def __init__(self, trial: Trial, job: Job, reporter: Reporter, on_any_device: bool) -> None:
+        self._trial, self._job, self._reporter = trial, job, reporter
+        self._on_any_device = on_any_device
+        self._watch = Stopwatch(self._now)
         self._sent_at = 0.0
         self._hears_ranks = self._synchronising = False
-        if waits:
-            wrap(torch.Tensor, "to", self._watch.copy)
-            wrap(torch.Tensor, "cuda", self._watch.copy)
+        if on_any_device:
+            wrap_operator(torch.Tensor, "to", self._watch.copy)
+            wrap_operator(torch.Tensor, "cuda", self._watch.copy)
 
     def restart(self, feed: Feed, loader: Any, build: Call) -> None:
         self._watch.stop()
@@ -126,8 +124,8 @@ class PhaseProbe(Listener):
             self._start()
         return batch
 
-    def stopped(self, feed: Feed, seconds: float) -> None:
-        self._trial.stopped(feed, seconds)
+    def stopped(self, feed: Feed, began: float) -> None:
+        self._trial.stopped(feed, began)
 
     def evaluate(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
         if self._job.loaders.training is None:
@@ -144,7 +142,7 @@ class PhaseProbe(Listener):
             self._hears_ranks = True
             precede(torch.autograd, "backward", self._await_gradients)
             for name in _COLLECTIVES:
-                wrap(torch.distributed, name, self._watch.collective)
+                wrap_operator(torch.distributed, name, self._watch.collective)
         self._trial.backward(loss)
         if not self._job.optimizers:
             self._end_update()
@@ -153,6 +151,11 @@ class PhaseProbe(Listener):
         self._watch.lap("optimizer_s")
         self._trial.update()
         self._end_update()
+
+    def _now(self) -> float:
+        if self._job.needs_waiting_for:
+            self._job.wait_for_device()
+        return self._job.timeline.mark()
 
     def _await_gradients(self, *arguments: Any) -> None:
         """DDP waits for the other ranks in a callback at the end of the pass. One that is queued
@@ -163,19 +166,16 @@ class PhaseProbe(Listener):
                 loss.register_hook(lambda _: engine.queue_callback(self._gradients_are_ready))
 
     def _gradients_are_ready(self) -> None:
-        device = self._job.device
-        # Not the whole device, on which the exchange has a stream of its own.
-        stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
-        self._watch.lap("backward_s", stream and stream.synchronize)
+        self._watch.lap("backward_s")
         self._synchronising = True
 
     def _start(self) -> None:
-        if self._waits or self._job.device.type == "cpu":
+        if self._on_any_device or self._job.device.type == "cpu":
             self._watch.start()
 
     def _end_update(self) -> None:
-        if self._watch.totals and perf_counter() - self._sent_at >= _HOLD_S:
-            self._reporter.phases(self._watch.totals)
-            self._watch.totals.clear()
+        if self._watch.laps and perf_counter() - self._sent_at >= _HOLD_S:
+            self._reporter.phases(dict(self._watch.laps))
+            self._watch.laps.clear()
             self._sent_at = perf_counter()
         self._start()

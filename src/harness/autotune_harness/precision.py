@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from . import nested
+from . import cuda, nested
 from .patching import Call, precede
 from .settings import Readback
 
@@ -16,6 +16,7 @@ _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 # Layers that autocast runs in the lower precision.
 _WITNESSES = (nn.Linear, nn.modules.conv._ConvNd, nn.MultiheadAttention)
+_CUDNN_LAYERS = (nn.modules.conv._ConvNd, nn.RNNBase)
 
 
 class Precision:
@@ -25,6 +26,7 @@ class Precision:
         self._weights = torch.float32
         self._autocast: torch.dtype | None = None
         self._outputs: set[torch.dtype] = set()
+        self._uses_cudnn = False
         precede(torch.autocast, "__enter__", self._overrule)
 
     @property
@@ -36,6 +38,12 @@ class Precision:
         self._weights = weight.dtype
         if weight.is_cuda and self._wanted in ("fp32", "tf32"):
             torch.set_float32_matmul_precision("high" if self._wanted == "tf32" else "highest")
+        # `fp32` leaves cuDNN as the script has it, which by default is with TF32.
+        if weight.is_cuda and self._wanted == "tf32":
+            torch.backends.cudnn.allow_tf32 = True
+        self._uses_cudnn |= weight.is_cuda and any(
+            isinstance(each, _CUDNN_LAYERS) for each in module.modules()
+        )
         if _autocasting(weight.device.type):
             self._autocast = torch.get_autocast_dtype(weight.device.type)
         # A hook would become part of a compiled graph.
@@ -57,14 +65,18 @@ class Precision:
 
         return autocast
 
-    def read_back(self, on_cuda: bool, into: Readback) -> None:
+    def read_back(self, device: torch.device, into: Readback) -> None:
         if self._weights != torch.float32:
             reason = f"the model's weights are {self._weights}"
             into.note("precision", _NAMES.get(self._weights, "fp32"), reason)
             return
         dtypes = self._outputs or {self._autocast}
         name = next((name for dtype, name in _NAMES.items() if dtype in dtypes), "fp32")
-        into.note("precision", "tf32" if name == "fp32" and on_cuda and _tf32() else name)
+        has_tf32, backends = cuda.has_tf32(device), torch.backends
+        in_tf32 = name == "fp32" and has_tf32 and _allows_tf32(backends.cuda.matmul)
+        into.note("precision", "tf32" if in_tf32 else name)
+        if self._uses_cudnn:
+            into.cudnn_tf32 = has_tf32 and _allows_tf32(backends.cudnn)
 
     def _overrule(self, region: Any) -> None:
         """A region that the script disabled stays so: it guards a delicate computation."""
@@ -91,9 +103,8 @@ def _autocasting(device_type: str) -> bool:
     )
 
 
-def _tf32() -> bool:
+def _allows_tf32(backend: Any) -> bool:
     # Which of the two settings can be read depends on which one the script has written.
-    matmul = torch.backends.cuda.matmul
     with contextlib.suppress(RuntimeError):
-        return bool(matmul.allow_tf32)
-    return bool(matmul.fp32_precision == "tf32")
+        return bool(backend.allow_tf32)
+    return bool(getattr(backend, "conv", backend).fp32_precision == "tf32")

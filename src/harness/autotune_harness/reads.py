@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from . import sites
-from .patching import Call, wrap
+from .patching import Call, wrap_operator
 
 _METHODS = {
     "item": ".item()",
@@ -27,7 +27,7 @@ _METHODS = {
 _FEWEST_STEPS, _MOST_STEPS = 2, 8
 _ENOUGH_S = 0.2
 # The modules whose frames lie between a read and its note.
-_WATCHERS = (__name__, wrap.__module__, "torch._dynamo.eval_frame")
+_WATCHERS = (__name__, wrap_operator.__module__, "torch._dynamo.eval_frame")
 
 
 class Reads:
@@ -59,9 +59,8 @@ class Reads:
         return [{"call": call, "site": site} for call, site in always]
 
     def _watch(self, owner: Any, name: str, around: Call) -> None:
-        wrap(owner, name, around)
         # Code that the script has compiled must not try to compile the watch too.
-        setattr(owner, name, torch.compiler.disable(getattr(owner, name)))
+        wrap_operator(owner, name, torch.compiler.disable(around))
 
     def _read(self, call: str, original: Call, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
         if tensor.device.type == self._device:

@@ -30,7 +30,7 @@ class RealRun(Listener):
         # From the start, so that whatever the script derives from the batch size is right.
         self._job.loaders.configure(self._settings["config"], self._settings["loader_key"])
         sender = Sender(self._settings["socket"], lambda: self._job.device)
-        self._logbook = Logbook(sender, self._trains)
+        self._logbook = Logbook(sender, self._job.timeline, self._trains)
 
     def update(self) -> None:
         self._logbook.update()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 import os
 import threading
@@ -10,9 +12,11 @@ from typing import Any, NoReturn
 
 import torch
 
+from . import cuda
 from .channel import Channel, Message, end_group
-from .clock import Step
+from .clock import Step, TimedStep
 from .feed import COMPARED_STEPS
+from .timeline import Intervals, Timeline, device_seconds
 
 _PROTOCOL = 1
 # Each message wakes `autotune`, which then competes with the training for a core.
@@ -24,7 +28,8 @@ _DEFERENCE_S = 2.0
 class Reporter:
     """A rank other than the first speaks to `src/runner/crew.rs`."""
 
-    def __init__(self, socket: str, rank: int = 0) -> None:
+    def __init__(self, socket: str, timeline: Timeline, rank: int = 0) -> None:
+        self._timeline = timeline
         self._channel = Channel(socket)
         self.leads = rank == 0
         if self.leads:
@@ -39,8 +44,13 @@ class Reporter:
         self._sent_at = 0.0
         self._ready: Message | None = None
         self._sync: Message | None = None
-        self._losses: list[torch.Tensor] = []
         self._losses_read = 0
+        # From a device whose losses can be read only by waiting for it.
+        self._unread_losses: list[torch.Tensor] = []
+        self._peak_bytes = (0, 0)
+        self._follower: threading.Thread | None = None
+        # Steps arrive from the main thread, and from the one that follows the cards.
+        self._lock = threading.RLock()
         self._unsent_losses: list[float] = []
 
     def listen(self) -> None:
@@ -59,14 +69,14 @@ class Reporter:
     def inspection(self, facts: Message) -> None:
         self._channel.send("inspection", **facts)
 
-    def gpu_memory(self, peak_bytes: int) -> None:
-        self._channel.send("gpu_memory", peak_bytes=peak_bytes)
+    def phases(self, laps: dict[str, Intervals]) -> None:
+        def send() -> None:
+            self._channel.send("phases", **{name: device_seconds(laps[name]) for name in laps})
 
-    def phases(self, totals: dict[str, float]) -> None:
-        self._channel.send("phases", **totals)
+        self._timeline.when_done(send)
 
     def finish(self) -> NoReturn:
-        self.flush()
+        self.send_all()
         self._channel.send("finished")
         end_group()
 
@@ -87,40 +97,77 @@ class Reporter:
             self._sync = None
         return True
 
-    def add_steps(self, steps: list[Step]) -> None:
+    def add_steps(self, steps: list[TimedStep]) -> None:
+        """They are sent once the device has done them."""
         self.steps += len(steps)
-        self._unsent += steps
-        if time.perf_counter() - self._sent_at >= _HOLD_S:
-            self.flush()
+        if self._follower is None and self._timeline.cards:
+            self._follower = threading.Thread(
+                target=self._follow, args=self._timeline.cards[:1], name="autotune", daemon=True
+            )
+            self._follower.start()
+        self._timeline.when_done(functools.partial(self._take_steps, steps))
 
     def add_loss(self, loss: torch.Tensor) -> None:
-        """A device's loss is read later. After the compared steps, only the latest is kept."""
-        if loss.is_cpu:
-            self._take_loss(loss.item())
+        if loss.is_cpu or loss.is_cuda:
+            self._timeline.read(loss, functools.partial(self._take_loss, self.steps))
         else:
-            self._losses[max(0, COMPARED_STEPS - self._losses_read) :] = [loss.detach()]
+            # After the compared steps, only the latest is kept.
+            self._unread_losses[max(0, COMPARED_STEPS - self._losses_read) :] = [loss.detach()]
 
     def read_losses(self) -> None:
         """Waits for the device, so it is called only where that costs nothing."""
-        losses, self._losses = self._losses, []
+        losses, self._unread_losses = self._unread_losses, []
         for loss in losses:
-            self._take_loss(loss.item())
+            self._take_loss(self.steps, loss.item())
 
     def flush(self) -> None:
-        if self._ready is None:
-            return
-        if self._unsent_losses:
-            self._channel.send("losses", values=self._unsent_losses)
-        if self._unsent:
-            self._channel.send("steps", steps=[vars(step) for step in self._unsent])
-        self._unsent, self._unsent_losses, self._sent_at = [], [], time.perf_counter()
+        """Sends what the device has done so far."""
+        with self._lock:
+            if self._ready is None:
+                return
+            if self._unsent_losses:
+                self._channel.send("losses", values=self._unsent_losses)
+            if self._unsent:
+                self._send_memory()
+                self._channel.send("steps", steps=[vars(step) for step in self._unsent])
+            self._unsent, self._unsent_losses, self._sent_at = [], [], time.perf_counter()
 
-    def _take_loss(self, value: float) -> None:
+    def send_all(self) -> None:
+        """For the end of the script, since it waits for the device."""
+        self._timeline.finish()
+        self.flush()
+
+    def _send_memory(self) -> None:
+        # The script may reset torch's own record of the peaks.
+        reserved, allocated = map(max, self._peak_bytes, cuda.peak_bytes())
+        if (reserved, allocated) != self._peak_bytes:
+            self._peak_bytes = reserved, allocated
+            self._channel.send("gpu_memory", peak_bytes=reserved, allocated_bytes=allocated)
+
+    def _take_steps(self, steps: list[TimedStep]) -> None:
+        with self._lock:
+            self._unsent += [step.measure() for step in steps]
+        if self._follower is None and time.perf_counter() - self._sent_at >= _HOLD_S:
+            self.flush()
+
+    def _take_loss(self, step: int, value: float) -> None:
         if not math.isfinite(value):
-            self.fail("diverged", f"the loss became {value} within {self.steps + 1} steps")
-        if self._losses_read < COMPARED_STEPS:
-            self._losses_read += 1
-            self._unsent_losses.append(value)
+            self.fail("diverged", f"the loss became {value} within {step + 1} steps")
+        with self._lock:
+            if self._losses_read < COMPARED_STEPS:
+                self._losses_read += 1
+                self._unsent_losses.append(value)
+
+    def _follow(self, card: int) -> None:
+        """On a thread of its own, since the script may be waiting for a long queue to empty."""
+        # A new thread would otherwise take memory on the first card.
+        torch.cuda.set_device(card)
+        # The script gets a card's error too, and reports it.
+        with contextlib.suppress(RuntimeError):
+            while True:
+                time.sleep(_HOLD_S)
+                self._timeline.poll()
+                self.flush()
 
     def _listen(self) -> None:
         while True:

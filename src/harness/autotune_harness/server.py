@@ -38,10 +38,6 @@ from .trial import Trial
 _LAST_CHANCE = "last-chance"
 _GPU_FILES = ("/dev/nvidiactl", "/dev/dxg")
 _SLOW_START_S = 10.0
-_SPAWNED_LATE = (
-    "the script spawns its ranks after it has used a loader, the model or CUDA; "
-    "spawn them first, or launch it with torchrun"
-)
 
 
 class Server:
@@ -98,11 +94,9 @@ class Server:
 
     def _reach_thread(self, thread: Any) -> None:
         ours = getattr(thread, "name", None) == "autotune"
-        if ranks.spawned_index(thread) is not None:
-            # The ranks will train, and this process only waits for them.
-            if self._trial is not None:
-                self._trial.refuse(_SPAWNED_LATE)
-        elif self._job.loaders.any_built() and not (ours or forking.is_harmless(thread)):
+        # The ranks that are spawned will train, and this process only waits for them.
+        harmless = ours or forking.is_harmless(thread) or ranks.spawned_index(thread) is not None
+        if self._job.loaders.any_built() and not harmless:
             self._reach(_LAST_CHANCE)
 
     def _reach(self, point: str) -> None:
@@ -124,7 +118,7 @@ class Server:
                 os._exit(1)
 
     def _follow(self, rank: int) -> None:
-        reporter = Reporter(os.environ[boot.RANKS], rank)
+        reporter = Reporter(os.environ[boot.RANKS], self._job.timeline, rank)
         boot.leave_children_alone()
         self._trial = Trial(self._job, reporter, reporter.start["loader_key"], lambda *_: None)
         self._trial.begin()
@@ -149,12 +143,15 @@ class Server:
                 return
             elif order["fork"] is None or self._fork(control, order["fork"]):
                 break
-        boot.leave_children_alone()
+        boot.watch_children()
         os.register_at_fork(after_in_child=self._disconnect)
         self._modules = set(sys.modules)
         self._forked_at = self._reached[point] = time.perf_counter()
         self._trial = Trial(
-            self._job, Reporter(order["socket"]), order["loader_key"], self._started
+            self._job,
+            Reporter(order["socket"], self._job.timeline),
+            order["loader_key"],
+            self._started,
         )
         # The question starts CUDA, so it waits until the script has had its say, or has failed.
         precede(sys, "excepthook", lambda *_: self._check_cuda())
@@ -213,6 +210,7 @@ class Server:
     def _started(self, origin: Origin | None, began_at: float) -> None:
         """Tells `autotune` how later trials could start sooner."""
         assert self._control is not None and self._trial is not None
+        boot.leave_children_alone()
         self._check_cuda()
         points = [_LAST_CHANCE, origin.key] if origin else []
         latest = min((self._reached[p] for p in points if p in self._reached), default=0.0)

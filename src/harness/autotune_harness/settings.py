@@ -16,6 +16,8 @@ class Readback:
     # The knobs that cannot act, each with the reason.
     inert: dict[str, str] = field(default_factory=dict)
     sites: dict[str, str] = field(default_factory=dict)
+    # Whether cuDNN computes the model's fp32 convolutions and RNNs in TF32, if it has any on CUDA.
+    cudnn_tf32: bool | None = None
 
     def note(self, knob: str, value: Any, inert: str | None = None) -> None:
         self.effective[knob] = value

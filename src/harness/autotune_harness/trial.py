@@ -6,7 +6,6 @@ import atexit
 import os
 import sys
 from collections.abc import Callable
-from time import perf_counter
 from typing import Any, NoReturn
 
 import torch
@@ -14,7 +13,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 from . import compiling, failures, ranks, report
 from . import feed as feeds
-from .clock import Clock, Step
+from .clock import Clock, TimedStep
 from .duplicates import DuplicateCheck
 from .feed import Feed
 from .filetime import mark_time
@@ -23,15 +22,15 @@ from .iterators import Iterators
 from .job import Job, Listener
 from .loaders import load_inline
 from .patching import Call, wrap
-from .phases import PhaseProbe, wait_for
+from .phases import PhaseProbe
 from .replay import Replay
+from .timeline import host_seconds
 from .validation import ValidationProbe
 
 # After this many updates with no batch from a loader, the loop has an iterator of its own.
 _UNFED_UPDATES = 16
 # Accumulation is read from the first few updates, since the very first may come early.
 _COUNTED_UPDATES = 3
-_CPU = torch.device("cpu")
 
 
 class Trial(Listener):
@@ -46,9 +45,10 @@ class Trial(Listener):
         on_start: Callable[[Any, float], None],
     ) -> None:
         self._job, self._reporter, self._key, self._on_start = job, reporter, loader_key, on_start
+        self._time = job.timeline
         self._probe = self._reporter.start["probe"]
         self._replay = Replay() if self._probe in ("model", "phases") else None
-        self._inspector = Inspector(self._reporter, job.optimizers)
+        self._inspector = Inspector(self._reporter, job.optimizers, job.timeline)
         self._clocks: dict[Feed, Clock] = {}
         self._checks: dict[Feed, DuplicateCheck] = {}
         self._clock = Clock(self._release)
@@ -66,7 +66,8 @@ class Trial(Listener):
     def begin(self) -> None:
         start = self._reporter.start
         if ranks.spans_machines():
-            self.refuse("its ranks are on several machines; tune the part that runs on one")
+            why = "its ranks are on several machines; tune the part that runs on one"
+            self._reporter.fail("unsupported", why)
         self._reporter.listen()
         job, key = self._job, self._key
         hearer: Trial | PhaseProbe | ValidationProbe = self
@@ -76,18 +77,15 @@ class Trial(Listener):
             wrap(sys, "excepthook", self._crash)
             atexit.register(self._finish)
         if self._replay is not None:
-            hearer = PhaseProbe(self, job, self._reporter, waits=self._probe == "phases")
+            hearer = PhaseProbe(self, job, self._reporter, on_any_device=self._probe == "phases")
         wrap(DistributedSampler, "__iter__", feeds.turn_share)
         self._pid = os.getpid()
         job.configure(start["config"], key, hearer)
-        self.iterators = Iterators(job.loaders, hearer, start["shuffle_seed"])
+        self.iterators = Iterators(job.loaders, job.timeline, hearer, start["shuffle_seed"])
         self._graphs = compiling.graphs()
 
     def finding(self, code: str, message: str) -> None:
         self._reporter.finding(code, message)
-
-    def refuse(self, why: str) -> NoReturn:
-        self._reporter.fail("unsupported", why)
 
     def restart(self, feed: Feed, loader: Any, build: Call) -> None:
         self._settle()
@@ -103,40 +101,41 @@ class Trial(Listener):
             self._checks[feed] = DuplicateCheck(loader)
         # Batches that were only looked at, or loaded ahead and dropped, were no steps.
         feed.drawn = self._reporter.steps
-        began = perf_counter()
+        began = self._time.mark()
         if self._started:
             build()
         else:
             self._random_aside(build)
         if feed is self._feed or not self._started:
             clock = self._clocks.setdefault(feed, Clock(self._release))
-            clock.restart(began, began if self._replaying else perf_counter())
+            clock.restart(began, began if self._replaying else self._time.now())
         else:
-            self._clock.aside(began, perf_counter())
+            self._clock.aside(began, self._time.now())
 
     def fetch(self, feed: Feed, iterator: Any, take: Call) -> Any:
         if feed is self._feed and self._probe == "loader":
             self._drain(feed, iterator, take)
         if feed is self._feed or not self._started:
             return self._next_batch(feed, iterator, take)
-        began = perf_counter()
+        began = self._time.mark()
         try:
             return take(iterator)
         finally:
-            self._clock.aside(began, perf_counter())
+            self._clock.aside(began, self._time.now())
 
-    def stopped(self, feed: Feed, seconds: float) -> None:
+    def stopped(self, feed: Feed, began: float) -> None:
         if feed is self._feed:
-            self._clock.wind_down(seconds)
+            self._clock.wind_down(began, self._time.now())
 
     def evaluate(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
-        began = perf_counter()
+        # With a loader, validation shows as another loader or as the gap between epochs.
+        if self._feed is not None:
+            return call(*args, **kwargs)
+        began = self._time.mark()
         try:
             return call(*args, **kwargs)
         finally:
-            # With a loader, validation shows as another loader or as the gap between epochs.
-            if self._feed is None:
-                self._clock.aside(began, perf_counter())
+            self._clock.aside(began, self._time.mark())
 
     def adopt(self, model: torch.nn.Module, call: Call) -> Call:
         return self._inspector.adopt(model, call)
@@ -149,14 +148,14 @@ class Trial(Listener):
             self._feed, self._clock = self._latest, self._clocks[self._latest]
             self._job.loaders.training = self._feed.origin
         self._passes += 1
-        self._clock.work(perf_counter(), trained=True)
+        self._clock.work(self._time.mark(), trained=True)
         if loss is not None and self._probe is None:
             self._reporter.add_loss(loss)
         if not self._job.optimizers:
             self.update()
 
     def update(self) -> None:
-        self._clock.work(perf_counter())
+        self._clock.work(self._time.mark())
         # A subclass's step, a scaler and a second optimizer all report the same update again.
         if self._passes == 0:
             return
@@ -178,25 +177,25 @@ class Trial(Listener):
 
     def _next_batch(self, feed: Feed, iterator: Any, take: Call) -> Any:
         clock = self._clocks[feed]
-        asked = self._boundary() if clock is self._clock else perf_counter()
+        asked = self._boundary() if clock is self._clock else self._time.mark()
         if feed.has_more(iterator):
             clock.close(asked)
         if self._replay is not None and self._replay.full:
             return self._replayed_batch(feed, self._replay, asked)
-        began = perf_counter()
+        began = self._time.now()
         try:
             batch = take(iterator) if self._started else self._random_aside(take, iterator)
         except StopIteration:
-            clock.exhausted(perf_counter(), perf_counter() - began)
+            clock.exhausted(began, self._time.now())
             raise
-        wait_s = perf_counter() - began
+        wait = began, self._time.now()
         samples = feed.count(iterator, batch)
         if feed in self._checks:
             self._checks[feed].see(batch)
         if not self._started and clock is not self._clock and torch.is_grad_enabled():
             self._began_at = mark_time() if self._latest is not feed else self._began_at
             self._latest = feed
-        clock.batch(asked, wait_s, samples, feeds.queued(iterator))
+        clock.batch(asked, wait, samples, feeds.queued(iterator))
         self._samples, self._unfed = samples, 0
         self._batches += 1
         if self._replay is not None and feed is self._feed and clock.open is not None:
@@ -211,22 +210,22 @@ class Trial(Listener):
         self._replayed += 1
         if self._replayed > (feed.batches or sys.maxsize):
             raise StopIteration
-        began = perf_counter()
+        began = self._time.now()
         batch, samples = replay.serve(feed.settings["pin_memory"])
-        copy_s = perf_counter() - began
-        self._clock.batch(asked, 0.0, samples, None)
-        # A device keeps working during the copy, so there it cannot be taken out.
-        if self._job.device == _CPU:
-            self._clock.pause(copy_s)
+        self._clock.batch(asked, (began, began), samples, None)
+        # On a card this takes out only the time for which the copy left it idle.
+        if not self._job.needs_waiting_for:
+            self._clock.pause(began, self._time.now())
         self._unfed = 0
         return batch
 
     def _drain(self, feed: Feed, iterator: Any, take: Call) -> NoReturn:
         """The loader probe. It starts after one real step, which shows what the knobs did."""
+        self._time.unfollow()
         while True:
             try:
                 self._next_batch(feed, iterator, take)
-                self._clock.work(perf_counter(), trained=True)
+                self._clock.work(self._time.now(), trained=True)
             except StopIteration:
                 loader = feed.loader
                 iterator = DataLoader.__iter__(loader) if feed.origin else type(iterator)(loader)
@@ -239,7 +238,8 @@ class Trial(Listener):
         elif self._unfed == _UNFED_UPDATES and self._feed and self._clock.open:
             # `itertools.cycle` has started to repeat the batches that it kept.
             self._clock.open.one_off = True
-        self._clock.batch(self._boundary(), 0.0, self._samples if self._feed else 1, None)
+        now = self._boundary()
+        self._clock.batch(now, (now, now), self._samples if self._feed else 1, None)
 
     def _boundary(self) -> float:
         """The time at which the open step ends, after waiting for the device if that is due."""
@@ -247,33 +247,30 @@ class Trial(Listener):
             self._inspector.between_steps(self._feed, self._job.device)
         if self._reporter.sync_is_due(self._reporter.steps + len(self._clock.held)):
             self._synchronize()
-        return perf_counter()
+        return self._time.mark()
 
     def _settle(self) -> None:
         """Work that the device has left must not pass as validation or as a pause."""
-        if self._job.device != _CPU:
-            began = perf_counter()
+        if self._job.needs_waiting_for:
+            began = self._time.now()
             self._synchronize()
-            self._clock.wind_down(perf_counter() - began)
+            self._clock.wind_down(began, self._time.now())
 
     def _synchronize(self) -> None:
-        device = self._job.device
-        wait_for(device)
-        if device.type == "cuda":
-            self._reporter.gpu_memory(torch.cuda.max_memory_reserved(device))
+        self._job.wait_for_device()
         self._reporter.read_losses()
         if self._clock.open is not None:
             self._clock.open.synced = True
 
-    def _release(self, steps: list[Step]) -> None:
-        if self._job.device == _CPU:
+    def _release(self, steps: list[TimedStep]) -> None:
+        if not self._job.needs_waiting_for:
             for step in steps:
                 step.synced = True
         compiled = compiling.graphs() != self._graphs
         if compiled:
             self._graphs = compiling.graphs()
             steps[-1].one_off = True
-            self._compile_s += steps[-1].duration_s - steps[-1].wait_s
+            self._compile_s += host_seconds(steps[-1].training) - host_seconds(steps[-1].waiting)
         if not self._started:
             self._on_start(self._feed and self._feed.origin, self._began_at)
             # It only protects the fork, and makes each optimizer step look for NVML's library.
@@ -299,6 +296,7 @@ class Trial(Listener):
                 "loader_key": feed and feed.origin and feed.origin.key,
                 "compile_s": self._compile_s or None,
                 "other_ranks": ranks.count() - 1,
+                "timed_by_device": self._job.device.type == "cuda",
             }
         )
 
@@ -316,3 +314,4 @@ class Trial(Listener):
             self._clock.end_epoch()
             self._reporter.flush()
             self._inspector.report(self._feed)
+            self._reporter.send_all()

@@ -11,12 +11,11 @@ from typing import Any, NoReturn
 
 from . import feed as feeds
 from . import report
-from .clock import Clock, Step
+from .clock import Clock, TimedStep
 from .evaluation import ModelCalls
 from .feed import Feed
 from .job import Job, Listener
 from .patching import Call, wrap
-from .phases import wait_for
 from .settings import Readback
 from .shortcut import Shortcut
 
@@ -34,9 +33,10 @@ class ValidationProbe(Listener):
 
     def __init__(self, job: Job, reporter: report.Reporter, key: str) -> None:
         self._job, self._reporter = job, reporter
+        self._time = job.timeline
         self._shortcut = Shortcut(job.loaders, key, reporter.start["config"], self._leave)
         # A loop that counts its batches or reads ahead shows no other end of its last one.
-        self._calls = ModelCalls(lambda: self._clock.work(perf_counter()))
+        self._calls = ModelCalls(lambda: self._clock.work(self._time.mark()))
         self._pid = os.getpid()
         self._epochs = 0
         self._trained = False
@@ -46,7 +46,7 @@ class ValidationProbe(Listener):
         self._feed: Feed | None = None
         self._clock = Clock(self._release)
         # Steps from before it is known, since a framework may read ahead.
-        self._held: list[Step] = []
+        self._held: list[TimedStep] = []
         self._confirmed = self._within_epoch = self._draining = self._validating = False
         # For each pass, the epochs before it.
         self._passes: list[int] = []
@@ -64,11 +64,11 @@ class ValidationProbe(Listener):
             self._open, self._clock, self._held = feed, Clock(self._release), []
             self._within_epoch = self._shortcut.within_epoch
             self._validating = True
-            wait_for(self._job.device)
-        began = perf_counter()
+            self._synchronize()
+        began = self._time.mark()
         self._shortcut.load(build)
         if self._open is not None:
-            self._clock.restart(began, perf_counter())
+            self._clock.restart(began, self._time.now())
 
     def fetch(self, feed: Feed, iterator: Any, take: Call) -> Any:
         if feed is self._open:
@@ -78,9 +78,9 @@ class ValidationProbe(Listener):
             self._close_pass()
         return self._shortcut.fetch(feed, iterator, take)
 
-    def stopped(self, feed: Feed, seconds: float) -> None:
+    def stopped(self, feed: Feed, began: float) -> None:
         if feed is self._open:
-            self._clock.wind_down(seconds)
+            self._clock.wind_down(began, self._time.now())
 
     def evaluate(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -104,26 +104,27 @@ class ValidationProbe(Listener):
             self._confirm(feed)
             if self._reporter.sync_is_due(self._reporter.steps):
                 self._synchronize()
-        asked = perf_counter()
+        asked = self._time.mark()
         if feed.has_more(iterator):
             clock.close(asked)
-        began = perf_counter()
+        began = self._time.now()
         try:
             batch = self._shortcut.load(take, iterator)
         except StopIteration:
-            wait_s = perf_counter() - began
+            ended = self._time.now()
             self._synchronize()
             # The pass stays open, since a batch that was read ahead is still to be used.
-            clock.exhausted(perf_counter(), wait_s)
+            clock.exhausted(began, ended)
+            clock.work(self._time.now())
             self._validating = False
             raise
         finally:
             if not (self._confirmed and feed.has_more(iterator)):
                 self._calls.watch()
-        wait_s = perf_counter() - began
+        wait = began, self._time.now()
         self._validating = feed.batches is None or feed.streams or feed.has_more(iterator)
-        clock.batch(asked, wait_s, feed.count(iterator, batch), feeds.queued(iterator))
-        clock.work(perf_counter(), trained=True)
+        clock.batch(asked, wait, feed.count(iterator, batch), feeds.queued(iterator))
+        clock.work(self._time.now(), trained=True)
         return batch
 
     def _confirm(self, feed: Feed) -> None:
@@ -148,7 +149,8 @@ class ValidationProbe(Listener):
         readback = Readback()
         feeds.read_back(feed, self._job.device.type == "cuda", readback)
         device, shape = report.describe(self._job.device), feed.shape(1)
-        ready = {"device": device, "loader": shape, "cadence": cadence}
+        ready: dict[str, Any] = {"device": device, "loader": shape, "cadence": cadence}
+        ready["timed_by_device"] = self._job.device.type == "cuda"
         self._reporter.ready({**vars(readback), **ready})
 
     def _close_pass(self) -> None:
@@ -159,9 +161,9 @@ class ValidationProbe(Listener):
         if self._clock.open is not None:
             self._confirm(feed)
         if self._confirmed:
-            began = perf_counter()
+            began = self._time.now()
             self._synchronize()
-            self._clock.wind_down(perf_counter() - began)
+            self._clock.wind_down(began, self._time.now())
             self._clock.end_epoch()
             self._reporter.flush()
             repeated = len(self._passes) > 1 and perf_counter() - self._found_at > _REPEAT_S
@@ -172,15 +174,16 @@ class ValidationProbe(Listener):
         self._confirmed = False
 
     def _synchronize(self) -> None:
-        wait_for(self._job.device)
-        if self._clock.open is not None:
-            self._clock.open.synced = True
+        if self._job.needs_waiting_for:
+            self._job.wait_for_device()
+            if self._clock.open is not None:
+                self._clock.open.synced = True
 
-    def _release(self, steps: list[Step]) -> None:
+    def _release(self, steps: list[TimedStep]) -> None:
         self._held += steps
         if self._confirmed:
             for step in self._held:
-                step.synced |= self._job.device.type == "cpu"
+                step.synced |= not self._job.needs_waiting_for
             self._reporter.add_steps(self._held)
             self._held = []
 

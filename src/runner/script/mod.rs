@@ -69,6 +69,8 @@ pub struct ScriptRunner {
     loader_key: Option<Option<String>>,
     late_imports: Vec<String>,
     advance: bool,
+    /// How many processes of a launch come to a fork point before the one that trains.
+    launchers: usize,
     /// Why no trial is forked, whatever a server says.
     no_forks: Option<String>,
     /// Why the latest trial was not forked.
@@ -94,6 +96,7 @@ impl ScriptRunner {
             loader_key: None,
             late_imports: Vec::new(),
             advance: false,
+            launchers: 0,
             no_forks: script
                 .variable(FORK_VARIABLE)
                 .is_some_and(|value| value == "0")
@@ -113,9 +116,6 @@ impl ScriptRunner {
         }
         let output = explain::output_tail(&request.log);
         let untrained = outcome.ready.is_none();
-        let cuda_refused_fork = ["in forked subprocess", "CUDA error: initialization error"]
-            .iter()
-            .any(|sign| output.contains(sign));
         if self.protection.fall_back(&output) {
             self.servers.clear();
             self.setup = SharedSetup::default();
@@ -124,13 +124,6 @@ impl ScriptRunner {
                 code: "protection-changed".into(),
                 message: format!("From here on the file protection was {}.", self.protection.describe()),
             });
-        } else if untrained
-            && cuda_refused_fork
-            && self.fresh_because.is_none()
-            && !output.contains("DataLoader worker")
-        {
-            self.servers.clear();
-            self.no_forks = Some("a library starts CUDA before the script trains".into());
         } else if untrained
             && self.saw_shared_files
             && (self.setup.trust == Trust::Untested || output.contains("xists"))
@@ -184,6 +177,11 @@ impl ScriptRunner {
                 explain::check_cuda(&check, &server.script, &self.protection.describe())?;
             }
             if outcome.status == Status::Crashed && outcome.ready.is_none() {
+                if self.crew.child_trains {
+                    self.launchers = server.released + 1;
+                    drop(server);
+                    return self.attempt(request);
+                }
                 let clean = notes.exit.filter(|exit| exit.success());
                 if server.has_launcher()
                     && if forked { clean.is_some() } else { notes.exit.is_none() && server.is_running() }
@@ -253,6 +251,10 @@ impl ScriptRunner {
     fn prepare(&mut self, server: &mut Server, request: &Request) -> Result<Result<Parked, Box<Outcome>>> {
         loop {
             let parked = server.park(request, &mut self.crew)?;
+            if parked.is_ok() && server.released < self.launchers {
+                server.move_on()?;
+                continue;
+            }
             let forkable =
                 self.no_forks.is_none() && parked.as_ref().is_ok_and(|parked| parked.obstacle.is_none());
             if !forkable && server.preloaded && parked.is_ok() {

@@ -25,10 +25,10 @@ macro_rules! modules {
 }
 
 const MODULES: &[(&str, &str)] = modules!(
-    __init__ boot channel clock compiling duplicates evaluation failures feed filetime forking inspection
+    __init__ boot channel clock compiling cuda duplicates evaluation failures feed filetime forking inspection
     iterators job launching layers layout loaders loading logbook models nested optimizers overlay parts
     patching phases precision ranks reads real_run redirect replay report scaling server settings shortcut
-    sites spawning storage threads trial validation
+    sites spawning storage threads timeline trial validation
 );
 
 impl Script {

@@ -61,6 +61,8 @@ pub struct Server {
 
     pub preloaded: bool,
     pub advanced: bool,
+    /// How many of its processes have been let go because they do not train.
+    pub released: usize,
 }
 
 impl Server {
@@ -95,6 +97,7 @@ impl Server {
             parked: None,
             preloaded: false,
             advanced: false,
+            released: 0,
         })
     }
 
@@ -118,6 +121,7 @@ impl Server {
     pub fn move_on(&mut self) -> Result<()> {
         self.order(&Order::Release)?;
         (self.preloaded, self.advanced) = (false, false);
+        self.released += 1;
         Ok(())
     }
 

@@ -118,7 +118,7 @@ impl Job {
             let time_s = load + model - self.overlap * load.min(model);
             return Outcome {
                 time_s,
-                wait_share: load / time_s,
+                wait_share: 1.0 - model / time_s,
                 busy_cores: (load_cpu + model * model_cores) / time_s,
             };
         }

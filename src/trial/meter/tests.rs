@@ -71,7 +71,7 @@ impl Job {
             batches_per_epoch: Some(self.batches as u64),
             ..Loader::default()
         };
-        Meter { effort: Effort::SEARCH, rival, loader, persistent_workers: false, asynchronous: false }
+        Meter { effort: Effort::SEARCH, rival, loader, persistent_workers: false, timing: Timing::Host }
     }
 }
 
@@ -172,7 +172,7 @@ fn a_close_contender_gets_more_time_than_a_clear_loser() {
 #[test]
 fn an_asynchronous_device_is_waited_for_at_the_two_edges_only() {
     // The host launches a step in 1 ms and may run 10 steps ahead of a device that needs 20 ms.
-    let meter = Meter { asynchronous: true, ..JOB.meter(None) };
+    let meter = Meter { timing: Timing::OnRequest, ..JOB.meter(None) };
     let (mut steps, mut asked, mut syncs) = (Vec::<Step>::new(), None, 0);
     let (mut host, mut device) = (0.0f64, 0.0f64);
     let rate = loop {
@@ -193,6 +193,18 @@ fn an_asynchronous_device_is_waited_for_at_the_two_edges_only() {
         }
     };
     assert_eq!((rate.per_s.round(), syncs), (1600.0, 2));
+}
+
+#[test]
+fn a_gpu_that_works_off_its_queue_does_not_hide_a_slower_loader() {
+    let job = Job { workers: 0, load_s: 0.0, compute_s: 0.05, ..JOB };
+    let meter = Meter { timing: Timing::Device, ..job.meter(None) };
+    // The host needs 64 ms for each batch, or runs ahead.
+    for (lead_lost_s, per_s) in [(0.014, 500.0), (-0.045, 640.0)] {
+        let steps: Vec<Step> = job.steps().iter().map(|&step| Step { lead_lost_s, ..step }).collect();
+        let (Next::Done(rate, _), _) = run(&meter, &steps) else { panic!("not done") };
+        assert_eq!(rate.per_s.round(), per_s);
+    }
 }
 
 #[test]
