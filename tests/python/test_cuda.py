@@ -114,6 +114,11 @@ def test_the_model_probes_copy_of_a_batch_is_not_charged_to_the_model(run):
     assert milliseconds(trial, "duration_s")[5] < 290 < milliseconds(trial, "paused_s")[5]
 
 
+def test_the_loader_probe_can_start_workers_again(run):
+    trial = run("train(DataLoader(table(16), 8, num_workers=1))", probe="loader", steps=8)
+    assert (trial.each("epoch_start"), trial.failed) == ([True, False] * 4, None)
+
+
 def test_validation_is_timed_by_the_card_without_the_training_before_it(run):
     source = f"""
         loader, valid = DataLoader(table(), 8), DataLoader(table(32), 8)

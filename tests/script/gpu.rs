@@ -6,13 +6,18 @@ use crate::files::is_offered;
 use crate::findings::findings;
 use crate::project::{Project, Row, text};
 
+const PINNED_FP16: &str = "workload.command = ['python3', 'on_cuda.py']
+    space = { pin_memory = [true], precision = ['fp16'] }
+    baseline = { pin_memory = true, precision = 'fp16' }";
+
 #[test]
 fn cuda_stays_visible_under_every_protection() {
     for method in ["overlay", "landlock", "redirect"].into_iter().filter(|method| is_offered(method)) {
         let project = Project::with_cards(1);
-        let mut command =
-            project.tune(&["pin_memory=false,true", "precision=fp32,fp16"], &["python3", "on_cuda.py"]);
-        let said = project.measure(command.env("AUTOTUNE_PROTECTION", method));
+        project.write("project/sweep.toml", PINNED_FP16);
+        let mut command = project.autotune();
+        command.args(["sweep", "sweep.toml", "--out", "out"]).env("AUTOTUNE_PROTECTION", method);
+        let said = project.measure(&mut command);
         assert!(said.contains("cuda:0") && !said.contains("fresh-processes"), "{method}: {said}");
         assert!(project.trials().iter().all(|row| !row["peak_gpu_bytes"].is_empty()), "{method}");
     }

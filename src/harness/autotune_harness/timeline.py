@@ -96,6 +96,7 @@ class Timeline:
         self._polling = threading.RLock()
         self._capturing = False
         self._slots: list[torch.Tensor] = []
+        self._retired: list[object] = []
         os.register_at_fork(after_in_child=self._leave_cards)
 
     @property
@@ -191,7 +192,8 @@ class Timeline:
 
     def _leave_cards(self) -> None:
         """A fork may not use CUDA, not even to destroy an event, so the events are kept."""
-        self._kept, self._cards, self._slots = (self._cards, self._slots), [], []
+        self._retired += [self._cards, self._slots]
+        self._cards, self._slots = [], []
 
 
 def _has_passed(mark: _Mark) -> bool:
