@@ -31,6 +31,7 @@ struct Burst {
     steps: Vec<Step>,
     losses: Vec<f64>,
     peak_gpu_bytes: u64,
+    allocated_gpu_bytes: Option<u64>,
 }
 
 impl Worker {
@@ -49,7 +50,9 @@ impl Worker {
                 Event::Ready(ready) => burst.ready = *ready,
                 Event::Steps { steps } if !burst.ready.effective.is_empty() => burst.steps.extend(steps),
                 Event::Losses { values } => burst.losses.extend(values),
-                Event::GpuMemory { peak_bytes } => burst.peak_gpu_bytes = peak_bytes,
+                Event::GpuMemory { peak_bytes, allocated_bytes } => {
+                    (burst.peak_gpu_bytes, burst.allocated_gpu_bytes) = (peak_bytes, allocated_bytes);
+                }
                 Event::Phases(_) => {}
                 other => panic!("{other:?}"),
             }
@@ -309,6 +312,7 @@ fn cuda_knobs_take_effect_and_the_device_is_waited_for_only_on_request() {
         let device = &burst.ready.device;
         assert!(device.id == "cuda:0" && device.name.is_some(), "{device:?}");
         assert!((1..device.memory_bytes.unwrap()).contains(&burst.peak_gpu_bytes));
+        assert!((1..=burst.peak_gpu_bytes).contains(&burst.allocated_gpu_bytes.unwrap()));
         let synced = burst.steps.iter().enumerate().filter(|(_, step)| step.synced);
         assert_eq!(synced.map(|(number, _)| number).collect::<Vec<_>>(), [0, 200]);
         assert!(burst.losses.len() == protocol::COMPARED_STEPS && burst.losses[15] < burst.losses[0]);

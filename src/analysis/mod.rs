@@ -8,6 +8,7 @@ mod failures;
 mod findings;
 mod job;
 mod objection;
+mod room;
 pub mod setup;
 mod standings;
 mod summary;

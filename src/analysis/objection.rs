@@ -4,16 +4,12 @@ use std::fmt;
 
 use bytesize::ByteSize;
 
-use crate::journal::{Environment, Limits, MemoryLimit};
 use crate::machine;
-use crate::runner::Workload;
 use crate::stats::{mean, standard_deviation};
 use crate::trial::Outcome;
 
-/// A long run needs more than a burst shows: fragmentation, validation, a longer batch.
-const HEADROOM: f64 = 1.1;
 const DUPLICATE_SAMPLES: &str = "duplicate-samples";
-const SHM: &str = "/dev/shm";
+pub(super) const SHM: &str = "/dev/shm";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Objection {
@@ -90,56 +86,4 @@ pub(super) fn departure(losses: &[f64], baseline: &[f64]) -> Option<Objection> {
     let (loss, baseline) = (mean(losses)?, mean(baseline)?);
     ((loss - baseline).abs() > 0.1 * level + 1.5 * scatter)
         .then_some(Objection::LossDeparts { loss, baseline })
-}
-
-/// The memory that a winner has to fit in.
-#[derive(Clone, Debug)]
-pub(super) struct Room {
-    gpu_bytes: Option<u64>,
-    host_bytes: Option<u64>,
-    shm_bytes: Option<u64>,
-}
-
-impl Room {
-    pub fn new(limits: &Limits, environment: &Environment, workload: &Workload) -> Self {
-        let resolve = |limit, capacity: Option<u64>| match limit {
-            Some(MemoryLimit::Bytes(bytes)) => Some(bytes),
-            Some(MemoryLimit::Share(share)) => capacity.map(|bytes| (bytes as f64 * share) as u64),
-            None => capacity,
-        };
-        Self {
-            gpu_bytes: resolve(limits.gpu_memory, environment.device.memory_bytes),
-            host_bytes: resolve(limits.host_memory, environment.machine.memory_bytes),
-            // The native loader's threads share one address space.
-            shm_bytes: environment.machine.shm_bytes.filter(|_| matches!(workload, Workload::Script(_))),
-        }
-    }
-
-    pub fn exceeded_by(&self, outcome: &Outcome) -> Option<Objection> {
-        let batch_bytes = outcome.loader().and_then(|loader| loader.batch_bytes).unwrap_or(0);
-        // Each rank has a queue of its own.
-        let batch_bytes = batch_bytes.saturating_mul(outcome.rank_count());
-        let queue = outcome.loader().map_or(0, |loader| loader.queue);
-        // What was queued when the memory was read is already in the figure.
-        let unfilled =
-            queue.saturating_sub(outcome.steps.last().and_then(|step| step.queued).map_or(0, u64::from));
-        let host = outcome
-            .usage
-            .peak_host_bytes
-            .map(|bytes| bytes.saturating_add(unfilled.saturating_mul(batch_bytes)));
-        let shm = (queue > 0).then(|| queue.saturating_add(1).saturating_mul(batch_bytes));
-        let needs = [
-            ("GPU memory", outcome.usage.peak_gpu_bytes, self.gpu_bytes),
-            ("host memory", host, self.host_bytes),
-            (SHM, shm, self.shm_bytes),
-        ];
-        needs.into_iter().find_map(|(resource, used, limit)| {
-            let (needed_bytes, limit_bytes) = ((used? as f64 * HEADROOM) as u64, limit?);
-            (needed_bytes > limit_bytes).then_some(Objection::OverLimit {
-                resource,
-                needed_bytes,
-                limit_bytes,
-            })
-        })
-    }
 }

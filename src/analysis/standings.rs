@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::failures::{Failures, Level};
 use super::job::Costs;
-use super::objection::{self, Objection, Room};
+use super::objection::{self, Objection};
+use super::room::Room;
 use crate::journal::{Job, Phase, Record, Trial};
 use crate::space::{Point, Space, Value, knob};
 use crate::stats::Rate;
@@ -82,13 +83,16 @@ impl Standings {
         if point == *self.space.baseline() && duplicates.is_none() {
             self.reference_losses.clone_from(&outcome.losses);
         }
+        if point == *self.space.baseline() && outcome.rate.is_some() {
+            self.room.note_baseline(outcome);
+        }
         let departs = || {
             objection::departure(&outcome.losses, &self.reference_losses)
                 .filter(|_| self.space.keeps_recipe(&point))
         };
         let objection = duplicates
             .or_else(departs)
-            .or_else(|| self.over_limit(outcome))
+            .or_else(|| self.over_limit(outcome, outcome))
             .filter(|_| outcome.rate.is_some());
         let longest = self.compile_s.entry(trial.config.get(knob::COMPILE).cloned()).or_default();
         *longest = longest.max(outcome.compile_s().unwrap_or(0.0));
@@ -117,9 +121,9 @@ impl Standings {
         self.get(self.space.baseline())
     }
 
-    /// Whether a run needs more memory than a winner may.
-    pub fn over_limit(&self, outcome: &Outcome) -> Option<Objection> {
-        self.room.exceeded_by(outcome)
+    /// Whether a run needs more memory than a winner may. `burst` is the search's trial of it.
+    pub fn over_limit(&self, run: &Outcome, burst: &Outcome) -> Option<Objection> {
+        self.room.exceeded_by(run, burst)
     }
 
     /// The knob values that keep failing, each with the failure's message.

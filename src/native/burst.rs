@@ -87,7 +87,8 @@ pub fn run(start: &Start, channel: &mut Channel) -> Result<()> {
             channel.send(Event::Losses { values: compared });
         }
         if step.synced && trainer.is_some() && device.is_cuda() {
-            channel.send(Event::GpuMemory { peak_bytes: cuda::peak_bytes()? });
+            let (reserved, allocated) = cuda::peak_bytes()?;
+            channel.send(Event::GpuMemory { peak_bytes: reserved, allocated_bytes: Some(allocated) });
         }
         drop(batch);
         let ended = Instant::now();

@@ -198,7 +198,10 @@ impl Burst<'_> {
             }
             Event::Steps { steps } => return self.take_steps(steps, link, watch),
             Event::Losses { values } => self.seen.losses.extend(values),
-            Event::GpuMemory { peak_bytes } => self.seen.usage.peak_gpu_bytes = Some(peak_bytes),
+            Event::GpuMemory { peak_bytes, allocated_bytes } => {
+                self.seen.usage.peak_gpu_bytes = Some(peak_bytes);
+                self.seen.usage.allocated_gpu_bytes = allocated_bytes;
+            }
             Event::Phases(phases) => self.phases.push((self.seen.steps.len(), phases)),
             Event::Finished => {
                 let (rate, reading) = Meter::whole_epochs(&self.seen.steps).unzip();
@@ -274,7 +277,8 @@ impl Burst<'_> {
 
     fn close(mut self, ending: Outcome) -> Outcome {
         if let Some(usage) = self.mark.as_ref().map(|mark| mark.usage_since(&self.pids())) {
-            self.seen.usage = Usage { peak_gpu_bytes: self.seen.usage.peak_gpu_bytes, ..usage };
+            let Usage { peak_gpu_bytes, allocated_gpu_bytes, .. } = self.seen.usage;
+            self.seen.usage = Usage { peak_gpu_bytes, allocated_gpu_bytes, ..usage };
         }
         if let Some((gpu, reading)) = self.gpu.zip(ending.reading.as_ref()) {
             let timed_s = self.seen.steps[reading.steps.start..].iter().map(|step| step.duration_s).sum();

@@ -178,7 +178,9 @@ impl Member {
                 tally.steps.extend(steps.into_iter().filter(Step::is_possible));
             }
             Event::Phases(phases) => tally.phases.push((tally.steps.len(), phases)),
-            Event::GpuMemory { peak_bytes } => tally.peak_gpu_bytes = Some(peak_bytes),
+            Event::GpuMemory { peak_bytes, allocated_bytes } => {
+                (tally.peak_gpu_bytes, tally.allocated_gpu_bytes) = (Some(peak_bytes), allocated_bytes);
+            }
             Event::Finding(finding) => tally.findings.push(finding),
             _ => {}
         }

@@ -10,6 +10,7 @@ pub struct Tally {
     /// Each with the number of steps that had arrived before it.
     pub phases: Vec<(usize, Phases)>,
     pub peak_gpu_bytes: Option<u64>,
+    pub allocated_gpu_bytes: Option<u64>,
     pub findings: Vec<Finding>,
 }
 
@@ -33,8 +34,11 @@ fn seconds(steps: &[Step]) -> f64 {
 /// The first rank's steps count its samples once for each rank, and this corrects that guess.
 pub fn combine(mut outcome: Outcome, others: &[&Tally], probe: Option<Probe>) -> Outcome {
     outcome.findings.extend(others.iter().flat_map(|other| other.findings.clone()));
-    let peaks = others.iter().map(|other| other.peak_gpu_bytes);
-    outcome.usage.peak_gpu_bytes = peaks.fold(outcome.usage.peak_gpu_bytes, Option::max);
+    for other in others {
+        let usage = &mut outcome.usage;
+        usage.peak_gpu_bytes = usage.peak_gpu_bytes.max(other.peak_gpu_bytes);
+        usage.allocated_gpu_bytes = usage.allocated_gpu_bytes.max(other.allocated_gpu_bytes);
+    }
     let Some(reading) = outcome.reading.clone() else { return outcome };
     let (ranks, timed) = ((others.len() + 1) as f64, reading.steps);
     let rank = |wait_share, phases: Option<Phases>| Rank {
@@ -104,6 +108,17 @@ mod tests {
             let rate = with_second(second, probe).rate.unwrap().per_s;
             assert!((rate - per_s).abs() < 1e-6, "{rate} for {per_s}");
         }
+    }
+
+    #[test]
+    fn gpu_memory_is_that_of_the_fullest_rank() {
+        let rank = |reserved, allocated| Tally {
+            peak_gpu_bytes: Some(reserved),
+            allocated_gpu_bytes: Some(allocated),
+            ..Tally::default()
+        };
+        let usage = combine(Outcome::default(), &[&rank(9, 4), &rank(7, 6)], None).usage;
+        assert_eq!((usage.peak_gpu_bytes, usage.allocated_gpu_bytes), (Some(9), Some(6)));
     }
 
     #[test]

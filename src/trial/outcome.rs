@@ -69,7 +69,11 @@ impl From<Failure> for Status {
 pub struct Usage {
     /// The worker and its loader processes, with shared pages counted once.
     pub peak_host_bytes: Option<u64>,
+    /// The most that the allocator reserved, which includes its cache of freed blocks.
     pub peak_gpu_bytes: Option<u64>,
+    /// The most that tensors held.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allocated_gpu_bytes: Option<u64>,
     /// The average number of cores that the trial kept busy.
     pub busy_cores: Option<f64>,
     /// The share of the time that the training thread itself was running. Unlike `busy_cores`, it

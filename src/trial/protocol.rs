@@ -105,6 +105,9 @@ pub enum Event {
     /// The most that the allocator has reserved. Sent just before each `synced` step on a GPU.
     GpuMemory {
         peak_bytes: u64,
+        /// The most of that which tensors have held. The rest is the allocator's cache.
+        #[serde(default)]
+        allocated_bytes: Option<u64>,
     },
     /// The time by phase since the last such message.
     Phases(Phases),

@@ -109,7 +109,10 @@ impl Verification {
                 Self::new(trial, winner.setting.samples_per_s?, burst, tolerance(record, winner), job_s);
             // A burst may never meet the largest batch.
             Some(
-                match standings.over_limit(&trial.outcome).filter(|_| judged.verdict != Ruling::DoesNotHold) {
+                match standings
+                    .over_limit(&trial.outcome, burst)
+                    .filter(|_| judged.verdict != Ruling::DoesNotHold)
+                {
                     Some(objection) => Self {
                         verdict: Ruling::DoesNotHold,
                         over_limit: Some(objection.to_string()),

@@ -35,11 +35,12 @@ const char* autotune_cuda_select(int index, char* name, size_t capacity, char* u
       *memory_bytes = card->totalGlobalMem;);
 }
 
-const char* autotune_cuda_peak_bytes(uint64_t* bytes) {
+const char* autotune_cuda_peak_bytes(uint64_t* reserved, uint64_t* allocated) {
   return WITH_CUDA(
       const auto stats = c10::cuda::CUDACachingAllocator::getDeviceStats(c10::cuda::current_device());
       // Entry 0 is the total over the allocator's pools.
-      *bytes = stats.reserved_bytes[0].peak;);
+      *reserved = stats.reserved_bytes[0].peak;
+      *allocated = stats.allocated_bytes[0].peak;);
 }
 
 const char* autotune_cuda_limit_lead(size_t steps) {

@@ -8,7 +8,7 @@ use super::{Status, check};
 
 unsafe extern "C" {
     safe fn autotune_cuda_count(count: &mut c_int) -> Status;
-    safe fn autotune_cuda_peak_bytes(bytes: &mut u64) -> Status;
+    safe fn autotune_cuda_peak_bytes(reserved: &mut u64, allocated: &mut u64) -> Status;
     safe fn autotune_cuda_limit_lead(steps: usize) -> Status;
     safe fn autotune_cuda_leave_default_stream() -> Status;
     safe fn autotune_graph_begin(graph: &mut *mut c_void) -> Status;
@@ -45,11 +45,11 @@ pub fn select(index: usize) -> Result<(String, u128, u64)> {
     ))
 }
 
-/// The most that the caching allocator has reserved on the current card.
-pub fn peak_bytes() -> Result<u64> {
-    let mut bytes = 0;
-    check(autotune_cuda_peak_bytes(&mut bytes))?;
-    Ok(bytes)
+/// The most that the caching allocator has reserved on the current card, and the most that tensors held.
+pub fn peak_bytes() -> Result<(u64, u64)> {
+    let (mut reserved, mut allocated) = (0, 0);
+    check(autotune_cuda_peak_bytes(&mut reserved, &mut allocated))?;
+    Ok((reserved, allocated))
 }
 
 /// Marks the end of a step, and waits until no more than `steps` marked steps are unfinished.
