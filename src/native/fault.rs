@@ -7,6 +7,16 @@ use anyhow::{Error, Result, anyhow};
 use autotune::worker::protocol::{Event, Failure};
 
 const MAX_CHARACTERS: usize = 600;
+/// In lower case. cuBLAS, cuFFT and cuDNN 8 say `ALLOC_FAILED`, and cuDNN 9 says `ALLOCATION_FAILED`.
+const OUT_OF_MEMORY: [&str; 7] = [
+    "out of memory",
+    "out_of_memory",
+    "can't allocate memory",
+    "cannot allocate memory",
+    "bad_alloc",
+    "alloc_failed",
+    "allocation_failed",
+];
 
 /// An error whose kind is known where it arises.
 #[derive(Debug)]
@@ -53,7 +63,7 @@ pub fn event(error: &Error) -> Event {
     let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
     let kind = if let Some(Fault(kind, _)) = error.downcast_ref() {
         *kind
-    } else if mentions(&["out of memory", "can't allocate memory", "bad_alloc", "alloc_failed"]) {
+    } else if mentions(&OUT_OF_MEMORY) {
         // What comes before is a source location, and what comes after is the allocator's ledger.
         let cause = message.split_once("DefaultCPUAllocator: ").map_or(message.as_str(), |(_, rest)| rest);
         message = cause.split(". ").take(2).collect::<Vec<_>>().join(". ");
@@ -81,6 +91,20 @@ mod tests {
             let Event::Failed { kind, message } = event(&outcome.unwrap_err()) else { unreachable!() };
             assert_eq!(kind, Failure::Oom);
             assert!(message.starts_with("can't allocate memory") && message.len() < 200, "{message}");
+        }
+    }
+
+    #[test]
+    fn each_library_has_its_own_words_for_a_lack_of_memory() {
+        for (text, expected) in [
+            ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", Failure::Oom),
+            ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED", Failure::Oom),
+            ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", Failure::Oom),
+            ("CUDA driver error: CUDA_ERROR_OUT_OF_MEMORY", Failure::Oom),
+            ("Cannot allocate memory (os error 12)", Failure::Oom),
+            ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR", Failure::Crashed),
+        ] {
+            assert_eq!(event(&anyhow!(text)), Event::Failed { kind: expected, message: text.into() });
         }
     }
 

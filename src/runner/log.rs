@@ -10,6 +10,20 @@ const MAX_BYTES: u64 = 4 << 20;
 /// What stays at each end of a log that has grown past its limit.
 const KEPT_BYTES: u64 = 256 << 10;
 const TAIL_BYTES: u64 = 8192;
+/// How the lines start that PyTorch adds below an error, whatever its cause.
+const BOILERPLATE: [&str; 9] = [
+    "Search for `cuda",
+    "CUDA kernel errors might be asynchronously reported",
+    "For debugging consider passing CUDA_LAUNCH_BLOCKING",
+    "Compile with `TORCH_USE_CUDA_DSA`",
+    "Device-side assertion",
+    "Exception raised from ",
+    "frame #",
+    "<omitting python frames>",
+    "Set TORCHDYNAMO_VERBOSE",
+];
+/// Below this come the driver's own lines, which have no fixed form.
+const DRIVER_LOG: &str = "The CUDA driver logged these messages";
 
 fn last_bytes(mut file: &File, count: u64) -> io::Result<Vec<u8>> {
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(count)))?;
@@ -50,9 +64,48 @@ pub fn tail(log: &Path, count: usize) -> Vec<String> {
     lines[lines.len().saturating_sub(count)..].to_vec()
 }
 
+/// The last line that may say why a program failed.
+pub fn last_words(log: &Path) -> Option<String> {
+    let mut lines = tail(log, usize::MAX);
+    let latest_error = lines.iter().rposition(|line| line.contains("Traceback (most recent call last)"));
+    if let Some(start) = lines.iter().rposition(|line| line.contains(DRIVER_LOG))
+        && Some(start) > latest_error
+    {
+        lines.truncate(start);
+    }
+    lines.into_iter().rfind(|line| {
+        // In a distributed job each line starts as `[rank0]: `.
+        let rank_prefixed = line.strip_prefix("[rank").and_then(|rest| rest.split_once("]:"));
+        let text = rank_prefixed.map_or(line.as_str(), |(_, text)| text).trim();
+        !text.is_empty() && !BOILERPLATE.iter().any(|start| text.starts_with(start))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_advice_below_a_cuda_error_is_passed_over() {
+        let cause = "torch.AcceleratorError: CUDA error: initialization error";
+        let advice = "Search for `cudaErrorInitializationError' in https://docs.nvidia.com/cuda for more\n\
+            CUDA kernel errors might be asynchronously reported at some other API call\n\
+            For debugging consider passing CUDA_LAUNCH_BLOCKING=1\n\
+            Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.\n\n";
+        let driver = format!("{DRIVER_LOG}, which may provide useful details:\nReturning 3 from cuInit\n");
+        let error = format!("Traceback (most recent call last):\n{cause}\n{advice}");
+        for (output, expected) in [
+            (error.clone(), cause),
+            (format!("{error}{driver}"), cause),
+            (format!("{error}Exception raised from check at a.cpp:4\nframe #0: c10::Error\n"), cause),
+            (error.lines().map(|line| format!("[rank1]: {line}\n")).collect(), &format!("[rank1]: {cause}")),
+            (format!("{error}{driver}Traceback (most recent call last):\nKeyError: 3\n"), "KeyError: 3"),
+        ] {
+            let log = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&log, &output).unwrap();
+            assert_eq!(last_words(log.path()).unwrap(), expected, "{output}");
+        }
+    }
 
     #[test]
     fn a_long_log_keeps_its_first_and_last_words() {

@@ -80,6 +80,6 @@ pub fn vanished(exit: Option<ExitStatus>, log: &Path) -> Outcome {
         (_, Some(code)) => format!("exited with code {code}"),
         _ => "stopped answering".to_owned(),
     };
-    let message = log::tail(log, 1).pop().map_or(cause.clone(), |line| format!("{cause}: {}", line.trim()));
+    let message = log::last_words(log).map_or(cause.clone(), |line| format!("{cause}: {}", line.trim()));
     Outcome::failed(Status::Crashed, message)
 }
