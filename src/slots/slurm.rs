@@ -20,9 +20,26 @@ const STREAM_FLAGS: [(&str, Option<&str>); 5] = [
 /// The same as variables, and the binding to cores of a step that `autotune` itself runs in.
 const UNWANTED: [&str; 5] =
     ["SLURM_STDINMODE", "SLURM_STDOUTMODE", "SLURM_LABELIO", "SLURM_UNBUFFEREDIO", "SLURM_CPU_BIND"];
-/// A job's own requests, which `srun` would repeat for each step.
-const FOR_THE_WHOLE_JOB: [&str; 4] =
-    ["SLURM_GPUS", "SLURM_NTASKS_PER_", "SLURM_TRES_PER_TASK", "SLURM_CPUS_PER_GPU"];
+/// A job's own requests and its binding of cards to tasks, which `srun` would repeat for each step.
+const FOR_THE_WHOLE_JOB: [&str; 7] = [
+    "SLURM_GPUS",
+    "SLURM_NTASKS_PER_",
+    "SLURM_TRES_PER_TASK",
+    "SLURM_CPUS_PER_GPU",
+    "SLURM_CPUS_PER_TASK",
+    "SLURM_TRES_BIND",
+    "SLURM_GPU_BIND",
+];
+/// Set by the user or the site for every job. Slurm describes a job under other names, as `SLURM_JOB_QOS`.
+const FOR_EVERY_JOB: [&str; 7] = [
+    "SLURM_CONF",
+    "SLURM_ACCOUNT",
+    "SLURM_QOS",
+    "SLURM_RESERVATION",
+    "SLURM_WCKEY",
+    "SLURM_CONSTRAINT",
+    "SLURM_TIMELIMIT",
+];
 /// Higher numbers are for the steps of batch scripts and `salloc`, which hold no cores.
 const ORDINARY_STEPS: u64 = 0xffff_fff0;
 
@@ -35,6 +52,39 @@ pub struct Settings {
     pub cpus: Option<usize>,
     pub parallel: Option<usize>,
     pub args: Vec<String>,
+}
+
+impl Settings {
+    /// The value that `args` give to an option, which is the last if there are several.
+    fn value_of(&self, option: &str) -> Option<&str> {
+        let is_short = !option.starts_with("--");
+        self.args.iter().enumerate().rev().find_map(|(index, word)| match word.strip_prefix(option)? {
+            "" => self.args.get(index + 1).map(String::as_str),
+            joined if is_short => Some(joined),
+            rest => rest.strip_prefix('='),
+        })
+    }
+
+    /// Whether `args` ask for `resource`, by one of its own `options` or in a list of resources.
+    fn asks_for(&self, resource: &str, options: &[&str]) -> bool {
+        let lists = ["--gres", "--tres-per-task"].into_iter().filter_map(|option| self.value_of(option));
+        let mut names = lists.flat_map(|list| list.split([',', ':', '=', '/']));
+        names.any(|name| name == resource) || options.iter().any(|option| self.value_of(option).is_some())
+    }
+
+    /// Fails on the pairs of options that `srun` refuses.
+    fn check(&self) -> Result<()> {
+        let pairs = [
+            ("gpus", self.gpus.is_some(), "--gpus-per-node"),
+            ("cpus", self.cpus.is_some(), "--cpus-per-gpu"),
+        ];
+        match pairs.into_iter().find(|(_, given, option)| *given && self.value_of(option).is_some()) {
+            Some((key, _, option)) => Err(bad_input!(
+                "[slurm] asks for {key} twice, with `{key}` and with {option} in `args`; keep one of them"
+            )),
+            None => Ok(()),
+        }
+    }
 }
 
 /// Why `argument` cannot be among the extra ones, if it cannot.
@@ -64,6 +114,7 @@ impl Srun {
     }
 
     fn new(settings: &Settings, variables: &BTreeMap<String, String>) -> Result<Self> {
+        settings.check()?;
         let number = |name: &str| variables.get(name)?.parse::<u64>().ok();
         let in_job = variables.contains_key("SLURM_JOB_ID");
         let partition = settings.partition.as_ref();
@@ -86,8 +137,13 @@ impl Srun {
                 .or(cards("SLURM_GPUS").map(|all| all / nodes));
             let listed = variables.get("SLURM_JOB_CPUS_PER_NODE");
             let listed = listed.and_then(|list| list.split(['(', ',']).next()?.parse().ok());
-            gpus = gpus.or(all_gpus.filter(|&all| all > 0).map(|all| share(all).to_string()));
-            cpus = cpus.or(number("SLURM_CPUS_ON_NODE").or(listed).map(share));
+            let gpu_options = ["--gpus", "-G", "--gpus-per-node", "--gpus-per-socket", "--gpus-per-task"];
+            if !settings.asks_for("gpu", &gpu_options) {
+                gpus = gpus.or(all_gpus.filter(|&all| all > 0).map(|all| share(all).to_string()));
+            }
+            if !settings.asks_for("cpu", &["--cpus-per-task", "-c", "--cpus-per-gpu"]) {
+                cpus = cpus.or(number("SLURM_CPUS_ON_NODE").or(listed).map(share));
+            }
             let nested = number("SLURM_STEP_ID").is_some_and(|step| step < ORDINARY_STEPS);
             if nested && slots > 1 {
                 return Err(bad_input!(
@@ -103,19 +159,25 @@ impl Srun {
         } else {
             arguments.extend(partition.map(|name| format!("--partition={name}")));
         }
-        arguments.extend(
-            gpus.map(
-                |gpus| if gpus == "0" { "--gres=none".to_owned() } else { format!("--gres=gpu:{gpus}") },
-            ),
-        );
+        let gres = gpus.map(|gpus| if gpus == "0" { "none".to_owned() } else { format!("gpu:{gpus}") });
+        let own_gres = settings.value_of("--gres");
+        arguments.extend(gres.iter().filter(|_| own_gres.is_none()).map(|gres| format!("--gres={gres}")));
         arguments.extend(cpus.map(|cpus| format!("--cpus-per-task={cpus}")));
         arguments.extend(settings.args.iter().cloned());
+        // Only the last `--gres` counts, so one for another resource would drop the cards.
+        if let Some((gres, own)) = gres.as_deref().zip(own_gres)
+            && ![gres, own].contains(&"none")
+            && !settings.asks_for("gpu", &[])
+        {
+            arguments.push(format!("--gres={gres},{own}"));
+        }
         arguments.extend(["--nodes=1", "--ntasks=1"].map(String::from));
         // What describes the job around `autotune` would shape a new one, or make it a step.
         let hides = |name: &&String| {
             UNWANTED.iter().any(|unwanted| name.starts_with(unwanted))
                 || steps && FOR_THE_WHOLE_JOB.iter().any(|request| name.starts_with(request))
-                || in_job && !steps && !name.starts_with("SLURM_CONF")
+                || gres.is_some() && *name == "SLURM_GPUS_PER_NODE"
+                || in_job && !steps && !FOR_EVERY_JOB.iter().any(|wish| name.starts_with(wish))
         };
         Ok(Self { slots, arguments, hidden: variables.keys().filter(hides).cloned().collect() })
     }
@@ -144,11 +206,12 @@ mod tests {
             args: vec!["--time=9".to_owned()],
             ..Settings::default()
         };
+        with_settings(&settings, variables)
+    }
+
+    fn with_settings(settings: &Settings, variables: &str) -> Result<Srun> {
         let pairs = variables.split(' ').filter_map(|word| word.split_once('='));
-        Srun::new(
-            &settings,
-            &pairs.map(|(name, value)| (format!("SLURM_{name}"), value.to_owned())).collect(),
-        )
+        Srun::new(settings, &pairs.map(|(name, value)| (format!("SLURM_{name}"), value.to_owned())).collect())
     }
 
     #[test]
@@ -167,6 +230,40 @@ mod tests {
             assert_eq!((srun.arguments.join(" "), srun.hidden.len()), (expected, hidden));
         }
         assert!(srun("gpu", 2, &in_a_step).unwrap_err().to_string().contains("salloc or sbatch"));
+    }
+
+    #[test]
+    fn a_step_inherits_no_binding_and_a_new_job_keeps_the_users_account() {
+        let bound = format!("{JOB} TRES_BIND=gres/gpu:per_task:1 GPU_BIND=single:1");
+        let hidden = srun("gpu", 1, &bound).unwrap().hidden;
+        assert_eq!(hidden, ["SLURM_GPUS_ON_NODE", "SLURM_GPU_BIND", "SLURM_TRES_BIND"]);
+        let billed = "JOB_ID=7 JOB_ACCOUNT=old ACCOUNT=lab QOS=high RESERVATION=course";
+        assert_eq!(srun("big", 1, billed).unwrap().hidden, ["SLURM_JOB_ACCOUNT", "SLURM_JOB_ID"]);
+    }
+
+    #[test]
+    fn the_users_own_request_replaces_a_share_of_the_job_and_never_drops_its_cards() {
+        let settings = |args: &str| Settings {
+            args: args.split(' ').map(String::from).collect(),
+            ..Settings::default()
+        };
+        for (args, expected) in [
+            ("--gpus-per-node=1", "--cpus-per-task=16 --gpus-per-node=1"),
+            ("-G1 -c 4", "-G1 -c 4"),
+            ("--cpus-per-gpu 4", "--gres=gpu:2 --cpus-per-gpu 4"),
+            ("--tres-per-task=cpu=2,gres/gpu=1", "--tres-per-task=cpu=2,gres/gpu=1"),
+            ("--gres=gpu:a100:1 -c4", "--gres=gpu:a100:1 -c4"),
+            ("--gres=disk:9 -c4", "--gres=disk:9 -c4 --gres=gpu:2,disk:9"),
+        ] {
+            let arguments = with_settings(&settings(args), JOB).unwrap().arguments.join(" ");
+            assert!(arguments.ends_with(&format!("--mem=0 {expected} --nodes=1 --ntasks=1")), "{arguments}");
+        }
+        for twice in [
+            Settings { gpus: Some("1".into()), ..settings("--gpus-per-node=1") },
+            Settings { cpus: Some(4), ..settings("--cpus-per-gpu=4") },
+        ] {
+            assert!(with_settings(&twice, "").unwrap_err().to_string().contains("keep one of them"));
+        }
     }
 
     #[test]
