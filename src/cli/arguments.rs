@@ -91,6 +91,9 @@ Repeating a command resumes it.")]
     /// Run trials for another autotune, which starts this itself
     #[command(hide = true)]
     Slot,
+    /// Print the UUID of the first CUDA device for another autotune, which starts this itself
+    #[command(hide = true)]
+    Card,
 }
 
 #[derive(Args)]

@@ -19,7 +19,7 @@ use arguments::{Cli, Command};
 use clap::{CommandFactory, Parser};
 
 use crate::error::{BadInput, Interrupted};
-use crate::{slots, spec};
+use crate::{machine, slots, spec};
 
 /// Runs the `autotune` command with this process's arguments.
 pub fn main() -> ExitCode {
@@ -47,6 +47,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Doctor(arguments) => doctor::doctor(arguments)?,
         Command::Init(arguments) => init::init(&arguments)?,
         Command::Slot => slots::serve()?,
+        Command::Card => answer(&machine::cuda::first_card_uuids().join("\n"))?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "autotune", &mut script);

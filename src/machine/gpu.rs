@@ -78,6 +78,12 @@ pub fn sensor(device: &Device, pid: Option<u32>) -> Option<Box<dyn Sensor>> {
     Some(Box::new(cards.swap_remove(index)))
 }
 
+/// NVML, CUDA and torch each write a UUID in their own way.
+pub fn same_uuid(one: &str, other: &str) -> bool {
+    let digits = |uuid: &str| uuid.trim_start_matches("GPU-").replace('-', "").to_lowercase();
+    digits(one) == digits(other)
+}
+
 struct Identity {
     uuid: String,
     pids: Vec<u32>,
@@ -85,10 +91,9 @@ struct Identity {
 
 /// The `N` of `cuda:N` is no guide: CUDA has its own order, which even the script may change.
 fn locate(cards: &[Identity], uuid: Option<&str>, pid: Option<u32>) -> Option<usize> {
-    let digits = |uuid: &str| uuid.trim_start_matches("GPU-").replace('-', "").to_lowercase();
     if let Some(uuid) = uuid {
         // A slice of a card (MIG) matches none, and the whole card's load is not its own.
-        return cards.iter().position(|card| digits(&card.uuid) == digits(uuid));
+        return cards.iter().position(|card| same_uuid(&card.uuid, uuid));
     }
     let used = |&index: &usize| cards.len() == 1 || pid.is_some_and(|pid| cards[index].pids.contains(&pid));
     match (0..cards.len()).filter(used).collect::<Vec<_>>()[..] {

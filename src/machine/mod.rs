@@ -1,5 +1,6 @@
 //! What this machine lets a training job use.
 
+pub mod cuda;
 pub mod gpu;
 
 use std::fs;

@@ -184,6 +184,9 @@ impl Fleet {
     }
 
     fn take(&mut self, index: usize, answer: Answer, news: News) -> Result<Option<Done>> {
+        if let Answer::Surveyed(survey) = &answer {
+            self.seats[index].card = likeness::claim_card(&self.seats, index, &survey.device)?;
+        }
         let seat = &mut self.seats[index];
         // A seat that fails keeps its errand, for another to take.
         let done = match (answer, &seat.errand) {

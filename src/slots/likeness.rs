@@ -1,4 +1,4 @@
-//! Refuses a slot whose trials would not compare with those of the others.
+//! Refuses a slot whose trials would not compare with those of the others, or would share their card.
 
 use anyhow::Result;
 
@@ -7,6 +7,7 @@ use crate::error::bad_input;
 use crate::machine::{Machine, Share};
 use crate::runner::Survey;
 use crate::space::{Config, knob};
+use crate::trial::protocol::Device;
 
 /// The first slot that was surveyed.
 pub struct Model {
@@ -53,6 +54,23 @@ pub fn admit(seat: &Seat, survey: Survey, share: Option<Share>, model: &mut Opti
     Ok(Survey { machine: Some(Machine { share, ..machine }), baseline, ..survey })
 }
 
+/// Gives the UUID of the card that `seats[index]` trains on. Fails if another slot has the same.
+pub fn claim_card(seats: &[Seat], index: usize, device: &Device) -> Result<Option<String>> {
+    // The slot with all the cores runs alone. Slices of a card (MIG) may all report the card's UUID.
+    let exempt =
+        seats[index].number.is_none() || device.name.as_ref().is_some_and(|name| name.contains("MIG"));
+    let Some(uuid) = device.uuid.as_ref().filter(|_| !exempt) else { return Ok(None) };
+    match seats.iter().find(|seat| seat.card.as_ref() == Some(uuid)) {
+        Some(other) => Err(bad_input!(
+            "{} and {} train on the same card, so each would slow the other's trials. If the script or its launcher \
+             sets CUDA_VISIBLE_DEVICES itself, remove that line. Under Slurm, give each slot a card with `gpus`",
+            other.name(),
+            seats[index].name()
+        )),
+        None => Ok(Some(uuid.clone())),
+    }
+}
+
 fn hardware(survey: &Survey, machine: &Machine, with_cores: bool) -> String {
     let device = &survey.device;
     let cores = if with_cores { format!("{} cores of ", machine.cores) } else { String::new() };
@@ -62,4 +80,19 @@ fn hardware(survey: &Survey, machine: &Machine, with_cores: bool) -> String {
         machine.cpu.as_deref().unwrap_or("its CPU"),
         device.torch_version.as_deref().unwrap_or("of any version")
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_slots_never_train_on_one_card() {
+        let mut seats = [Some(0), Some(1), None].map(|number| Seat::new(number, "auto", Vec::new()));
+        let card = |uuid: &str| Device { uuid: Some(uuid.to_owned()), ..Device::default() };
+        seats[0].card = claim_card(&seats, 0, &card("aa")).unwrap();
+        let refusal = claim_card(&seats, 1, &card("aa")).unwrap_err().to_string();
+        assert!(refusal.starts_with("slot 0 and slot 1 train on the same card"), "{refusal}");
+        assert!(claim_card(&seats, 1, &card("bb")).is_ok() && claim_card(&seats, 2, &card("aa")).is_ok());
+    }
 }

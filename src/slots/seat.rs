@@ -46,6 +46,8 @@ pub struct Seat {
     pub slot: Option<Slot>,
     pub greeting: Option<Box<Greeting>>,
     pub surveyed: bool,
+    /// The UUID of the card that its slot trains on.
+    pub card: Option<String>,
     pub errand: Option<Errand>,
     pub losses: usize,
 }
@@ -53,7 +55,17 @@ pub struct Seat {
 impl Seat {
     pub fn new(number: Option<usize>, device: &str, cores: Vec<usize>) -> Self {
         let device = device.to_owned();
-        Self { number, device, cores, slot: None, greeting: None, surveyed: false, errand: None, losses: 0 }
+        Self {
+            number,
+            device,
+            cores,
+            slot: None,
+            greeting: None,
+            surveyed: false,
+            card: None,
+            errand: None,
+            losses: 0,
+        }
     }
 
     pub fn name(&self) -> String {
@@ -123,7 +135,7 @@ impl Seat {
     /// Its slot has ended unasked. Fails if another is not worth asking for.
     pub fn vacate(&mut self, logs: &Path) -> Result<()> {
         let (name, started) = (self.name(), self.greeting.take().is_some());
-        (self.slot, self.surveyed, self.losses) = (None, false, self.losses + 1);
+        (self.slot, self.surveyed, self.card, self.losses) = (None, false, None, self.losses + 1);
         let said = log::tail(&self.log(logs, ""), LAST_LINES);
         let said: String = said.iter().map(|line| format!("\n    {line}")).collect();
         match started {

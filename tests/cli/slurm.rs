@@ -142,3 +142,17 @@ fn a_request_that_slurm_refuses_ends_with_its_reason() {
     let said = finish(1, Placed::new("").start("--slurm=partition=nowhere")).stderr;
     assert!(said.contains("could not be started") && said.contains("invalid partition"), "{said}");
 }
+
+#[test]
+#[ignore = "needs Slurm: scripts/test-slurm"]
+fn a_launcher_cannot_submit_work_even_by_the_full_path() {
+    wait_for_jobs("");
+    let project = Project::new("");
+    for (program, options) in
+        [("srun", "touch ran"), ("sbatch", "--wait --wrap 'touch ran'"), ("salloc", "touch ran")]
+    {
+        project.write("go.sh", &format!("{} {options}\n", slurm(&format!("command -v {program}"))));
+        let said = project.run(2, "tune -- sh go.sh").stderr;
+        assert!(said.contains("add --slurm") && !project.path("ran").exists(), "{said}");
+    }
+}

@@ -69,6 +69,42 @@ fn a_launchers_own_writes_do_no_harm() {
 }
 
 #[test]
+fn compile_caches_that_do_not_exist_yet_work_and_leave_the_home_folder_alone() {
+    for method in ["overlay", "landlock", "redirect"].into_iter().filter(|method| is_offered(method)) {
+        let project = Project::new();
+        project.write("project/compiles.py", include_str!("../scripts/compiles.py"));
+        let mut command = project.tune(&[], &["python", "compiles.py"]);
+        command.env("AUTOTUNE_PROTECTION", method).env("HOME", project.path("home"));
+        let said = text(&command.output().unwrap());
+        assert!(said.contains("all caches work"), "{method}: {said}");
+        assert!(project.files("home").is_empty(), "{method}");
+    }
+}
+
+#[test]
+fn a_command_that_submits_work_to_slurm_is_refused_before_it_can() {
+    let project = Project::new();
+    for name in ["srun", "sbatch"] {
+        project.write(&format!("bin/{name}"), "#!/bin/sh\necho submitted\n");
+        let runnable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+        std::fs::set_permissions(project.path(&format!("bin/{name}")), runnable).unwrap();
+    }
+    project.write("project/launch.py", "import subprocess\nsubprocess.run(['sbatch', 'job.sh'], check=True)");
+    let (slurm, checkout) = (project.path("bin"), env!("CARGO_MANIFEST_DIR"));
+    let path = format!("{}:{checkout}/.venv/bin:{}", slurm.display(), std::env::var("PATH").unwrap());
+    for script in [
+        &["srun", "python", "train.py"][..],
+        &["sh", "-c", "srun python train.py"],
+        &["sh", "-c", "python launch.py"],
+    ] {
+        let output = project.tune(&[], script).env("PATH", &path).output().unwrap();
+        let said = text(&output);
+        assert_eq!(output.status.code(), Some(2), "{said}");
+        assert!(said.contains("add --slurm") && !said.contains("submitted"), "{said}");
+    }
+}
+
+#[test]
 fn a_script_that_refuses_its_own_earlier_output_is_not_shown_it() {
     let project = Project::new();
     project.measure(

@@ -1,6 +1,7 @@
 //! Tunes real scripts through the `autotune` command.
 
 mod attaching;
+mod cards;
 mod diagnosing;
 mod ending;
 mod enduring;

@@ -1,13 +1,10 @@
 //! The messages for a script that cannot be tuned at all.
 
 use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::ExitStatus;
 
-use anyhow::{Result, bail};
-
-use super::control::CudaCheck;
-use super::package::VISIBLE_DEVICES;
 use super::protect::{self, Protection};
+use super::submission;
 use crate::error::bad_input;
 use crate::runner::process::vanished;
 use crate::runner::{Script, log};
@@ -43,6 +40,8 @@ pub fn baseline_failed(
         format!(
             "has no PyTorch. Activate the environment that you train in, or give the path of its python{offer}"
         )
+    } else if submission::was_refused(&tail) {
+        submission::REFUSAL.to_owned()
     } else if why == NEVER_TRAINED {
         format!(
             "{why}: autotune saw no backward pass of PyTorch. Check that the command trains, and has not already finished"
@@ -64,43 +63,4 @@ pub fn baseline_failed(
     let explained =
         outcome.findings.last().map(|found| format!("\n[{}] {}", found.code, printable(&found.message)));
     bad_input!("`{command}` {cause}\n{output}{}", explained.unwrap_or_default())
-}
-
-/// CUDA is unavailable in a trial. Fails unless it is unavailable outside the protection too.
-pub fn check_cuda(check: &CudaCheck, script: &Script, protection: &str) -> Result<()> {
-    let mut command = Command::new(&check.python);
-    command
-        .args(["-c", "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 1)"])
-        .envs(&script.env)
-        .current_dir("/");
-    command.envs(check.visible.iter().map(|cards| (VISIBLE_DEVICES, cards)));
-    if command
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .status()
-        .is_ok_and(|status| status.success())
-    {
-        bail!(
-            "CUDA works outside the file protection but not inside it, so trials would not use the GPU. The protection is \
-             {protection}. Set {}=redirect, which restricts no device",
-            protect::VARIABLE
-        );
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_gpu_that_only_the_protection_hides_stops_the_sweep() {
-        let script = Script { command: Vec::new(), env: Default::default(), folder: "/".into() };
-        let check = |python: &str| {
-            check_cuda(&CudaCheck { python: python.into(), visible: None }, &script, "overlay")
-        };
-        assert!(check("true").unwrap_err().to_string().contains("AUTOTUNE_PROTECTION=redirect"));
-        assert!(check("false").is_ok());
-    }
 }

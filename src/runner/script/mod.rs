@@ -3,6 +3,7 @@
 //! The command is launched once for each set of placeholder values. It stops just before it
 //! trains, and trials are forked from there. Where that is unsafe, each trial is a launch.
 
+mod card;
 mod control;
 mod explain;
 mod interpreter;
@@ -12,12 +13,14 @@ mod protect;
 mod real;
 mod server;
 mod setup;
+mod submission;
 mod tracebacks;
 
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 
+use self::card::CudaOutside;
 use self::control::{Order, Started};
 pub use self::interpreter::Interpreter;
 use self::package::Package;
@@ -75,7 +78,7 @@ pub struct ScriptRunner {
     no_forks: Option<String>,
     /// Why the latest trial was not forked.
     fresh_because: Option<String>,
-    cuda_checked: bool,
+    cuda_outside: CudaOutside,
     /// The latest trial saw files that another launch or trial had left.
     saw_shared_files: bool,
     /// What the next outcome has to say about a change of protection.
@@ -85,6 +88,7 @@ pub struct ScriptRunner {
 impl ScriptRunner {
     /// `device` is `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
     pub fn new(script: &Script, device: &str) -> Result<Self> {
+        submission::check(script)?;
         Ok(Self {
             servers: Vec::new(),
             crew: Crew::open()?,
@@ -102,7 +106,7 @@ impl ScriptRunner {
                 .is_some_and(|value| value == "0")
                 .then(|| format!("{FORK_VARIABLE} is 0")),
             fresh_because: None,
-            cuda_checked: false,
+            cuda_outside: CudaOutside::default(),
             saw_shared_files: false,
             fell_back: None,
         })
@@ -173,8 +177,12 @@ impl ScriptRunner {
                 forked.then_some((&self.protection, &stack)),
             )?;
             outcome.startup_s = outcome.startup_s.map(|startup_s| startup_s + waited_s);
-            if let Some(check) = notes.no_cuda.filter(|_| !std::mem::replace(&mut self.cuda_checked, true)) {
-                explain::check_cuda(&check, &server.script, &self.protection.describe())?;
+            if let Some(check) = &notes.no_cuda
+                && self.cuda_outside.calls_for_retry(check, &server.script, &self.protection)?
+            {
+                drop(server);
+                processes::remove_shared_batches(&notes.workers);
+                return self.attempt(request);
             }
             if outcome.status == Status::Crashed && outcome.ready.is_none() {
                 if self.crew.child_trains {
@@ -231,6 +239,7 @@ impl ScriptRunner {
         let mut command = self.package.command(&script, &self.device)?;
         command.envs(ENVIRONMENT).env("AUTOTUNE_SEED", request.seed.to_string());
         script.let_start_ranks(&mut command);
+        submission::forbid(&mut command, self.package.path())?;
         if script.variable("PYTHONHASHSEED").is_none() {
             // A vocabulary that is built from a set must come out the same in every launch.
             command.env("PYTHONHASHSEED", "0");
@@ -312,6 +321,7 @@ impl Runner for ScriptRunner {
                 ready.device.id
             ));
         }
+        card::check_choice(&self.device, &ready.device, &self.script.filled(&baseline.config).0)?;
         // Now, so that the search's first trial starts as soon as any other.
         if let Some(mut server) = self.servers.pop()
             && self.prepare(&mut server, &Request { deadline: None, ..baseline.clone() })?.is_ok()

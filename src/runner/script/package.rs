@@ -37,6 +37,10 @@ impl Script {
         self.env.get(name).map(OsString::from).or_else(|| std::env::var_os(name))
     }
 
+    pub(super) fn visible_cards(&self) -> Option<String> {
+        self.variable(VISIBLE_DEVICES).map(|list| list.to_string_lossy().into_owned())
+    }
+
     /// In a Slurm job of one task, Lightning starts no ranks of its own unless the job has this name.
     pub(super) fn let_start_ranks(&self, command: &mut Command) {
         if self.variable("SLURM_NTASKS").is_some_and(|tasks| tasks == "1") {
@@ -90,8 +94,7 @@ impl Package {
         {
             command.env("PATH", prepend(&self.path().join("bin"), script.variable("PATH")));
         }
-        let visible = script.variable(VISIBLE_DEVICES).map(|list| list.to_string_lossy().into_owned());
-        if let Some(chosen) = choose_card(device, visible.as_deref())? {
+        if let Some(chosen) = choose_card(device, script.visible_cards().as_deref())? {
             command.env(VISIBLE_DEVICES, chosen);
         }
         Ok(command)
@@ -114,13 +117,13 @@ pub fn cannot_start(script: &Script, error: &std::io::Error) -> anyhow::Error {
     )
 }
 
-fn on_path(name: &str) -> bool {
+pub fn on_path(name: &str) -> bool {
     let folders: Vec<PathBuf> =
         std::env::var_os("PATH").map(|path| std::env::split_paths(&path).collect()).unwrap_or_default();
     folders.iter().any(|folder| folder.join(name).is_file())
 }
 
-fn prepend(folder: &Path, list: Option<OsString>) -> OsString {
+pub fn prepend(folder: &Path, list: Option<OsString>) -> OsString {
     let mut joined = OsString::from(folder);
     if let Some(list) = list.filter(|list| !list.is_empty()) {
         joined.push(":");
@@ -130,7 +133,7 @@ fn prepend(folder: &Path, list: Option<OsString>) -> OsString {
 }
 
 /// The script picks its own device, so a choice is made by hiding the other cards.
-fn choose_card(device: &str, visible: Option<&str>) -> Result<Option<String>> {
+pub fn choose_card(device: &str, visible: Option<&str>) -> Result<Option<String>> {
     match (device.strip_prefix("cuda:"), visible) {
         (None, _) => Ok((device == "cpu").then(String::new)),
         (Some(index), None) => Ok(Some(index.to_owned())),

@@ -3,6 +3,7 @@
 //! Each launch and each trial writes to a layer of its own. A trial also sees its launch's layer,
 //! and the set-up (downloads, preprocessed data) that earlier ones left to be shared.
 
+mod caches;
 mod layers;
 mod overlay;
 
@@ -14,6 +15,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
+use self::caches::Caches;
 pub use self::layers::Layer;
 use self::layers::Layers;
 use self::overlay::Overlay;
@@ -24,21 +26,8 @@ use crate::runner::Script;
 pub const VARIABLE: &str = "AUTOTUNE_PROTECTION";
 const NO_SCRATCH: &str =
     "cannot prepare a folder for the trial's files; set TMPDIR to a disk with free space";
-const COMPILE_CACHE: &str = "TORCHINDUCTOR_CACHE_DIR";
 /// Starting CUDA writes to `/dev/nvidia*` and under `/proc/self/task`, and workers use `/dev/shm`.
 const DEVICES: [&str; 3] = ["/dev", "/proc", "/sys"];
-/// Folders that trials write directly: the variable that moves each, and its usual place.
-const CACHES: [(&str, &str); 9] = [
-    ("TORCH_HOME", ".cache/torch"),
-    ("HF_HOME", ".cache/huggingface"),
-    ("HF_HUB_CACHE", ".cache/huggingface/hub"),
-    ("HF_DATASETS_CACHE", ".cache/huggingface/datasets"),
-    ("TORCH_EXTENSIONS_DIR", ".cache/torch_extensions"),
-    ("UV_CACHE_DIR", ".cache/uv"),
-    ("TRITON_CACHE_DIR", ".triton"),
-    ("CUDA_CACHE_PATH", ".nv"),
-    ("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"),
-];
 
 enum Method {
     Overlay(Overlay),
@@ -61,8 +50,7 @@ pub struct Protection {
     method: Method,
     /// The user chose the method.
     forced: bool,
-    caches: Vec<PathBuf>,
-    compile_cache: PathBuf,
+    caches: Caches,
     layers: Layers,
 }
 
@@ -89,11 +77,8 @@ impl Protection {
             "redirect" => Method::Redirect { landlock: None, because },
             _ => return Err(bad_input!("{VARIABLE}={asked} is not one of overlay, landlock and redirect")),
         };
-        let (mut caches, compile_cache) = find_caches(&project, script);
-        let compile_cache = compile_cache.unwrap_or_else(|| layers.scratch().join("compiled"));
-        fs::create_dir_all(&compile_cache).context(NO_SCRATCH)?;
-        caches.push(compile_cache.clone());
-        Ok(Self { method, forced: !asked.is_empty(), caches, compile_cache, layers })
+        let caches = Caches::find(&project, script, layers.scratch()).context(NO_SCRATCH)?;
+        Ok(Self { method, forced: !asked.is_empty(), caches, layers })
     }
 
     pub fn describe(&self) -> String {
@@ -154,7 +139,7 @@ impl Protection {
         direct: &[PathBuf],
         logs: &Path,
     ) -> Result<()> {
-        command.env(COMPILE_CACHE, &self.compile_cache);
+        command.envs(self.caches.variables.iter().cloned());
         match self.view(stack, direct)? {
             View::Overlay(plan) => {
                 let folder = command.get_current_dir().unwrap_or(Path::new("/")).to_owned();
@@ -168,7 +153,7 @@ impl Protection {
                 let mut open: Vec<PathBuf> = DEVICES
                     .iter()
                     .map(PathBuf::from)
-                    .chain(self.caches.iter().chain(direct).cloned())
+                    .chain(self.caches.folders.iter().chain(direct).cloned())
                     .collect();
                 open.push(self.layers.scratch().into());
                 command.env("AUTOTUNE_LAYERS", join(&layers)?).env("AUTOTUNE_DIRECT", join(&open)?);
@@ -185,7 +170,7 @@ impl Protection {
     pub fn view(&self, stack: &[Layer], direct: &[PathBuf]) -> Result<View> {
         match (&self.method, stack) {
             (Method::Overlay(overlay), [top, below @ ..]) => {
-                let direct = [&self.caches, direct].concat();
+                let direct = [&self.caches.folders, direct].concat();
                 overlay
                     .plan(self.layers.scratch(), top, below, &direct)
                     .map(View::Overlay)
@@ -216,30 +201,4 @@ pub fn protection_for(script: &Script) -> Result<String> {
 
 fn join(folders: &[PathBuf]) -> Result<OsString> {
     std::env::join_paths(folders).context("the path of a temporary folder or a cache contains `:`")
-}
-
-/// The caches that exist outside the project, and the one for `torch.compile`.
-fn find_caches(project: &Path, script: &Script) -> (Vec<PathBuf>, Option<PathBuf>) {
-    let variable = |name: &str| script.variable(name).filter(|value| !value.is_empty());
-    let home = variable("HOME").map(PathBuf::from).unwrap_or_default();
-    let cache_home = variable("XDG_CACHE_HOME").map_or_else(|| home.join(".cache"), PathBuf::from);
-    let usable = |folder: &PathBuf| {
-        let in_project = folder.starts_with(project) && !home.starts_with(project);
-        !in_project && !project.starts_with(folder) && !home.starts_with(folder) && folder.to_str().is_some()
-    };
-    let caches = CACHES.iter().filter_map(|(name, usual)| {
-        let usual =
-            usual.strip_prefix(".cache/").map_or_else(|| home.join(usual), |name| cache_home.join(name));
-        variable(name).map_or(usual, |folder| project.join(folder)).canonicalize().ok().filter(usable)
-    });
-    // Where torch keeps it, so that the real run finds what the trials compiled.
-    let user =
-        ["LOGNAME", "USER"].into_iter().find_map(variable).map(|name| name.to_string_lossy().into_owned());
-    let user = user.unwrap_or_else(|| home.file_name().unwrap_or_default().to_string_lossy().into_owned());
-    let compiled = variable(COMPILE_CACHE).map_or_else(
-        || std::env::temp_dir().join(format!("torchinductor_{user}")),
-        |folder| project.join(folder),
-    );
-    let compiled = Some(compiled).filter(|folder| usable(folder) && fs::create_dir_all(folder).is_ok());
-    (caches.collect(), compiled.and_then(|folder| folder.canonicalize().ok()))
 }
