@@ -60,4 +60,5 @@ if __name__ == "__main__":
     script, settings = sys.argv[1:]
     apply(json.loads(settings))
     sys.argv = [script]
+    sys.path.insert(0, os.path.dirname(script))
     runpy.run_path(script, run_name="__main__")

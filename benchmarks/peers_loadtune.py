@@ -25,6 +25,7 @@ def objects_of_script() -> list[Any]:
         raise Caught
 
     script = os.environ["WORKLOAD_SCRIPT"]
+    sys.path.insert(0, os.path.dirname(script))
     patched = mock.patch.object(torch.utils.data.DataLoader, "__iter__", catch)
     with patched, mock.patch.object(sys, "argv", [script]), contextlib.suppress(Caught):
         runpy.run_path(script, run_name="__main__")

@@ -8,15 +8,28 @@ import sys
 import tempfile
 from pathlib import Path
 
+WORKLOADS = Path(__file__).with_name("workloads")
+LOADER_BOUND = ["slow_storage.py", "photos_starved.py"]
+DEFAULT_SCRIPTS = {
+    "quality": [*LOADER_BOUND, "small_table.py", "ragged_text.py", "photos_cnn.py"],
+    "peers": LOADER_BOUND,
+    "general": LOADER_BOUND,
+    "placebo": ["small_table.py"],
+    "slots": ["slow_storage.py"],
+}
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench-tuning")
     parser.add_argument("--autotune", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--keep", type=Path, help="a folder for the sweeps, which `quality` reuses")
-    parser.add_argument("benchmark", choices=["quality", "peers", "general", "placebo", "slots"])
-    parser.add_argument("scripts", type=Path, nargs="+", metavar="SCRIPT")
+    parser.add_argument("benchmark", choices=list(DEFAULT_SCRIPTS))
+    parser.add_argument(
+        "scripts", type=Path, nargs="*", metavar="SCRIPT", help="in place of the benchmark's own"
+    )
     args = parser.parse_args()
-    scripts = [script.resolve() for script in args.scripts]
+    defaults = [WORKLOADS / name for name in DEFAULT_SCRIPTS[args.benchmark]]
+    scripts = [script.resolve() for script in args.scripts or defaults]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(args.keep or scratch).resolve()
         met = importlib.import_module(args.benchmark).run(args.autotune, scripts, folder)

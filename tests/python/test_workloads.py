@@ -10,7 +10,10 @@ import pytest
 from PIL import Image
 
 KNOBS = {"num_workers": 3, "batch_size": 4, "precision": "bf16", "fused_optimizer": True}
-SCRIPTS = [Path(__file__).parents[2] / "sweeps/script.py"]
+ROOT = Path(__file__).parents[2]
+WORKLOADS = ["slow_storage", "photos_starved", "small_table", "ragged_text", "photos_cnn"]
+SCRIPTS = [ROOT / "sweeps/script.py"]
+SCRIPTS += [ROOT / f"benchmarks/workloads/{name}.py" for name in WORKLOADS]
 if folder := os.environ.get("AUTOTUNE_TEST_SCRIPTS"):
     SCRIPTS += sorted(Path(folder).resolve().glob("*.py"))
 
@@ -23,7 +26,11 @@ def check(trial):
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.name)
 def test_a_script_file(run, script):
-    source = f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"
+    source = f"""
+        import runpy, sys
+        sys.path.insert(0, {str(script.parent)!r})
+        runpy.run_path({str(script)!r}, run_name="__main__")
+    """
     trial = run(source, steps=4, model="", **KNOBS)
     check(trial)
     assert script.name in trial.ready["sites"]["loader"]
