@@ -9,3 +9,4 @@ mod findings;
 mod gpu;
 mod project;
 mod ranks;
+mod released;
