@@ -10,3 +10,4 @@ mod findings;
 mod gpu;
 mod project;
 mod ranks;
+mod released;
