@@ -34,7 +34,9 @@ def check(bench: Bench, arguments: str, steps: int) -> bool:
     out = bench.diagnose(QUEUED, *arguments.split())
     with open(out / "trials.csv", newline="") as table:
         row = next(csv.DictReader(table))
-    rate, low, high = (float(row[name]) for name in ("samples_per_s", "samples_per_s_low", "samples_per_s_high"))
+    rate, low, high = (
+        float(row[name]) for name in ("samples_per_s", "samples_per_s_low", "samples_per_s_high")
+    )
     error, margin = rate / true - 1, max(high - rate, rate - low) / rate
     burst_s = float(row["wall_s"]) - float(row["startup_s"])
     phases = json.loads((out / "summary.json").read_text())["diagnosis"]["phases"]

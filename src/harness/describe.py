@@ -12,6 +12,7 @@ def _first_line(error: object) -> str:
 
 def _main() -> None:
     facts: dict[str, object] = {"path": sys.executable, "version": platform.python_version()}
+    facts.update(dict.fromkeys(("torch", "torch_error", "built_for_cuda", "gpu", "cuda_error")))
     try:
         import torch
 

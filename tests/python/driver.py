@@ -1,6 +1,11 @@
-"""Plays the part of `autotune`, so that many small scripts run as forks of one launch."""
+"""Plays the part of `autotune`, so that many small scripts run as forks of one launch.
+
+Each message, either way, must have the fields of its example in `tests/fixtures/protocol/`,
+against which `autotune`'s own side is tested too.
+"""
 
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -15,6 +20,9 @@ from pathlib import Path
 
 HARNESS = Path(__file__).parents[2] / "src" / "harness"
 WITH_CARD = Path(__file__).parents[1] / "simulated-card" / "with-card"
+PROTOCOL = Path(__file__).parents[1] / "fixtures" / "protocol"
+# Tables whose keys depend on the script, or on the kind of thing that they describe.
+FREE_FORM = {"config", "effective", "inert", "sites", "cadence", "fork"}
 LOADER_KNOBS = {"num_workers", "prefetch_factor", "persistent_workers", "pin_memory", "batch_size"}
 PATIENCE_S = 300
 
@@ -81,6 +89,34 @@ class Trial:
         return [step[name] for step in self.steps]
 
 
+def examples(name):
+    return [json.loads(line) for line in (PROTOCOL / f"{name}.jsonl").read_text().splitlines()]
+
+
+@functools.cache
+def example_of(tag):
+    files = ("trial-commands", "trial-events", "control-orders", "control-reports")
+    return next(each for name in files for each in examples(name) if each["type"] == tag)
+
+
+def checked(message):
+    assert_alike(message, example_of(message["type"]))
+    return message
+
+
+def assert_alike(value, example):
+    if isinstance(example, dict) and value is not None:
+        assert value.keys() == example.keys(), value
+        for name in example.keys() - FREE_FORM:
+            assert_alike(value[name], example[name])
+    elif isinstance(example, list):
+        for item in value:
+            assert_alike(item, example[0])
+    else:
+        allowed = (int, float) if type(example) is float else (type(example),)
+        assert value is None or type(value) in allowed, (value, example)
+
+
 def listen(path):
     listener = socket.socket(socket.AF_UNIX)
     listener.settimeout(PATIENCE_S)
@@ -92,11 +128,11 @@ def listen(path):
 def accept(listener):
     connection = listener.accept()[0]
     connection.settimeout(PATIENCE_S)
-    return connection, map(json.loads, connection.makefile())
+    return connection, (checked(json.loads(line)) for line in connection.makefile())
 
 
 def send(connection, **message):
-    connection.sendall(json.dumps(message).encode() + b"\n")
+    connection.sendall(json.dumps(checked(message)).encode() + b"\n")
 
 
 class Server:
@@ -162,7 +198,7 @@ class Server:
         pid, trial = next(self.reports)["pid"], Trial()
         connection, events = accept(self.trials)
         try:
-            send(connection, type="start", **start)
+            send(connection, type="start", native=None, **start)
             for event in events:
                 if event["type"] in ("ready", "failed", "inspection", "gpu_memory"):
                     setattr(trial, event["type"], event)

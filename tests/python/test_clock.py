@@ -1,6 +1,6 @@
 """The clock's arithmetic, on given times."""
 
-from autotune_harness.clock import Clock
+from autotune_harness.loop.clock import Clock
 
 
 def times(steps):
@@ -32,8 +32,8 @@ def test_training_after_the_loader_ran_out_belongs_to_the_last_step():
     clock.batch(0, (0, 1), 1, None)
     clock.exhausted(1, 2)
     clock.work(8, trained=True)
-    clock.aside(9, 10)
-    clock.aside(20, 21)
+    clock.other_work(9, 10)
+    clock.other_work(20, 21)
     clock.wind_down(21, 23)
     clock.end_epoch()
     assert times(steps) == [(10, 2, 0, False)]
@@ -44,6 +44,6 @@ def test_validation_inside_a_step_is_taken_out():
     clock = Clock(steps.extend)
     train(clock, asked=0, wait=1, until=3)
     for began in (4, 10, 20):
-        clock.aside(began, began + 1)
+        clock.other_work(began, began + 1)
     clock.close(22)
     assert times(steps) == [(5, 1, 17, False)]

@@ -1,7 +1,7 @@
 """Errors are told apart by the words that torch, cuDNN and Triton really use."""
 
 import pytest
-from autotune_harness.failures import classify
+from autotune_harness.reporting.failures import classify
 
 IN_A_WORKER = """Caught AcceleratorError in DataLoader worker process 0.
 Original Traceback (most recent call last):
@@ -26,5 +26,5 @@ TRITON = "out of resource: shared memory, Required: 131072, Hardware limit: 1013
     ],
 )
 def test_the_kind_and_the_cause(text, kind, said):
-    found, message = classify(RuntimeError(text), {"compile": True})
-    assert found == kind and said in message, message
+    failed = classify(RuntimeError(text), {"compile": True})
+    assert failed.kind == kind and said in failed.message, failed

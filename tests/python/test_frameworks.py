@@ -88,9 +88,26 @@ def test_knobs_take_effect_and_validation_is_left_alone(run, source):
     assert len(trial.losses) >= 12
 
 
-def test_fp16_is_scaled(run, source):
-    trial = run(source, model="", precision="fp16")
+# The first update's gradients overflow in fp16, but only if the loss is scaled.
+OVERFLOWING = """
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+    def magnify(module, _inputs, output):
+        if type(module) is nn.Linear and output.requires_grad and not updates:
+            output.register_hook(lambda gradient: gradient * 30)
+    def count(optimizer, *_):
+        updates.append(len(optimizer.state))
+        say({"updated": updates[-1] > 0})
+    updates = []
+    nn.modules.module.register_module_forward_hook(magnify)
+    register_optimizer_step_post_hook(count)
+"""
+
+
+def test_fp16_skips_an_update_that_overflows_and_then_trains(run, source):
+    trial = run(OVERFLOWING + source, model="", precision="fp16")
+    updated = [said["updated"] for said in trial.said if isinstance(said, dict)]
     assert (trial.effective["precision"], trial.failed) == ("fp16", None)
+    assert (updated[0], updated[-1]) == (False, True), updated
 
 
 @pytest.mark.parametrize("probe", ["loader", "model"])
@@ -102,8 +119,22 @@ def test_probes(run, source, probe):
 def test_a_frameworks_own_habits_are_not_held_against_the_script(run, source):
     facts = run(source, steps=12, model="", inspect={"reads": True}).inspection
     assert (facts["reads"], facts["unpicklable"], facts["batched_samples"]) == ([], None, 64)
-    assert "zeroed_gradient_bytes" not in facts
+    assert facts["zeroed_gradient_bytes"] == 0
     assert facts["loading"]["samples"] > 0 and facts["shapes"]["distinct"] == 1
+
+
+def test_fastai_takes_the_model_knobs_and_says_that_its_loader_cannot(run):
+    source = """
+        from fastai.callback.schedule import Learner
+        from fastai.data.core import DataLoaders
+        from fastai.data.load import DataLoader as Loader
+        loaders = DataLoaders(*(Loader(list(table(count)), bs=8) for count in (64, 16)))
+        model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 1))
+        Learner(loaders, model, loss_func=nn.functional.mse_loss).fit(999)
+    """
+    trial = run(source, model="", precision="bf16")
+    assert (trial.effective["precision"], trial.each("samples")) == ("bf16", [8] * 20)
+    assert "fastai has its own" in trial.ready["inert"]["num_workers"]
 
 
 def test_validation_is_reached_early(run, source):

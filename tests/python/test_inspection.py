@@ -209,12 +209,12 @@ def test_only_a_read_in_every_step_is_reported(inspect, read, calls):
     [
         ("optimizer.zero_grad(set_to_none=False)", 49 * 4),
         ("[weight.grad.zero_() for weight in model.parameters()]", 49 * 4),
-        ("model.zero_grad()", None),
-        ("pass", None),
+        ("model.zero_grad()", 0),
+        ("pass", 0),
     ],
 )
 def test_zeroed_gradients_are_told_from_absent_and_accumulated_ones(inspect, clear, zeroed):
-    assert inspect(loop(clear=clear), tail="").get("zeroed_gradient_bytes") == zeroed
+    assert inspect(loop(clear=clear), tail="")["zeroed_gradient_bytes"] == zeroed
 
 
 def test_shapes_are_those_that_reach_the_model(inspect):

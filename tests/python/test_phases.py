@@ -5,7 +5,7 @@ import pytest
 # The stopwatch reads a clock that only the script moves, by a different amount in each phase.
 TIMED = """
     import gc
-    from autotune_harness.phases import Stopwatch
+    from autotune_harness.probes.phases import Stopwatch
     now = [0.0]
     for watch in [each for each in gc.get_objects() if type(each) is Stopwatch]:
         watch._now = lambda: now[0]
@@ -31,7 +31,14 @@ def test_each_phase_gets_its_own_time_and_validation_gets_none(run, probe):
     sent = run(TIMED, probe=probe, steps=40).phases
     totals = {name: sum(each[name] for each in sent[1:]) for name in sent[-1] if name != "type"}
     shares = {name: total / totals["forward_s"] for name, total in totals.items()}
-    assert shares == {"forward_s": 1, "backward_s": 2, "optimizer_s": 4, "other_s": 8}
+    assert shares == {
+        "copy_s": 0,
+        "forward_s": 1,
+        "backward_s": 2,
+        "sync_s": 0,
+        "optimizer_s": 4,
+        "other_s": 8,
+    }
 
 
 def test_a_measured_trial_is_not_split(run):

@@ -7,68 +7,45 @@ import os
 import sys
 from types import ModuleType
 
-from .patching import Call, after_import, around_import, precede
+from .base import env
+from .base.imports import after_import, around_import
+from .base.patches import Call, Patches
 
-# The control socket, while tuning.
-CONTROL = "AUTOTUNE_CONTROL"
-SEED = "AUTOTUNE_SEED"
-# The socket for every rank but the first.
-RANKS = "AUTOTUNE_RANKS"
-# The settings as JSON, for a real run.
-SETTINGS = "AUTOTUNE_SETTINGS"
-# The folders that take the script's writes, where Python has to redirect them itself.
-LAYERS = "AUTOTUNE_LAYERS"
-# Set where overlay mounts take them instead.
-OVERLAY = "AUTOTUNE_OVERLAY"
-# Where a child of a trial that has not trained yet says that it trains in the trial's place.
-PARENT = "AUTOTUNE_PARENT"
-
-_ATTACHING = (CONTROL, SEED, RANKS, SETTINGS)
-# These import torch and may ask for the GPUs, but only their children train.
-_LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
+_patches = Patches("boot")
 
 
 def start() -> None:
-    if LAYERS in os.environ:
-        from . import redirect
-
-        redirect.install(os.environ[LAYERS].split(os.pathsep))
-    if OVERLAY in os.environ:
-        from . import overlay
-
-        overlay.allow_renames()
-    if LAYERS in os.environ or OVERLAY in os.environ:
-        after_import("multiprocessing.resource_tracker", _spare_tracker)
-    if CONTROL in os.environ:
+    _protect_files()
+    if env.CONTROL in os.environ:
         # Each generator is seeded as it appears, so that the script's own seeding comes later.
-        seed = int(os.environ[SEED])
+        seed = int(os.environ[env.SEED])
         after_import("random", lambda random: random.seed(seed))
         after_import("numpy.random", lambda random: random.seed(seed % 2**32))
         after_import("torch", lambda torch: torch.manual_seed(seed))
         for name in ("torch", "torch._dynamo"):
             around_import(name, _without_collecting)
-    elif PARENT in os.environ:
-        from .launching import announce_training
+    elif env.PARENT in os.environ:
+        from .modes.launching import announce_training
 
-        after_import("torch", lambda torch: announce_training(torch, os.environ[PARENT]))
-    if CONTROL in os.environ or SETTINGS in os.environ:
+        socket = os.environ[env.PARENT]
+        after_import("torch", lambda torch: announce_training(torch, socket, _patches))
+    if env.CONTROL in os.environ or env.SETTINGS in os.environ:
         after_import("torch", _attach)
-        variables = {name: os.environ[name] for name in _ATTACHING if name in os.environ}
+        variables = env.attaching()
         after_import("subprocess", lambda subprocess: _follow_ranks(subprocess, variables))
 
 
-def leave_children_alone() -> None:
-    """This process trains, so those that it starts from now on do not, unless they are ranks."""
-    for name in (*_ATTACHING, PARENT):
-        os.environ.pop(name, None)
+def _protect_files() -> None:
+    if env.LAYERS in os.environ:
+        from .files import redirect
 
+        redirect.install(os.environ[env.LAYERS].split(os.pathsep))
+    if env.OVERLAY in os.environ:
+        from .files import overlay
 
-def watch_children() -> None:
-    """This process is taken for the training, but may yet turn out to be a launcher."""
-    socket = os.environ.get(RANKS)
-    leave_children_alone()
-    if socket is not None:
-        os.environ[PARENT] = socket
+        overlay.allow_renames()
+    if env.LAYERS in os.environ or env.OVERLAY in os.environ:
+        after_import("multiprocessing.resource_tracker", _spare_resource_tracker)
 
 
 def _without_collecting(execute: Call, module: ModuleType) -> None:
@@ -78,32 +55,34 @@ def _without_collecting(execute: Call, module: ModuleType) -> None:
     try:
         execute(module)
     finally:
-        # This moves them to the oldest generation without a look.
+        # Freezing and unfreezing moves torch's objects to the oldest generation unscanned.
         gc.freeze()
         gc.unfreeze()
         if enabled:
             gc.enable()
 
 
-def _spare_tracker(tracker: ModuleType) -> None:
+def _spare_resource_tracker(tracker: ModuleType) -> None:
     """The process that removes a dead program's semaphores must not be killed with the trial."""
-    precede(tracker, "main", lambda *_: os.setpgid(0, 0))
+    _patches.call_before(tracker, "main", lambda *_: os.setpgid(0, 0))
 
 
 def _follow_ranks(subprocess: ModuleType, variables: dict[str, str]) -> None:
-    from .launching import Launcher
+    from .modes.launching import RankLauncher
 
-    Launcher(subprocess, variables, variables.get(RANKS))
+    RankLauncher(subprocess, variables, _patches)
 
 
 def _attach(_torch: ModuleType) -> None:
-    if os.path.basename(sys.argv[0]) in _LAUNCHERS:
+    from .frameworks import known
+
+    if known.is_launcher(os.path.basename(sys.argv[0])):
         return
-    if CONTROL in os.environ:
-        from .server import Server
+    if env.CONTROL in os.environ:
+        from .modes.server import Server
 
-        Server(os.environ[CONTROL]).attach()
-    elif SETTINGS in os.environ:
-        from .real_run import RealRun
+        Server(os.environ[env.CONTROL]).attach()
+    elif env.SETTINGS in os.environ:
+        from .modes.real_run import RealRun
 
-        RealRun(os.environ[SETTINGS]).attach()
+        RealRun(os.environ[env.SETTINGS]).attach()

@@ -1,0 +1,67 @@
+"""Finds the user's own lines in the call stack."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import os
+import sys
+import zlib
+from collections.abc import Iterator
+from types import FrameType
+
+_HARNESS = __name__.partition(".")[0]
+_HARNESS_FOLDER = os.path.dirname(os.path.dirname(__file__))
+_NOT_THE_USERS = (os.path.dirname(os.__file__) + os.sep, _HARNESS_FOLDER + os.sep, "<")
+_START = os.getcwd() + os.sep
+
+
+@functools.cache
+def is_library(file: str) -> bool:
+    """Whether a file is installed, as against part of the user's project."""
+    return file.startswith(_NOT_THE_USERS) or "site-packages" in file or "dist-packages" in file
+
+
+def is_harness(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__package__")).partition(".")[0] == _HARNESS
+
+
+def frames() -> Iterator[FrameType]:
+    """The callers outside the harness, innermost first."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if not is_harness(frame):
+            yield frame
+        frame = frame.f_back
+
+
+def place(file: str, number: int) -> str:
+    return f"{file.removeprefix(_START)}:{number}"
+
+
+def line(building: type) -> str | None:
+    """`file:line` of the user's code that builds an object, outside such objects' constructors."""
+    for frame in frames():
+        code = frame.f_code
+        if is_library(code.co_filename):
+            continue
+        if code.co_name != "__init__" or not issubclass(_class_of(frame), building):
+            return place(code.co_filename, frame.f_lineno)
+    return None
+
+
+def fingerprint() -> str:
+    """Names the call stack by the text of the user's lines, so that edits elsewhere keep it."""
+    words = []
+    for frame in frames():
+        code = frame.f_code
+        if not is_library(code.co_filename):
+            words.append(linecache.getline(code.co_filename, frame.f_lineno).strip())
+        elif "dataloader" in code.co_name:
+            # Within one call of a trainer, only its method names tell the loaders apart.
+            words.append(code.co_name)
+    return f"{zlib.crc32(chr(10).join(words).encode(errors='replace')):08x}"
+
+
+def _class_of(frame: FrameType) -> type:
+    return type(frame.f_locals.get("self"))

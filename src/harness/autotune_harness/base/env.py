@@ -1,0 +1,43 @@
+"""The variables through which `autotune` tells a process what the harness is to do in it."""
+
+from __future__ import annotations
+
+import os
+
+# The control socket, while tuning.
+CONTROL = "AUTOTUNE_CONTROL"
+SEED = "AUTOTUNE_SEED"
+# The socket for every rank but the first.
+RANKS = "AUTOTUNE_RANKS"
+# The same socket, for a child of a trial that has not trained yet.
+PARENT = "AUTOTUNE_PARENT"
+# The settings as JSON, for a real run.
+SETTINGS = "AUTOTUNE_SETTINGS"
+# The folders that take the script's writes, where Python has to redirect them itself.
+LAYERS = "AUTOTUNE_LAYERS"
+# The folders that are then written directly: devices, caches and the private temporary folder.
+DIRECT = "AUTOTUNE_DIRECT"
+# Set where overlay mounts take the writes instead.
+OVERLAY = "AUTOTUNE_OVERLAY"
+DEBUG = "AUTOTUNE_DEBUG"
+
+_ATTACHING = (CONTROL, SEED, RANKS, SETTINGS)
+
+
+def attaching() -> dict[str, str]:
+    """The variables that make the harness attach to a process."""
+    return {name: os.environ[name] for name in _ATTACHING if name in os.environ}
+
+
+def leave_children_alone() -> None:
+    """This process trains, so those that it starts from now on do not, unless they are ranks."""
+    for name in (*_ATTACHING, PARENT):
+        os.environ.pop(name, None)
+
+
+def watch_children() -> None:
+    """This process is taken for the training, but may yet turn out to be a launcher."""
+    socket = os.environ.get(RANKS)
+    leave_children_alone()
+    if socket is not None:
+        os.environ[PARENT] = socket

@@ -1,0 +1,179 @@
+"""Every change that the harness makes to torch, to Python or to the script's objects.
+
+Each goes through a `Patches`, which can undo it and which lists it under `AUTOTUNE_DEBUG=1`.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import sys
+import weakref
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+from . import log
+
+Call = Callable[..., Any]
+
+_ABSENT = object()
+# For each patched attribute, by the id of its holder and its name: the patches, oldest first.
+_stacks: dict[tuple[int, str], list[Replacement]] = {}
+
+
+class Replacement:
+    """One new value of an attribute. It keeps its holder alive, so that must be long-lived."""
+
+    def __init__(self, holder: Any, name: str) -> None:
+        self._holder, self._name = holder, name
+        self._previous = self._current()
+        self._value: Any = None
+        self.active = True
+
+    def install(self, value: Any) -> None:
+        self._value = value
+        setattr(self._holder, self._name, value)
+        _stacks.setdefault((id(self._holder), self._name), []).append(self)
+
+    def undo(self) -> None:
+        """One that lies under a later patch is only switched off, and goes when that one does."""
+        self.active = False
+        stack = _stacks[id(self._holder), self._name]
+        while stack and not stack[-1].active:
+            top = stack.pop()
+            # What the script or a library has put there since is theirs to keep.
+            if top._current() is top._value:
+                top.lift()
+
+    def lift(self) -> None:
+        """Puts the earlier value back, until `reinstall`."""
+        if self._previous is _ABSENT:
+            delattr(self._holder, self._name)
+        else:
+            setattr(self._holder, self._name, self._previous)
+
+    def reinstall(self) -> None:
+        if self.active:
+            setattr(self._holder, self._name, self._value)
+
+    def _current(self) -> Any:
+        """Absent if it only comes from a class, unless it is a property such as torch's flags."""
+        holder, name = self._holder, self._name
+        if hasattr(vars(type(holder)).get(name), "__set__"):
+            return getattr(holder, name)
+        return vars(holder).get(name, _ABSENT)
+
+
+class _Operator:
+    """A wrapper that equals the function which it replaces.
+
+    torchvision's masks and torch's lazy parameters look the called function up in a collection that
+    was filled at import. After a plain wrapper, `mask.to(...)` would no longer return a mask.
+    """
+
+    def __init__(self, original: Call, wrapper: Call) -> None:
+        functools.update_wrapper(self, original, updated=())
+        self._original, self._wrapper = original, wrapper
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._wrapper(*args, **kwargs)
+
+    def __get__(self, instance: Any, _owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or self._original == other
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+
+class Patches:
+    """The changes of one owner, such as a knob. Owners may undo theirs in any order."""
+
+    def __init__(self, owner: str) -> None:
+        self._owner = owner
+        self._undoers: list[tuple[str, Callable[[], object]]] = []
+
+    def set(self, holder: Any, name: str, value: Any) -> Replacement:
+        """Sets an attribute of a module, a class or one of the harness's own objects."""
+        replacement = self._replacement(holder, name)
+        replacement.install(value)
+        return replacement
+
+    def wrap(self, holder: Any, name: str, around: Call) -> None:
+        """Makes `holder.name(*args)` call `around(original, *args)`, keeping its signature."""
+        self._wrap(holder, name, around, lambda original, new: functools.wraps(original)(new))
+
+    def wrap_operator(self, holder: Any, name: str, around: Call) -> None:
+        """The same for a function that is passed to a tensor subclass's `__torch_function__`."""
+        self._wrap(holder, name, around, _Operator)
+
+    def call_before(self, holder: Any, name: str, notice: Call) -> None:
+        """Calls `notice` with the positional arguments before each call of `holder.name`."""
+
+        def around(original: Call, /, *args: Any, **kwargs: Any) -> Any:
+            notice(*args)
+            return original(*args, **kwargs)
+
+        self.wrap(holder, name, around)
+
+    def hook(self, register: Call, hook: Call) -> None:
+        """For one of torch's `register_..._hook` functions."""
+        self.on_undo(register.__name__, register(hook).remove)
+
+    def on_undo(self, what: str, undo: Callable[[], object]) -> None:
+        """Records a change that the caller has made."""
+        self._log("patches", what)
+        self._undoers.append((what, undo))
+
+    def on_undo_of(self, changed: Any, what: str, undo: Call) -> None:
+        """The same for an object of the script's, which is not kept alive for it. `undo` is given
+        the object, and must not refer to it."""
+        reference = weakref.ref(changed)
+        self.on_undo(what, lambda: (alive := reference()) is None or undo(alive))
+
+    def after_fork(self, action: Callable[[], object]) -> None:
+        self.permanent("os.register_at_fork")
+        os.register_at_fork(after_in_child=action)
+
+    def at_exit(self, action: Callable[[], object]) -> None:
+        atexit.register(action)
+        self.on_undo("atexit.register", lambda: atexit.unregister(action))
+
+    def audit(self, hook: Callable[[str, tuple[Any, ...]], None]) -> None:
+        self.permanent("sys.addaudithook")
+        sys.addaudithook(hook)
+
+    def permanent(self, what: str) -> None:
+        """Lists a change that cannot be undone."""
+        self._log("patches, for good,", what)
+
+    def undo(self) -> None:
+        while self._undoers:
+            what, undo = self._undoers.pop()
+            self._log("undoes", what)
+            undo()
+
+    def _replacement(self, holder: Any, name: str) -> Replacement:
+        replacement = Replacement(holder, name)
+        self.on_undo(
+            f"{getattr(holder, '__name__', type(holder).__name__)}.{name}", replacement.undo
+        )
+        return replacement
+
+    def _wrap(self, holder: Any, name: str, around: Call, dress: Call) -> None:
+        original, replacement = getattr(holder, name), self._replacement(holder, name)
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if replacement.active:
+                return around(original, *args, **kwargs)
+            return original(*args, **kwargs)
+
+        replacement.install(dress(original, wrapper))
+
+    def _log(self, verb: str, what: str) -> None:
+        if log.DEBUGGING:
+            log.say(f"[{self._owner}] {verb} {what}")

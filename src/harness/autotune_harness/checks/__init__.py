@@ -1,0 +1,1 @@
+"""Gathers the facts from which `autotune` makes its findings."""

@@ -1,0 +1,114 @@
+"""Foresees what would stop loader workers that are spawned and not forked."""
+
+from __future__ import annotations
+
+import ast
+import ctypes
+import io
+import itertools
+import linecache
+import pickle
+import re
+import sys
+import types
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..base import callsites
+
+_CHOOSES_FORK = re.compile(r"""set_start_method\(\s*(method\s*=\s*)?["']fork["']""")
+# A long container is judged by its first items, and a large data set by its first objects.
+_ITEMS = 32
+_OBJECTS = 50_000
+
+
+@dataclass
+class MainLine:
+    """The top-level line of the main script that is running."""
+
+    file: str
+    line: int
+
+
+def main_line() -> MainLine | None:
+    for frame in callsites.frames():
+        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__":
+            # A worker does not import a package's `__main__.py`.
+            module = getattr(frame.f_globals.get("__spec__"), "name", "")
+            imported = module.rpartition(".")[2] != "__main__"
+            return MainLine(frame.f_code.co_filename, frame.f_lineno) if imported else None
+    return None
+
+
+def obstacles(loader: Any, start: MainLine | None) -> tuple[str | None, str | None]:
+    """The line that no `__main__` guard covers, and why the loader cannot be pickled."""
+    source = "".join(linecache.getlines(start.file)) if start else ""
+    context = loader.multiprocessing_context
+    if _CHOOSES_FORK.search(source) or (context and context.get_start_method() == "fork"):
+        return None, None
+    guards = [node for node in ast.walk(ast.parse(source)) if _is_guard(node)]
+    unguarded = start and source and not any(_covers(guard, start.line) for guard in guards)
+    definitions = (ast.FunctionDef, ast.ClassDef)
+    hidden = {
+        node.name
+        for guard in guards
+        for node in getattr(guard, "body", [])
+        if isinstance(node, definitions)
+    }
+    place = callsites.place(start.file, start.line) if start and unguarded else None
+    return place, _pickling_error(loader, hidden)
+
+
+def _is_guard(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and "'__name__'" in ast.dump(node.test)
+
+
+def _covers(guard: Any, line: int) -> bool:
+    """`if __name__ != "__main__": sys.exit()` covers all that follows it."""
+    inverted = "NotEq" in ast.dump(guard.test)
+    return bool(guard.lineno <= line and (inverted or line <= guard.end_lineno))
+
+
+class _Enough(BaseException):
+    pass
+
+
+class _PartialPickler(pickle.Pickler):
+    """Pickles everything but the bulk of the data."""
+
+    def __init__(self, hidden: set[str]) -> None:
+        super().__init__(io.BytesIO())
+        self._hidden, self._objects = hidden, 0
+        array = getattr(sys.modules.get("numpy"), "ndarray", bytes)
+        self._plain = (torch.Tensor, array, bytes, bytearray, ctypes.Array, ctypes._SimpleCData)
+
+    def persistent_id(self, value: Any) -> Any:
+        self._objects += 1
+        if self._objects > _OBJECTS:
+            raise _Enough
+        kind = type(value)
+        # Locks and queues pickle only while a process starts, and Arrow would copy its buffers.
+        library = str(kind.__module__).partition(".")[0]
+        if issubclass(kind, self._plain) or library in ("multiprocessing", "pyarrow"):
+            return 0
+        if kind in (list, tuple, set, dict) and len(value) > 32 * _ITEMS:
+            return list(itertools.islice(value.values() if kind is dict else value, _ITEMS))
+        named = issubclass(kind, (type, types.FunctionType))
+        if named and value.__module__ == "__main__" and value.__qualname__ in self._hidden:
+            raise pickle.PicklingError(f"{value.__qualname__} is defined under the __main__ guard")
+        return None
+
+
+def _pickling_error(loader: Any, hidden: set[str]) -> str | None:
+    for name in ("dataset", "collate_fn", "worker_init_fn"):
+        try:
+            _PartialPickler(hidden).dump(getattr(loader, name))
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            why = re.sub(r" at 0x\w+", "", str(error)).partition("\n")[0][:200]
+            return f"its {name} cannot be pickled ({why})"
+        except (_Enough, Exception):
+            # No proof either way.
+            continue
+    return None

@@ -1,0 +1,1 @@
+"""The habits of each training framework. Nothing here imports the framework."""

@@ -1,0 +1,72 @@
+"""Applies a configuration to the running script, reads it back and undoes it."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Iterator
+from typing import Any
+
+from .. import knobs
+from ..base.patches import Patches
+from ..loop.hooks import LoopHooks
+from ..protocol.message import Config
+from ..protocol.trial import Ready
+from .knob import Knob
+
+
+def _kinds(parent: type[Knob] = Knob) -> Iterator[type[Knob]]:
+    for kind in parent.__subclasses__():
+        if "name" in vars(kind):
+            yield kind
+        yield from _kinds(kind)
+
+
+for _module in pkgutil.iter_modules(knobs.__path__):
+    importlib.import_module(f"{knobs.__name__}.{_module.name}")
+# Every knob in this folder.
+KINDS = {kind.name: kind for kind in _kinds()}
+
+
+class ActiveKnobs:
+    """`family` picks the knobs of one base class."""
+
+    def __init__(self, loop: LoopHooks, patches: Patches, family: type[Knob] = Knob) -> None:
+        self._loop = loop
+        chosen = {name: kind for name, kind in KINDS.items() if issubclass(kind, family)}
+        self._knobs = {name: kind(loop, patches) for name, kind in chosen.items()}
+        self._applied: dict[str, Patches] = {}
+
+    def apply(self, config: Config) -> None:
+        """Names that are not its knobs are left out."""
+        for name in filter(self._knobs.__contains__, config):
+            self.undo(name)
+            self._applied[name] = Patches(name)
+            self._knobs[name].apply(config[name], self._applied[name])
+
+    def undo(self, name: str) -> None:
+        if name in self._applied:
+            self._applied.pop(name).undo()
+
+    def read(self) -> dict[str, Any]:
+        return {name: knob.read() for name, knob in self._knobs.items()}
+
+    def read_back(self) -> Ready:
+        loop = self._loop
+        origin = loop.loader.origin if loop.loader else None
+        sites = {
+            "loader": origin.site if origin else None,
+            "model": loop.models.site(),
+            "optimizer": loop.optimizers.site(),
+        }
+        obstacles = {name: knob.obstacle() for name, knob in self._knobs.items()}
+        ready = Ready(
+            device=loop.device.describe_with_reason(),
+            effective=self.read(),
+            inert={name: why for name, why in obstacles.items() if why is not None},
+            sites={name: site for name, site in sites.items() if site is not None},
+            timed_by_device=loop.device.has_events,
+        )
+        for knob in self._knobs.values():
+            knob.add_details(ready)
+        return ready

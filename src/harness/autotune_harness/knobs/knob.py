@@ -1,0 +1,43 @@
+"""What every knob can do. `docs/architecture.md` walks through adding one."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from ..base.patches import Patches
+from ..loop.hooks import LoopHooks
+from ..protocol.trial import Ready
+
+
+class Knob:
+    """Its file has its name, which is also its name in `src/space/knob.rs`."""
+
+    name: ClassVar[str]
+    # Words in the errors with which torch refuses this knob, in lower case.
+    failure_signs: ClassVar[tuple[str, ...]] = ()
+    # The values with which it asks nothing unusual of torch, and so is not to blame for an error.
+    plain_values: ClassVar[tuple[Any, ...]] = (False,)
+
+    def __init__(self, loop: LoopHooks, patches: Patches) -> None:
+        """`patches` is for watching what the script does, whether or not the knob is set."""
+        self.loop = loop
+
+    def apply(self, value: Any, patches: Patches) -> None:
+        """Makes every change through `patches`, whose `undo` restores the script's own setting."""
+        raise NotImplementedError
+
+    def read(self) -> Any:
+        """The value in effect, from the live objects."""
+        raise NotImplementedError
+
+    def obstacle(self) -> str | None:
+        """Why no value can have any effect on this script and device."""
+        return None
+
+    def add_details(self, ready: Ready) -> None:
+        """Reports anything else that goes with the value."""
+
+    def _missing_model(self) -> str | None:
+        if self.loop.models.routes():
+            return None
+        return "no torch module with trained weights is called in eager code"

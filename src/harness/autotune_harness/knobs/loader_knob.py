@@ -1,0 +1,36 @@
+"""What the knobs that are options of the training DataLoader have in common."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..base.patches import Patches
+from ..frameworks import known
+from ..loop.tracked_loader import TrackedLoader
+from .knob import Knob
+
+
+class LoaderKnob(Knob):
+    """It takes effect when the loader starts its next epoch."""
+
+    def apply(self, value: Any, patches: Patches) -> None:
+        loaders = self.loop.loaders
+        loaders.override(loaders.has_training_key, {self.name: value}, patches)
+
+    def read(self) -> Any:
+        return self.read_from(self.loop.loader or TrackedLoader(None))
+
+    def read_from(self, loader: TrackedLoader) -> Any:
+        raise NotImplementedError
+
+    def obstacle(self) -> str | None:
+        if self.loop.loader is None:
+            return self._use_placeholder("the script's batches come from no DataLoader")
+        if self.loop.loader.origin is None:
+            names = " or ".join(each.modules[0] for each in known.ALL if each.has_own_loader)
+            cause = f"the script's loader is not PyTorch's own ({names} has its own)"
+            return self._use_placeholder(cause)
+        return None
+
+    def _use_placeholder(self, cause: str) -> str:
+        return f"{cause}; pass {{{self.name}}} in the command instead"

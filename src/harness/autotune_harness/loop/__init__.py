@@ -1,0 +1,1 @@
+"""Finds the script's loaders, models and optimizers, and the steps of its training loop."""

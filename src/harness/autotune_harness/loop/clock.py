@@ -1,0 +1,140 @@
+"""Cuts wall time into steps and pauses. It reads no clock itself: every time is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..protocol.trial import Step
+from ..runtime.timeline import Intervals, device_seconds, host_seconds
+
+
+@dataclass
+class TimedStep:
+    """A step that the device may still be working on, so that its length is not known yet."""
+
+    training: Intervals
+    waiting: Intervals
+    paused: Intervals
+    samples: int
+    queued: int | None
+    epoch_start: bool
+    synced: bool = False
+    one_off: bool = False
+
+    def measure(self) -> Step:
+        """For when the device has done the step."""
+        duration_s, wait_s = device_seconds(self.training), device_seconds(self.waiting)
+        # The host also loses its lead when it waits for the device, which says nothing of loading.
+        lead_lost_s = min(host_seconds(self.training) - duration_s, host_seconds(self.waiting))
+        return Step(
+            duration_s,
+            wait_s,
+            device_seconds(self.paused),
+            self.samples,
+            self.queued,
+            self.epoch_start,
+            self.synced,
+            self.one_off,
+            lead_lost_s,
+        )
+
+
+def _reversed(intervals: Intervals) -> Intervals:
+    return [(end, began) for began, end in intervals]
+
+
+class Clock:
+    """A step runs from asking for a batch to asking for the next.
+
+    Frameworks read ahead, so the loader may run out before its last batches are trained on. An
+    epoch's last step therefore ends at the last sign of training, which is known only when the
+    next epoch starts. Steps are held until a backward pass follows, since a script may also
+    evaluate on its training loader.
+    """
+
+    def __init__(self, release: Callable[[list[TimedStep]], None]) -> None:
+        self._release = release
+        self.open: TimedStep | None = None
+        self.held: list[TimedStep] = []
+        self._trained = False
+        # Up to here all time is accounted for.
+        self._since: float | None = None
+        self._last_work = 0.0
+        # Training time after the last sign of it: stopping workers, or waiting for the device.
+        self._wind_down: Intervals = []
+        self._restart: Intervals = []
+        # What the next step adds to its pause.
+        self._carried: Intervals = []
+        self._other_work: list[float] = []
+
+    def restart(self, began: float, ended: float) -> None:
+        """The loader's iterator was made, or reset, between these times."""
+        self.end_epoch()
+        self._restart = [(began, ended)]
+
+    def end_epoch(self) -> None:
+        self._other_work.clear()
+        if self.open is not None:
+            self.open.training += self._wind_down
+            self._carried += _reversed(self._wind_down)
+        self.close(self._last_work)
+        self._carried += [each for step in self.held for each in step.training + step.paused]
+        self.held = []
+
+    def batch(
+        self, asked: float, wait: tuple[float, float], samples: int, queued: int | None
+    ) -> None:
+        if self.open is not None:
+            self.close(asked)
+        restart, paused = self._restart, self._carried
+        if self._since is not None and self._since is not asked:
+            paused += [(self._since, asked), *_reversed(restart)]
+        self.open = TimedStep(restart[:], [*restart, wait], paused, samples, queued, bool(restart))
+        self._since, self._restart, self._carried = asked, [], []
+        self._other_work.clear()
+        self.work(wait[1])
+
+    def exhausted(self, began: float, ended: float) -> None:
+        """Between these times the loader stopped its workers, and said that the epoch is over."""
+        if self.open is not None:
+            self.open.waiting.append((began, ended))
+        self.work(ended)
+
+    def work(self, now: float, trained: bool = False) -> None:
+        """A sign of training. `trained` is for a backward pass."""
+        if self._other_work:
+            self._pause_for_other_work()
+        self._last_work, self._wind_down = now, []
+        self._trained |= trained
+
+    def wind_down(self, began: float, ended: float) -> None:
+        self._wind_down.append((began, ended))
+
+    def other_work(self, began: float, ended: float) -> None:
+        """Another loader gave a batch, or the model ran in evaluation mode."""
+        self._other_work[2:] = []
+        self._other_work += [began, ended]
+
+    def pause(self, began: float, ended: float) -> None:
+        if self.open is not None:
+            self.open.training.append((ended, began))
+            self.open.paused.append((began, ended))
+
+    def close(self, now: float) -> None:
+        if self.open is None or self._since is None:
+            return
+        if self._other_work:
+            self._pause_for_other_work()
+        self.open.training.append((self._since, now))
+        self.held.append(self.open)
+        self.open, self._since = None, now
+        if self._trained:
+            steps, self.held, self._trained = self.held, [], False
+            self._release(steps)
+
+    def _pause_for_other_work(self) -> None:
+        # A single batch is part of the step: it comes from a second training loader.
+        if len(self._other_work) > 2:
+            self.pause(self._other_work[0], self._other_work[-1])
+        self._other_work.clear()

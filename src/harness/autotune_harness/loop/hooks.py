@@ -1,0 +1,202 @@
+"""Finds the objects of the script's training, and tells listeners what it does with them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from ..base.patches import Call, Patches
+from ..runtime import compiler, cuda
+from ..runtime.device import Device, device_at
+from ..runtime.timeline import Timeline
+from .listener import Listener
+from .loaders import Loaders
+from .models import Models
+from .optimizers import Optimizers
+from .route import Route
+from .tracked_loader import TrackedLoader
+
+# A second model may first be called a few passes after the first, as in a GAN.
+_WATCHED_PASSES = 16
+
+
+class LoopHooks:
+    """Only takes notes until `activate`, so that a fork server can still be forked.
+
+    `before_training` is called when training is about to need the knobs: with False before a
+    model's first call, and with True where they cannot wait any longer.
+    """
+
+    def __init__(self, before_training: Callable[[bool], None], patches: Patches) -> None:
+        self._before_training, self._patches = before_training, patches
+        self._listeners: list[Listener] = []
+        self.device: Device = device_at(torch.device("cpu"))
+        self.timeline = Timeline(patches)
+        self.loaders = Loaders(patches)
+        self.optimizers = Optimizers(self._look_for_models, patches)
+        self.compile_calls = compiler.CompileCalls(patches)
+        self.models = Models(self.optimizers, self._accept_model, self._evaluate, patches)
+        # The loader whose batches are the steps, once a tracker has found it.
+        self.loader: TrackedLoader | None = None
+        # The script's own `GradScaler` has scaled the loss of the running backward pass.
+        self.script_scales_loss = False
+        self._passes = 0
+        self._active = self._in_backward = self._gradients_by_hand = False
+        self._unscaled_loss: Any = None
+        self.models.for_each(self._note_device, patches)
+        patches.wrap(torch.autograd, "backward", self._on_backward)
+        patches.wrap(nn.parallel.DistributedDataParallel, "__init__", self._distribute)
+        patches.hook(register_optimizer_step_pre_hook, self._on_step)
+
+    def activate(self) -> None:
+        self._active, patches = True, self._patches
+        self._untraced_backward = torch.compiler.disable(self._backward)
+        self._untraced_updated = torch.compiler.disable(self._updated)
+        patches.hook(register_optimizer_step_post_hook, self._after_step)
+        patches.wrap(torch.amp.GradScaler, "scale", self._scale)
+        patches.call_before(torch.amp.GradScaler, "update", lambda *_: self._after_step(None))
+        patches.after_fork(self._disable_in_child)
+
+    def subscribe(self, listener: Listener, patches: Patches) -> None:
+        """Listeners hear of an event in the order in which they subscribed."""
+
+        def undo() -> None:
+            self._listeners = [each for each in self._listeners if each is not listener]
+
+        self._listeners = [*self._listeners, listener]
+        patches.on_undo(f"the loop's events, for {type(listener).__name__}", undo)
+
+    @property
+    def is_new(self) -> bool:
+        """An optimizer was built only a few backward passes ago, so more models may turn up."""
+        return self._passes < _WATCHED_PASSES
+
+    def run_backward(self, original: Call, losses: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Runs each outermost backward pass. A knob may wrap this."""
+        original(losses, *args, **kwargs)
+
+    def _disable_in_child(self) -> None:
+        self._listeners = []
+        self.models.watch(False)
+
+    def _look_for_models(self) -> None:
+        self._passes = 0
+        self.models.watch(True)
+
+    def _accept_model(self) -> bool:
+        """False while a fork server is moving on to a later fork point."""
+        self._before_training(False)
+        return self._active
+
+    def _note_device(self, route: Route) -> None:
+        self.device = device_at(route.first_weight().device)
+
+    def _distribute(
+        self, original: Call, wrapper: Any, /, module: nn.Module, *args: Any, **kwargs: Any
+    ) -> None:
+        self._before_training(True)
+        for listener in self._listeners:
+            listener.before_distributing(module)
+        original(wrapper, module, *args, **kwargs)
+
+    def _evaluate(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
+        for listener in self._listeners:
+            listener.before_evaluation()
+        try:
+            return call(*args, **kwargs)
+        finally:
+            for listener in self._listeners:
+                listener.after_evaluation()
+
+    def _scale(self, original: Call, scaler: Any, outputs: Any) -> Any:
+        if scaler.is_enabled():
+            self._unscaled_loss = outputs
+        return original(scaler, outputs)
+
+    def _on_backward(self, original: Call, /, *args: Any, **kwargs: Any) -> Any:
+        if not self.models.script_trains:
+            self._before_training(True)
+        # `torch.compiler.disable` adds overhead, so it is used only where a step may be compiled.
+        backward = self._untraced_backward if self.compile_calls.of_a_function else self._backward
+        return backward(original, *args, **kwargs)
+
+    def _backward(self, original: Call, /, tensors: Any, *args: Any, **kwargs: Any) -> None:
+        # Activation checkpointing starts passes of its own inside the script's.
+        if self._in_backward:
+            original(tensors, *args, **kwargs)
+            return
+        unscaled, self._unscaled_loss = self._unscaled_loss, None
+        self.script_scales_loss, self._gradients_by_hand = unscaled is not None, False
+        self._begin_pass()
+        self._in_backward = True
+        try:
+            self.run_backward(original, tensors, *args, **kwargs)
+        finally:
+            self._in_backward = False
+        loss = tensors if unscaled is None else unscaled
+        self._end_pass(loss[0] if isinstance(loss, (list, tuple)) else loss)
+
+    def _begin_pass(self) -> None:
+        for listener in self._listeners:
+            listener.before_backward()
+
+    def _end_pass(self, loss: Any) -> None:
+        tensor = loss if isinstance(loss, torch.Tensor) else None
+        if self.is_new:
+            self._passes += 1
+            self.models.script_trains = True
+            # In a step that the script compiles whole there is no call to see, and the end of the
+            # watch makes it compile again.
+            hidden = compiler.graphs() > 0 and not self.models.weights()
+            self.models.watch(self.is_new and not hidden)
+            if tensor is not None and self.device.is_synchronous:
+                self.device = device_at(tensor.device)
+            self.timeline.follow(cuda.cards_in_use())
+        single = tensor if tensor is not None and tensor.numel() == 1 else None
+        for listener in self._listeners:
+            listener.after_backward(single)
+
+    def _on_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
+        closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
+        if not callable(closure):
+            if not self.models.script_trains or self._gradients_by_hand:
+                self._pass_by_hand()
+            self._begin_update(optimizer)
+            return None
+
+        # Lightning runs the forward and backward passes inside the optimizer's step.
+        def closure_then_update() -> Any:
+            loss = closure()
+            self._begin_update(optimizer)
+            return loss
+
+        if "closure" in kwargs:
+            return args, {**kwargs, "closure": closure_then_update}
+        return (args[0], closure_then_update, *args[2:]), kwargs
+
+    def _begin_update(self, optimizer: Any) -> None:
+        for listener in self._listeners:
+            listener.before_update(optimizer)
+
+    def _after_step(self, optimizer: Any, *_: Any) -> None:
+        (self._untraced_updated if self.compile_calls.of_a_function else self._updated)(optimizer)
+
+    def _updated(self, optimizer: Any) -> None:
+        for listener in self._listeners:
+            listener.after_update(optimizer)
+
+    def _pass_by_hand(self) -> None:
+        """A script that fills the gradients from `autograd.grad` never calls `backward`."""
+        self._gradients_by_hand = any(each.grad is not None for each in self.optimizers.weights())
+        if self._gradients_by_hand:
+            if not self.models.script_trains:
+                self._before_training(True)
+            self._begin_pass()
+            self._end_pass(None)

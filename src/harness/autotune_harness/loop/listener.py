@@ -1,0 +1,32 @@
+"""The events of a training loop."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+
+class Listener:
+    """Subscribe one with `LoopHooks.subscribe`, and override the events that it needs."""
+
+    def before_distributing(self, module: torch.nn.Module) -> None:
+        """DDP is about to wrap a module, and to lay out its gradients as the weights are now."""
+
+    def before_backward(self) -> None:
+        """A backward pass is about to start."""
+
+    def after_backward(self, loss: torch.Tensor | None) -> None:
+        """A backward pass has ended. The loss is given if it is a single number."""
+
+    def before_update(self, optimizer: Any) -> None:
+        """The gradients are ready, and the optimizer is about to use them."""
+
+    def after_update(self, optimizer: Any) -> None:
+        """An optimizer has stepped. It is `None` where a `GradScaler` may have skipped the step."""
+
+    def before_evaluation(self) -> None:
+        """A model is about to run in evaluation mode, with gradients off."""
+
+    def after_evaluation(self) -> None:
+        """That call has ended."""

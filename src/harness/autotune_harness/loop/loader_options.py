@@ -1,0 +1,52 @@
+"""Changes the options of a DataLoader that is already built."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..protocol.message import Config
+
+# Zero workers allow none of the options that belong to workers.
+_WITHOUT_WORKERS = {
+    "prefetch_factor": None,
+    "persistent_workers": False,
+    "timeout": 0,
+    "_DataLoader__multiprocessing_context": None,
+}
+DEFAULT_PREFETCH_FACTOR = 2
+_ABSENT = object()
+
+
+def samplers(outermost: Any) -> list[Any]:
+    """A sampler and those that it wraps."""
+    chain: list[Any] = []
+    while outermost is not None and not any(outermost is seen for seen in chain):
+        chain.append(outermost)
+        fields = getattr(outermost, "__dict__", {})
+        outermost = fields.get("batch_sampler", fields.get("sampler"))
+    return chain
+
+
+class LoaderOptions:
+    """Remembers the script's own options of one loader. The options depend on each other, so each
+    change starts again from those. It writes to `vars`, since a DataLoader refuses assignments."""
+
+    def __init__(self) -> None:
+        self._own: Config = {}
+
+    def override(self, loader: Any, options: Config) -> None:
+        fields = vars(loader)
+        wanted = {**self._own, **options}
+        if wanted.get("num_workers", loader.num_workers) == 0:
+            wanted.update(_WITHOUT_WORKERS)
+        elif wanted.get("prefetch_factor", loader.prefetch_factor) is None:
+            wanted["prefetch_factor"] = DEFAULT_PREFETCH_FACTOR
+        for name, value in wanted.items():
+            if fields.get(name, _ABSENT) != value:
+                self._own.setdefault(name, fields.get(name))
+                # Persistent workers would go on with the options that they were started with.
+                fields[name], fields["_iterator"] = value, None
+        if "batch_size" in wanted:
+            for sampler in samplers(loader.batch_sampler):
+                if vars(sampler).get("batch_size") is not None:
+                    vars(sampler)["batch_size"] = wanted["batch_size"]

@@ -1,0 +1,114 @@
+"""Finds the models among the modules that the script calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ..base import callsites
+from ..base.identity_map import IdentityMap
+from ..base.patches import Call, Patches, Replacement
+from ..frameworks import known
+from .optimizers import Optimizers
+from .route import Route
+
+
+def _is_wrapper(module: nn.Module) -> bool:
+    """The models are inside, so that a knob does the same on one rank and on several."""
+    wrapped = any(framework.is_wrapper(module) for framework in known.ALL)
+    return wrapped or isinstance(module, DistributedDataParallel)
+
+
+def _unwrapped(module: Any) -> Any:
+    """The user's own module inside the compiler's and DDP's."""
+    inner = module.module if isinstance(module, DistributedDataParallel) else None
+    inner = module._modules.get("_orig_mod", inner)
+    return module if inner is None else _unwrapped(inner)
+
+
+class Models:
+    """A model is an outermost module that is called with gradients on and owns an optimizer's
+    weights. The first module called may be a transform, and a GAN has two models.
+
+    `accept` is asked before a model's first call whether to take it on, and `evaluate` makes each
+    call in evaluation mode."""
+
+    def __init__(
+        self, optimizers: Optimizers, accept: Callable[[], bool], evaluate: Call, patches: Patches
+    ) -> None:
+        self._optimizers, self._patches = optimizers, patches
+        self._accept, self._evaluate = accept, evaluate
+        self._found: IdentityMap[None] = IdentityMap()
+        self._actions: list[Callable[[Route], None]] = []
+        self._sites: dict[int, str | None] = {}
+        self._watching = Patches("model search")
+        self._watch: Replacement | None = None
+        # With no optimizer to go by, any weight counts once the script is known to train.
+        self.script_trains = False
+        patches.call_before(nn.Module, "__init__", self._construct)
+        patches.on_undo("the search for models", lambda: self.watch(False))
+
+    def routes(self) -> list[Route]:
+        return [route for module in self._found.objects() if (route := Route.of(module))]
+
+    def for_each(self, action: Callable[[Route], None], patches: Patches) -> None:
+        """Calls `action` for each model that is known, and before the first call of a later one."""
+        self._actions.append(action)
+        patches.on_undo("the models to come", lambda: self._actions.remove(action))
+        for route in self.routes():
+            action(route)
+
+    def weights(self) -> list[torch.Tensor]:
+        return [weight for module in self._found.objects() for weight in module.parameters()]
+
+    def site(self) -> str | None:
+        """Where the first model is built."""
+        return next((self._sites.get(id(_unwrapped(each))) for each in self._found.objects()), None)
+
+    def watch(self, on: bool) -> None:
+        """Looking at every module's call costs time, so it is done for the first steps only."""
+        if not on:
+            self._watching.undo()
+            self._watch = None
+        elif self._watch is None:
+            plain_call = nn.Module.__call__
+
+            def watched_call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+                if torch.compiler.is_compiling() or self._watch is None or _is_wrapper(module):
+                    return plain_call(module, *args, **kwargs)
+                # The modules inside this one are no models of their own.
+                watch = self._watch
+                watch.lift()
+                try:
+                    self._consider(module)
+                    return plain_call(module, *args, **kwargs)
+                finally:
+                    watch.reinstall()
+
+            self._watch = self._watching.set(nn.Module, "__call__", watched_call)
+
+    def _construct(self, module: nn.Module, *_: Any) -> None:
+        if not torch.compiler.is_compiling() and not self.script_trains:
+            self._sites[id(module)] = callsites.line(nn.Module)
+
+    def _consider(self, module: nn.Module) -> None:
+        if torch.is_grad_enabled() and self._is_new_model(module) and self._accept():
+            self._found[module] = None
+            route = Route(module, self._evaluate, self._patches)
+            for action in list(self._actions):
+                action(route)
+
+    def _is_new_model(self, module: nn.Module) -> bool:
+        if module in self._found or Route.of(module):
+            return False
+        weights = {id(weight) for weight in module.parameters() if weight.requires_grad}
+        parts = (part for model in self._found.objects() for part in model.modules())
+        if not weights or any(module is part for part in parts):
+            return False
+        if not self._optimizers:
+            return self.script_trains
+        return any(id(weight) in weights for weight in self._optimizers.weights())

@@ -1,0 +1,98 @@
+"""Gives all trials the same first batches, and each trial later batches of its own.
+
+The first lets their losses be compared. The second keeps a trial from profiting from the files that
+the one before it left in the page cache.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DistributedSampler, RandomSampler, dataloader
+
+from ..base.identity_map import IdentityMap
+from ..base.patches import Call, Patches
+from ..protocol.trial import COMPARED_STEPS
+from .loader_options import samplers
+from .tracked_loader import TrackedLoader
+
+
+class SampleOrder:
+    def __init__(self, seed: int, shuffle_seed: int, patches: Patches) -> None:
+        self._seed, self._shuffle_seed, self._patches = seed, shuffle_seed, patches
+        # For each loader, the step that its next indices are for, and how many samples it shuffles.
+        self._next_step: dict[int, int] = {}
+        self._shuffled: dict[int, int | None] = {}
+        # For each rank's sampler, how many indices stay in place.
+        self._kept: IdentityMap[int] = IdentityMap()
+        self._random_state = torch.get_rng_state()
+        patches.wrap(DistributedSampler, "__iter__", self._rotate_rank_indices)
+        next_index = dataloader._BaseDataLoaderIter._next_index
+
+        # This runs on every step, so it is spared the general wrapper's extra calls.
+        def draw(iterator: Any) -> Any:
+            tracked, indices = iterator._autotune_loader, next_index(iterator)
+            if tracked is None or not tracked.on_indices(iterator, indices):
+                return indices
+            return self._rotate(id(tracked), indices)
+
+        patches.set(dataloader._BaseDataLoaderIter, "_next_index", draw)
+
+    def before_epoch(self, tracked: TrackedLoader, loader: Any, steps_done: int) -> None:
+        """`steps_done` leaves out batches that were only looked at, or loaded and dropped."""
+        chain = samplers(loader._index_sampler)
+        shufflers = [each for each in chain if isinstance(each, RandomSampler)]
+        self._next_step[id(tracked)] = steps_done
+        self._shuffled[id(tracked)] = len(shufflers[-1].data_source) if shufflers else None
+        if tracked.origin is None:
+            return
+        tracked.origin.epochs += 1
+        # The global generator also serves augmentation when there are no workers, so with it the
+        # order would depend on their number.
+        seed = zlib.crc32(f"{self._seed} {tracked.origin.key} {tracked.origin.epochs}".encode())
+        for each in chain:
+            if type(each).__module__ == RandomSampler.__module__ and hasattr(each, "generator"):
+                if tracked.origin.epochs == 1:
+                    self._patches.permanent(f"the generator of a {type(each).__name__}")
+                device = getattr(each.generator, "device", "cpu")
+                each.generator = torch.Generator(device).manual_seed(seed)
+        for batches in samplers(loader.batch_sampler):
+            sampler = getattr(batches, "sampler", None)
+            if type(sampler) is DistributedSampler and vars(sampler)["shuffle"]:
+                self._kept[sampler] = COMPARED_STEPS * getattr(batches, "batch_size", 1)
+
+    def with_own_random_state(self, call: Call, *args: Any) -> Any:
+        """For loading before the first step. A look at a batch before the model is built must not
+        change its weights, and with no workers the augmentation would."""
+        self._swap_random_state()
+        try:
+            return call(*args)
+        finally:
+            self._swap_random_state()
+
+    def _swap_random_state(self) -> None:
+        state, self._random_state = self._random_state, torch.get_rng_state()
+        torch.set_rng_state(state)
+
+    def _rotate(self, loader_id: int, indices: Any) -> Any:
+        """Adds the trial's own amount to shuffled indices, which reads other files at no cost."""
+        count = self._shuffled.get(loader_id)
+        if not count:
+            return indices
+        self._next_step[loader_id] += 1
+        if self._next_step[loader_id] <= COMPARED_STEPS or type(indices[0]) is not int:
+            return indices
+        shift = self._shuffle_seed % count
+        return [(each + shift) % count for each in indices]
+
+    def _rotate_rank_indices(self, original: Call, sampler: Any) -> Iterator[int]:
+        """A rank must keep its share of the samples, so it only goes on from another place."""
+        indices, kept = list(original(sampler)), self._kept.get(sampler)
+        if kept is None:
+            return iter(indices)
+        turn = zlib.crc32(str(self._shuffle_seed).encode())
+        start = kept + turn % max(len(indices) - kept, 1)
+        return iter(indices[:kept] + indices[start:] + indices[kept:start])

@@ -1,0 +1,215 @@
+"""Decides where each step of the training loop ends, for trials, probes and real runs alike.
+
+| The loop has               | A step is                                  |
+|----------------------------|--------------------------------------------|
+| a loader                   | from asking for a batch to asking again    |
+| no loader                  | from one update of the weights to the next |
+| no loader and no optimizer | from one backward pass to the next         |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..base.patches import Call
+from .clock import Clock, TimedStep
+from .hooks import LoopHooks
+from .listener import Listener
+from .tracked_loader import TrackedLoader
+
+# After this many updates with no batch from a loader, the loop has an iterator of its own.
+_UPDATES_WITHOUT_BATCH = 16
+# Accumulation is read from the first few updates, since the very first may come early.
+_COUNTED_UPDATES = 3
+
+
+class StepObserver:
+    """Hears from a `LoopTracker`."""
+
+    def on_steps(self, steps: list[TimedStep]) -> None:
+        """These steps have ended on the host."""
+
+    def before_boundary(self) -> None:
+        """The open step is about to end, so the script is between two steps."""
+
+    def on_update(self) -> None:
+        """The weights were updated once, however many optimizers took part."""
+
+
+class LoopTracker(Listener):
+    """The training loader is the one that last gave a batch before a backward pass. Until a step
+    is complete every loader is timed, each on a clock of its own.
+
+    With `loader`, that one's batches are the steps, whether or not anything is trained."""
+
+    def __init__(
+        self, loop: LoopHooks, observer: StepObserver, loader: TrackedLoader | None = None
+    ) -> None:
+        self._loop, self._time, self._observer = loop, loop.timeline, observer
+        self._clock = Clock(self._release)
+        self._clocks = {} if loader is None else {loader: self._clock}
+        loop.loader = self.loader = loader
+        # The loader that gave the latest batch, until the training loader is known.
+        self.candidate: TrackedLoader | None = None
+        # A whole step has been seen, so `loader` is final.
+        self.started = loader is not None
+        self.accumulation = 1
+        self._samples = 1
+        self._updates = self._updates_without_batch = 0
+        # Since the last update.
+        self._passes = self._batches = 0
+        self._evaluating_since: float | None = None
+
+    @property
+    def open_step(self) -> TimedStep | None:
+        return self._clock.open
+
+    @property
+    def held_steps(self) -> int:
+        """Those that have ended, but are not known to be training yet."""
+        return len(self._clock.held)
+
+    def restart(self, tracked: TrackedLoader, loader: Any, build: Call, timed: bool = True) -> None:
+        began = self._time.mark()
+        build()
+        ended = self._time.now() if timed else began
+        if self._is_timed(tracked):
+            self._clocks.setdefault(tracked, Clock(self._release)).restart(began, ended)
+        else:
+            self._clock.other_work(began, self._time.now())
+
+    def fetch(self, tracked: TrackedLoader, iterator: Any, take: Call) -> Any:
+        if not self._is_timed(tracked):
+            began = self._time.mark()
+            try:
+                return take(iterator)
+            finally:
+                self._clock.other_work(began, self._time.now())
+        clock, asked = self._ask(tracked, iterator)
+        began = self._time.now()
+        try:
+            batch = take(iterator)
+        except StopIteration:
+            clock.exhausted(began, self._time.now())
+            raise
+        wait = began, self._time.now()
+        self._samples, self._updates_without_batch = tracked.count(iterator, batch), 0
+        if not self.started and clock is not self._clock and torch.is_grad_enabled():
+            self.candidate = tracked
+        clock.batch(asked, wait, self._samples, tracked.queued(iterator))
+        self._batches += 1
+        return batch
+
+    def substitute(
+        self, tracked: TrackedLoader, iterator: Any, serve: Callable[[], tuple[Any, int]]
+    ) -> Any:
+        """Like `fetch`, but `serve` gives a batch and its size, and its time is not counted."""
+        clock, asked = self._ask(tracked, iterator)
+        began = self._time.now()
+        batch, samples = serve()
+        clock.batch(asked, (began, began), samples, None)
+        # On CUDA this takes out only the time for which the card was idle.
+        if not self._loop.device.must_be_waited_for:
+            clock.pause(began, self._time.now())
+        self._updates_without_batch = 0
+        return batch
+
+    def stopped(self, tracked: TrackedLoader, began: float) -> None:
+        if tracked is self.loader:
+            self._clock.wind_down(began, self._time.now())
+
+    def count_batch(self) -> None:
+        """Makes the latest batch a step, although nothing was trained on it."""
+        self._clock.work(self._time.now(), trained=True)
+
+    def note_work(self) -> None:
+        """The open step lasts at least until now."""
+        self._clock.work(self._time.mark())
+
+    def wait_for_device(self) -> None:
+        """For a device that must be waited for. The wait counts for the open step."""
+        if self._loop.device.must_be_waited_for:
+            began = self._time.now()
+            self._loop.device.synchronize()
+            self._clock.wind_down(began, self._time.now())
+            if self._clock.open is not None:
+                self._clock.open.synced = True
+
+    def end_epoch(self) -> None:
+        self._clock.end_epoch()
+
+    def before_evaluation(self) -> None:
+        # With a loader, validation shows as another loader or as the gap between epochs.
+        self._evaluating_since = self._time.mark() if self._counts_updates else None
+
+    def after_evaluation(self) -> None:
+        if self._evaluating_since is not None:
+            self._clock.other_work(self._evaluating_since, self._time.mark())
+
+    def after_backward(self, loss: torch.Tensor | None) -> None:
+        if not self.started and self.candidate is not None:
+            self._follow(self.candidate, self._clocks[self.candidate])
+            self._loop.loaders.training = self.candidate.origin
+        self._passes += 1
+        self._clock.work(self._time.mark(), trained=True)
+        if not self._loop.optimizers:
+            self.after_update(None)
+
+    def after_update(self, optimizer: Any) -> None:
+        self.note_work()
+        # A subclass's step, a scaler and a second optimizer all report the same update again.
+        if self._passes == 0:
+            return
+        self._updates += 1
+        self._updates_without_batch += 1
+        if self._updates <= _COUNTED_UPDATES:
+            self.accumulation = max(self.accumulation, min(self._passes, self._batches))
+        self._passes = self._batches = 0
+        self._observer.on_update()
+        if self._counts_updates:
+            self._end_step_at_update()
+
+    @property
+    def _counts_updates(self) -> bool:
+        return self.loader is None or self._updates_without_batch >= _UPDATES_WITHOUT_BATCH
+
+    def _is_timed(self, tracked: TrackedLoader) -> bool:
+        return tracked is self.loader or not self.started
+
+    def _follow(self, loader: TrackedLoader | None, clock: Clock) -> None:
+        self._loop.loader = self.loader = loader
+        self._clock = clock
+
+    def _ask(self, tracked: TrackedLoader, iterator: Any) -> tuple[Clock, float]:
+        """The script asks for a batch. That ends a step, unless the epoch turns out to be over."""
+        clock = self._clocks[tracked]
+        if clock is self._clock:
+            self._observer.before_boundary()
+        asked = self._time.mark()
+        if tracked.has_more(iterator):
+            clock.close(asked)
+        return clock, asked
+
+    def _end_step_at_update(self) -> None:
+        if self.loader is not None and not self.started:
+            # The script read its loader once, and trains on what it kept.
+            self.candidate = None
+            self._follow(None, Clock(self._release))
+        elif (
+            self._updates_without_batch == _UPDATES_WITHOUT_BATCH and self.loader and self.open_step
+        ):
+            # `itertools.cycle` has started to repeat the batches that it kept.
+            self.open_step.one_off = True
+        self._observer.before_boundary()
+        now = self._time.mark()
+        self._clock.batch(now, (now, now), self._samples if self.loader else 1, None)
+
+    def _release(self, steps: list[TimedStep]) -> None:
+        self.started = True
+        if not self._loop.device.must_be_waited_for:
+            for step in steps:
+                step.synced = True
+        self._observer.on_steps(steps)

@@ -1,0 +1,99 @@
+"""What a fork would get wrong: threads, shared file offsets and random state."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import random
+import stat
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from ..files import redirect
+from ..runtime import cuda, ranks
+
+# Threads that a fork may lose: tqdm's only refreshes stalled bars, and TensorBoard's is restarted.
+_BAR_MONITOR = "TMonitor"
+_EVENT_WRITER = "_AsyncWriterThread"
+
+
+def is_harmless(thread: threading.Thread) -> bool:
+    return type(thread).__name__ in (_BAR_MONITOR, _EVENT_WRITER)
+
+
+def obstacle() -> str | None:
+    """Why a fork of this process would not behave like the process itself."""
+    if sys.platform != "linux":
+        return "forking is safe on Linux only"
+    if ranks.has_peers():
+        return "the script trains on several ranks"
+    if threading.current_thread() is not threading.main_thread():
+        return "training does not start on the main thread"
+    for thread in threading.enumerate():
+        if thread is not threading.main_thread() and not is_harmless(thread):
+            return f"the script has started the thread `{thread.name}`"
+    if torch.multiprocessing.active_children():
+        return "the script has started other processes"
+    if ranks.has_group():
+        return "the script has joined a process group"
+    if cuda.has_started():
+        return "CUDA is already in use"
+    return None
+
+
+@contextlib.contextmanager
+def same_random_state() -> Iterator[None]:
+    python, tensors = random.getstate(), torch.get_rng_state()
+    yield
+    random.setstate(python)
+    torch.set_rng_state(tensors)
+
+
+class Snapshot:
+    """Taken in the server, and restored in each trial once its own files are in view."""
+
+    def __init__(self) -> None:
+        self._random = random.getstate()
+        self._writers: list[Any] = [
+            thread for thread in threading.enumerate() if type(thread).__name__ == _EVENT_WRITER
+        ]
+        self._files = dict(_open_files())
+
+    def restore(self) -> None:
+        # Python reseeds this generator in every forked child.
+        random.setstate(self._random)
+        for descriptor, path in self._files.items():
+            with contextlib.suppress(OSError):
+                _reopen(descriptor, path)
+        for writer in self._writers:
+            writer._queue.not_empty._waiters.clear()
+            threading.Thread(target=writer.run, daemon=True).start()
+        # The server's helper processes are not this process's children, so it starts its own.
+        forkserver = sys.modules.get("multiprocessing.forkserver")
+        if forkserver is not None:
+            forkserver._forkserver.__init__()
+
+
+def _open_files() -> list[tuple[int, str]]:
+    found = []
+    for name in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            if int(name) > 2 and stat.S_ISREG(os.fstat(int(name)).st_mode):
+                found.append((int(name), redirect.logical(os.readlink(f"/proc/self/fd/{name}"))))
+    return found
+
+
+def _reopen(descriptor: int, path: str) -> None:
+    """Gives the descriptor an offset of its own, and a copy of its own if it can be written."""
+    flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
+    if flags == os.O_RDONLY or path.endswith(" (deleted)"):
+        path = f"/proc/self/fd/{descriptor}"
+    fresh = os.open(path, flags)
+    os.lseek(fresh, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
+    os.dup2(fresh, descriptor, os.get_inheritable(descriptor))
+    os.close(fresh)

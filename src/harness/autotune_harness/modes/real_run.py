@@ -1,0 +1,78 @@
+"""Applies the winning settings for the whole of a real training run, and records its steps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..base import env, log
+from ..base.patches import Call, Patches
+from ..knobs.active import KINDS, ActiveKnobs
+from ..knobs.loader_knob import LoaderKnob
+from ..loop.hooks import LoopHooks
+from ..loop.iterators import Iterators
+from ..loop.listener import Listener
+from ..loop.tracked_loader import TrackedLoader
+from ..protocol.message import decode
+from ..protocol.real_run import Settings
+from ..reporting.run_recorder import RunRecorder
+
+# By then the model has been called with its knobs, even if no optimizer pointed to it.
+_CHECKED_PASS = 2
+
+
+class RealRun(Listener):
+    def __init__(self, settings: str) -> None:
+        self._settings: Settings = decode(settings, [Settings])
+        config = self._settings.config
+        of_loader = [name for name in config if issubclass(KINDS.get(name, object), LoaderKnob)]
+        self._loader_config = {name: config[name] for name in of_loader}
+        self._model_config = {name: config[name] for name in config if name not in of_loader}
+        self._patches = Patches("real run")
+        self._passes = 0
+        self._training = self._loader_found = False
+
+    def attach(self) -> None:
+        self._loop = loop = LoopHooks(lambda _: self._begin_training(), self._patches)
+        loop.loaders.training_key = self._settings.loader_key
+        self._knobs = ActiveKnobs(loop, self._patches)
+        # From the start, so that whatever the script derives from the batch size is right.
+        self._knobs.apply(self._loader_config)
+        self._recorder = RunRecorder(loop, self._settings.socket, self._patches)
+        Iterators(loop, self, TrackedLoader, self._patches)
+
+    def restart(self, tracked: TrackedLoader, loader: Any, build: Call) -> None:
+        if tracked.origin and self._loop.loaders.has_training_key(loader, tracked.origin):
+            self._loop.loaders.training = tracked.origin
+            self._loader_found = True
+            self._begin_training()
+        self._recorder.restart(tracked, loader, build)
+
+    def fetch(self, tracked: TrackedLoader, iterator: Any, take: Call) -> Any:
+        return self._recorder.fetch(tracked, iterator, take)
+
+    def stopped(self, tracked: TrackedLoader, began: float) -> None:
+        self._recorder.stopped(tracked, began)
+
+    def after_backward(self, loss: torch.Tensor | None) -> None:
+        self._passes += 1
+        if self._passes != _CHECKED_PASS:
+            return
+        config, effective = self._model_config, self._knobs.read()
+        missed = [name for name in config if effective.get(name, config[name]) != config[name]]
+        if self._settings.loader_key is not None and not self._loader_found:
+            missed += sorted(self._loader_config)
+        if missed:
+            log.say(
+                f"could not set {', '.join(missed)}. The script or the machine has changed since "
+                "it was tuned; tune it again."
+            )
+
+    def _begin_training(self) -> None:
+        if not self._training:
+            self._training = True
+            env.leave_children_alone()
+            self._loop.activate()
+            self._knobs.apply(self._model_config)
+            self._loop.subscribe(self, self._patches)

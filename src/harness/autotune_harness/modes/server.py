@@ -1,0 +1,274 @@
+"""Stops the script at the last moment that is safe, and forks each trial from there.
+
+That moment is the first use of a loader, the model's first call, or anything that a fork would
+break: CUDA, a backward pass, or a new thread or process once a loader exists. The messages are
+those of `protocol/control.py`. A rank other than the first takes no orders, and joins
+the first one's trial at that moment.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import multiprocessing.process
+import os
+import select
+import signal
+import sys
+import threading
+import time
+import traceback
+import warnings
+from typing import Any
+
+import torch
+from torch.multiprocessing import get_sharing_strategy
+from torch.utils.data import DataLoader
+
+from ..base import callsites, env
+from ..base.patches import Call, Patches
+from ..files import overlay, redirect
+from ..loop import iterators
+from ..loop.hooks import LoopHooks
+from ..loop.loaders import Origin
+from ..protocol import control as messages
+from ..protocol.channel import Channel, end_group, flush_output
+from ..protocol.ranks import RankStart
+from ..protocol.trial import Finding
+from ..reporting.reporter import Reporter
+from ..runtime import cuda, openmp, ranks
+from . import forking, trial
+
+# A fork point that cannot be put off. The others are named by their loader's key.
+_LAST_CHANCE = "last-chance"
+_ORDERS = (messages.Preload, messages.Advance, messages.Release, messages.RunTrial)
+_SLOW_START_S = 10.0
+
+
+class Server:
+    def __init__(self, control: str) -> None:
+        self._control_path = control
+        self._control: Channel | None = None
+        self._at_or_past_fork_point = False
+        self._preloading = False
+        # The loader to move on to, past earlier fork points.
+        self._target: str | None = None
+        # When the trial first came to each fork point.
+        self._reached: dict[str, float] = {}
+        # These two once this process is a trial.
+        self._reporter: Reporter | None = None
+        self._iterators: iterators.Iterators | None = None
+        self._patches, self._thread_hold = Patches("fork server"), Patches("fork server")
+
+    def attach(self) -> None:
+        patches = self._patches
+        self._loop = LoopHooks(
+            lambda last: self._reach(_LAST_CHANCE if last else "model"), Patches("loop")
+        )
+        openmp.hold_at_one_thread(self._thread_hold)
+        patches.call_before(DataLoader, "__iter__", self._reach_loader)
+        # Schedules are built from the length, which the batch size sets.
+        patches.call_before(DataLoader, "__len__", self._reach_loader)
+        for kind in iterators.KINDS:
+            patches.wrap(kind, "__init__", self._reach_iterator)
+        patches.call_before(torch.cuda, "_lazy_init", self._reach_cuda)
+        if cuda.has_driver():
+            patches.call_before(torch._C, "_cuda_getDeviceCount", self._reach_cuda)
+        patches.call_before(threading.Thread, "start", self._reach_thread)
+        patches.call_before(multiprocessing.process.BaseProcess, "start", self._reach_thread)
+
+    def _reach_loader(self, loader: Any) -> None:
+        origin = self._loop.loaders.origin(loader)
+        if origin is not None:
+            self._reach(origin.key)
+
+    def _reach_iterator(self, original: Call, iterator: Any, /, loader: Any) -> None:
+        """fastai makes its iterators without a DataLoader."""
+        if not self._at_or_past_fork_point and self._target is None:
+            self._reach(_LAST_CHANCE)
+            if self._iterators is not None:
+                self._iterators.begin(original, iterator, loader)
+                return
+        original(iterator, loader)
+        if self._iterators and self._control and get_sharing_strategy() == "file_system":
+            # Their batches are files in /dev/shm, which outlive a trial that is killed.
+            pids = [worker.pid for worker in getattr(iterator, "_workers", [])]
+            self._control.send(messages.Workers(pids))
+
+    def _reach_cuda(self, *_: Any) -> None:
+        if self._preloading:
+            raise ImportError("a module that uses CUDA cannot be loaded before the fork")
+        self._reach(_LAST_CHANCE)
+
+    def _reach_thread(self, thread: Any) -> None:
+        ours = getattr(thread, "name", None) == "autotune"
+        # The ranks that are spawned will train, and this process only waits for them.
+        harmless = ours or forking.is_harmless(thread) or ranks.spawned_index(thread) is not None
+        if self._loop.loaders.any_built() and not harmless:
+            self._reach(_LAST_CHANCE)
+
+    def _reach(self, point: str) -> None:
+        if self._at_or_past_fork_point:
+            self._reached.setdefault(point, time.perf_counter())
+        elif self._target is None or point in (self._target, _LAST_CHANCE):
+            self._at_or_past_fork_point = True
+            try:
+                # Every torch optimizer imports this, which takes longer than a short trial.
+                self._preload(["torch._dynamo"])
+                if (rank := ranks.own()) > 0:
+                    self._follow(rank)
+                else:
+                    self._serve(point)
+            except Exception:
+                # The script must not catch this and go on unmeasured or unprotected.
+                traceback.print_exc()
+                flush_output()
+                os._exit(1)
+
+    def _follow(self, rank: int) -> None:
+        reporter = Reporter(os.environ[env.RANKS], self._loop.timeline, rank)
+        env.leave_children_alone()
+        assert isinstance(reporter.start, RankStart)
+        self._begin_trial(reporter, reporter.start.loader_key, lambda *_: None)
+
+    def _serve(self, point: str) -> None:
+        """Returns in each trial, and in the server only if it is told to go on."""
+        control = self._control = self._control or Channel(self._control_path)
+        control.send(messages.Parked(os.getpid(), forking.obstacle()))
+        while True:
+            order = control.receive(*_ORDERS)
+            if isinstance(order, messages.RunTrial):
+                if order.fork is None or self._fork(control, order.fork):
+                    break
+                continue
+            if isinstance(order, messages.Release):
+                control.close()
+                self._thread_hold.undo()
+                self._loop.activate()
+                return
+            if isinstance(order, messages.Preload):
+                self._preload(order.modules)
+            elif point not in (order.loader_key, _LAST_CHANCE):
+                self._target, self._at_or_past_fork_point = order.loader_key, False
+                return
+            control.send(messages.Parked(os.getpid(), forking.obstacle()))
+        env.watch_children()
+        self._patches.after_fork(self._disconnect)
+        self._modules = set(sys.modules)
+        self._forked_at = self._reached[point] = time.perf_counter()
+        # Counting GPUs initialises CUDA, so it is done only after the first step or a crash. This
+        # hook must lie under the trial's, which ends the process.
+        self._patches.call_before(sys, "excepthook", lambda *_: self._check_cuda())
+        self._begin_trial(
+            Reporter(order.socket, self._loop.timeline), order.loader_key, self._started
+        )
+
+    def _begin_trial(
+        self, reporter: Reporter, loader_key: str | None, on_start: trial.OnStart
+    ) -> None:
+        def started(origin: Origin | None, began_at: float) -> None:
+            on_start(origin, began_at)
+            # It only protects the fork, and makes each optimizer step look for NVML's library.
+            os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
+
+        self._thread_hold.undo()
+        self._reporter = reporter
+        self._iterators = trial.begin(self._loop, reporter, loader_key, started)
+
+    def _disconnect(self) -> None:
+        if self._control is not None:
+            self._control.close()
+        self._control = None
+
+    def _fork(self, control: Channel, view: dict[str, Any]) -> bool:
+        """True in the child. The server returns when the child has ended."""
+        log = control.descriptors.pop()
+        snapshot = forking.Snapshot()
+        flush_output()
+        openmp.stop_pools()
+        # A collection in the child would copy every page of the script's objects.
+        gc.freeze()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            pid = os.fork()
+        if pid == 0:
+            os.setpgid(0, 0)
+            os.dup2(log, 1)
+            os.dup2(log, 2)
+            os.close(log)
+            control.send(messages.Forked(os.getpid()))
+            if "overlay" in view:
+                overlay.enter(view["overlay"])
+            else:
+                folder = os.getcwd()
+                os.environ[env.LAYERS] = os.pathsep.join(view["layers"])
+                redirect.switch(view["layers"])
+                os.chdir(folder)
+            snapshot.restore()
+            return True
+        os.close(log)
+        control.send(messages.Exited(_wait(pid, control)))
+        return False
+
+    def _preload(self, modules: list[str]) -> None:
+        """A trial must draw the same random numbers whether or not it has to import these."""
+        self._preloading = True
+        with forking.same_random_state():
+            for name in modules:
+                with contextlib.suppress(Exception):
+                    importlib.import_module(name)
+        self._preloading = False
+
+    def _check_cuda(self) -> None:
+        if self._control and cuda.has_driver() and torch._C._cuda_getDeviceCount() == 0:
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+            if visible != "":
+                self._control.send(messages.NoCuda(sys.executable, visible))
+
+    def _started(self, origin: Origin | None, began_at: float) -> None:
+        """Tells `autotune` how later trials could start sooner."""
+        assert self._control is not None and self._reporter is not None
+        env.leave_children_alone()
+        self._check_cuda()
+        points = [_LAST_CHANCE, origin.key] if origin else []
+        latest = min((self._reached[p] for p in points if p in self._reached), default=0.0)
+        late = [
+            name
+            for name, module in list(sys.modules.items())
+            if name not in self._modules and _is_installed(module)
+        ]
+        avoidable_s = max(0.0, latest - self._forked_at)
+        self._control.send(messages.Started(began_at, avoidable_s, late))
+        setup_s = time.perf_counter() - (time.time() - began_at) - max(latest, self._forked_at)
+        if setup_s > _SLOW_START_S:
+            advice = (
+                f"Every trial repeats {setup_s:.0f} s of set-up, because it comes after the script "
+                "first uses the GPU, a thread or the training loader. Do that work earlier, or "
+                "cache it in a file."
+            )
+            self._reporter.send(Finding("slow-start", advice))
+
+
+def _wait(pid: int, control: Channel) -> int:
+    """The child's wait status. The control socket is silent meanwhile, unless it closes."""
+    watched = [control.fileno()]
+    with contextlib.suppress(AttributeError, OSError):
+        watched.append(os.pidfd_open(pid))
+    while True:
+        readable = select.select(watched, [], [], 1.0 if len(watched) > 1 else 0.005)[0]
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        if ended or control.fileno() in readable:
+            break
+    with contextlib.suppress(OSError):
+        os.killpg(pid, signal.SIGKILL)
+    if not ended:
+        end_group()
+    for descriptor in watched[1:]:
+        os.close(descriptor)
+    return status
+
+
+def _is_installed(module: Any) -> bool:
+    file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
+    return isinstance(file, str) and callsites.is_library(file)

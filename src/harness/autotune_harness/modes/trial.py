@@ -1,0 +1,209 @@
+"""Runs one trial: applies its settings, and reports the steps of the script's training."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch.utils.data import DataLoader
+
+from ..base.patches import Call, Patches
+from ..checks.duplicates import DuplicateCheck
+from ..checks.inspection import Inspector
+from ..files.filetime import mark_time
+from ..knobs.active import ActiveKnobs
+from ..loop.clock import TimedStep
+from ..loop.hooks import LoopHooks
+from ..loop.iterators import Iterators, LoaderObserver
+from ..loop.listener import Listener
+from ..loop.loaders import Origin, streams
+from ..loop.sample_order import SampleOrder
+from ..loop.tracked_loader import CountedLoader, TrackedLoader
+from ..loop.tracker import LoopTracker, StepObserver
+from ..probes.batch_replay import BatchReplay
+from ..probes.phases import PhaseProbe
+from ..probes.validation import ValidationProbe
+from ..protocol.trial import Failed, Finding
+from ..reporting import failures
+from ..reporting.reporter import Reporter
+from ..runtime import compiler, errors, ranks
+from ..runtime.timeline import host_seconds
+
+# Is given the training loader's origin, and the time at which training began.
+OnStart = Callable[["Origin | None", float], None]
+
+
+def begin(
+    loop: LoopHooks, reporter: Reporter, loader_key: str | None, on_start: OnStart
+) -> Iterators:
+    """Makes this process the trial that `reporter.start` describes."""
+    start, patches = reporter.start, Patches("trial")
+    if ranks.spans_machines():
+        why = "its ranks are on several machines; tune the part that runs on one"
+        reporter.fail(Failed("unsupported", why))
+    reporter.listen(patches)
+    loop.activate()
+    loop.loaders.training_key = loader_key
+    knobs = ActiveKnobs(loop, patches)
+    knobs.apply(start.config)
+    order = SampleOrder(start.seed, start.shuffle_seed, patches)
+    observer: LoaderObserver
+    if start.probe == "validation":
+        observer = ValidationProbe(loop, reporter, patches)
+    else:
+        observer = _Trial(loop, reporter, knobs, order, on_start, patches).loader_observer
+    return Iterators(loop, observer, CountedLoader, patches)
+
+
+class _Trial(Listener, StepObserver):
+    """A trial of the whole job, or a probe of its loader or its model."""
+
+    def __init__(
+        self,
+        loop: LoopHooks,
+        reporter: Reporter,
+        knobs: ActiveKnobs,
+        order: SampleOrder,
+        on_start: OnStart,
+        patches: Patches,
+    ) -> None:
+        self._loop, self._reporter, self._knobs, self._order = loop, reporter, knobs, order
+        self._on_start, self._patches = on_start, patches
+        self._probe = reporter.start.probe
+        self._tracker = LoopTracker(loop, self)
+        self._inspector = Inspector(loop, reporter, patches)
+        self._duplicate_checks: dict[TrackedLoader, DuplicateCheck] = {}
+        self._replay: BatchReplay | None = None
+        self._pid, self._began_at = os.getpid(), mark_time()
+        self._graphs, self._compile_s = compiler.graphs(), 0.0
+        self._reported_accumulation = 1
+        self.loader_observer: LoaderObserver = self
+        if self._probe in ("model", "phases"):
+            self._replay = BatchReplay(loop.loaders, self._tracker, patches)
+            self.loader_observer = PhaseProbe(
+                self, loop, reporter, self._probe == "phases", patches
+            )
+        loop.subscribe(self._tracker, patches)
+        loop.subscribe(self, patches)
+        patches.wrap(sys, "excepthook", self._crash)
+        patches.at_exit(self._finish)
+
+    def restart(self, tracked: TrackedLoader, loader: Any, build: Call) -> None:
+        tracker = self._tracker
+        self._wait_for_device()
+        if tracked is tracker.loader:
+            tracker.end_epoch()
+        self._reporter.flush()
+        self._order.before_epoch(tracked, loader, self._reporter.steps)
+        is_new = tracked.loader is None
+        if is_new and tracked.origin and streams(loader) and loader.num_workers > 1:
+            self._duplicate_checks[tracked] = DuplicateCheck(loader, self._patches)
+        replaying = self._replay is not None and self._replay.restart(tracked)
+        tracker.restart(tracked, loader, self._before_first_step(build), timed=not replaying)
+
+    def fetch(self, tracked: TrackedLoader, iterator: Any, take: Call) -> Any:
+        if tracked is not self._tracker.loader:
+            return self._fetch(tracked, iterator, take)
+        if self._probe == "loader":
+            self._drain(tracked, iterator, take)
+        if self._replay is not None:
+            return self._replay.fetch(tracked, iterator, take)
+        return self._fetch(tracked, iterator, take)
+
+    def stopped(self, tracked: TrackedLoader, began: float) -> None:
+        self._tracker.stopped(tracked, began)
+
+    def after_backward(self, loss: torch.Tensor | None) -> None:
+        if loss is not None and self._probe is None:
+            self._reporter.add_loss(loss)
+
+    def on_update(self) -> None:
+        self._inspector.on_update()
+        if self._tracker.started and self._tracker.accumulation != self._reported_accumulation:
+            self._send_ready()
+
+    def before_boundary(self) -> None:
+        reporter = self._reporter
+        if reporter.inspect is not None:
+            self._inspector.between_steps()
+        if reporter.sync_is_due(reporter.steps + self._tracker.held_steps):
+            self._wait_for_device()
+
+    def on_steps(self, steps: list[TimedStep]) -> None:
+        loader, compiled = self._tracker.loader, compiler.graphs() != self._graphs
+        if compiled:
+            self._graphs, last = compiler.graphs(), steps[-1]
+            last.one_off = True
+            self._compile_s += host_seconds(last.training) - host_seconds(last.waiting)
+        if self._reporter.steps == 0:
+            self._on_start(loader.origin if loader else None, self._began_at)
+        # With no optimizer to go by, the model is known only after the first pass.
+        if compiled or self._reporter.steps < 2:
+            self._send_ready()
+        check = self._duplicate_checks.get(loader) if loader else None
+        if loader and check and check.message:
+            del self._duplicate_checks[loader]
+            self._reporter.send(Finding("duplicate-samples", check.message))
+        self._reporter.add_steps(steps)
+
+    def _before_first_step(self, load: Call) -> Call:
+        if self._tracker.started:
+            return load
+        return functools.partial(self._order.with_own_random_state, load)
+
+    def _fetch(self, tracked: TrackedLoader, iterator: Any, take: Call) -> Any:
+        tracker = self._tracker
+        # The open step may end inside `fetch`, and only then is the first one over.
+        load = take if tracker.started else lambda it: self._before_first_step(take)(it)
+        candidate = tracker.candidate
+        batch = tracker.fetch(tracked, iterator, load)
+        if tracker.candidate is not candidate:
+            self._began_at = mark_time()
+        if tracked in self._duplicate_checks:
+            self._duplicate_checks[tracked].see(batch)
+        return batch
+
+    def _drain(self, tracked: TrackedLoader, iterator: Any, take: Call) -> NoReturn:
+        """The loader probe. It starts after one real step, which shows what the knobs did."""
+        self._loop.timeline.unfollow()
+        while True:
+            try:
+                self._fetch(tracked, iterator, take)
+                self._tracker.count_batch()
+            except StopIteration:
+                loader = tracked.loader
+                iterator = DataLoader.__iter__(loader) if tracked.origin else type(iterator)(loader)
+
+    def _wait_for_device(self) -> None:
+        """Work that the device has left must not pass as validation or as a pause."""
+        self._tracker.wait_for_device()
+        self._reporter.read_losses()
+
+    def _send_ready(self) -> None:
+        ready, loader = self._knobs.read_back(), self._tracker.loader
+        self._reported_accumulation = self._tracker.accumulation
+        if loader is not None:
+            ready.loader = loader.shape(self._tracker.accumulation)
+            ready.loader_key = loader.origin.key if loader.origin else None
+        ready.compile_s, ready.other_ranks = self._compile_s or None, ranks.count() - 1
+        self._reporter.ready(ready)
+
+    def _crash(self, original: Call, kind: type, error: BaseException, traceback: Any) -> None:
+        original(kind, error, traceback)
+        if os.getpid() == self._pid:
+            failure = failures.classify(error, self._reporter.start.config)
+            if ranks.has_peers() and errors.is_loss_of_a_peer(error):
+                self._reporter.fail_unless_another_does(failure)
+            self._reporter.fail(failure)
+
+    def _finish(self) -> None:
+        if os.getpid() == self._pid:
+            self._wait_for_device()
+            self._tracker.end_epoch()
+            self._reporter.flush()
+            self._inspector.report()
+            self._reporter.send_all()

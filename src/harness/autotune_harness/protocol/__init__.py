@@ -1,0 +1,1 @@
+"""The messages to and from `autotune`, as in `src/protocol/`. Nothing here imports torch."""

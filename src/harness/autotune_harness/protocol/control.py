@@ -1,0 +1,73 @@
+"""The messages of the fork server. `src/protocol/control.rs` explains their fields."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from .message import Message
+
+
+@dataclass
+class Preload(Message):
+    tag = "preload"
+    modules: list[str]
+
+
+@dataclass
+class Advance(Message):
+    tag = "advance"
+    loader_key: str
+
+
+@dataclass
+class Release(Message):
+    tag = "release"
+
+
+@dataclass
+class RunTrial(Message):
+    tag = "trial"
+    socket: str
+    loader_key: str | None
+    fork: dict[str, Any] | None
+
+
+@dataclass
+class Parked(Message):
+    tag = "parked"
+    pid: int
+    obstacle: str | None
+
+
+@dataclass
+class Forked(Message):
+    tag = "forked"
+    pid: int
+
+
+@dataclass
+class NoCuda(Message):
+    tag = "no_cuda"
+    python: str
+    visible: str | None
+
+
+@dataclass
+class Started(Message):
+    tag = "started"
+    began_at: float
+    avoidable_s: float
+    modules: list[str]
+
+
+@dataclass
+class Workers(Message):
+    tag = "workers"
+    pids: list[int]
+
+
+@dataclass
+class Exited(Message):
+    tag = "exited"
+    status: int

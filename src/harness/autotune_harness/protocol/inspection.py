@@ -1,0 +1,53 @@
+"""What a trial finds out once its timing is over. `src/protocol/inspection.rs` explains it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from .message import Message
+
+
+@dataclass(frozen=True)
+class Part:
+    kind: str
+    name: str
+    share: float = 0.0
+
+
+@dataclass
+class Loading:
+    samples: int
+    sample_s: float
+    cold_sample_s: float | None
+    computing_share: float
+    data_bytes: int
+    slowest: Part | None
+
+
+@dataclass
+class Shapes:
+    calls: int
+    distinct: int
+    examples: list[str]
+
+
+@dataclass
+class Read:
+    call: str
+    site: str
+
+
+@dataclass
+class Inspection(Message):
+    tag = "inspection"
+    took_s: float = 0.0
+    loading: Loading | None = None
+    unguarded_at: str | None = None
+    unpicklable: str | None = None
+    shapes: Shapes | None = None
+    reads: list[Read] = field(default_factory=list)
+    zeroed_gradient_bytes: int = 0
+    batched_samples: int | None = None
+    batch_norm: bool = False
+    convolutions: bool = False
+    wants_determinism: bool = False

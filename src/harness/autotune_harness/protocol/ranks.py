@@ -1,0 +1,33 @@
+"""The messages of the other processes of a trial. `src/protocol/ranks.rs` explains their fields."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .message import Message
+from .trial import Start
+
+
+@dataclass
+class RankStart(Start):
+    tag = None  # type: ignore[assignment]
+    loader_key: str | None
+
+
+@dataclass
+class Joined(Message):
+    tag = "joined"
+    rank: int
+    pid: int
+
+
+@dataclass
+class Died(Message):
+    tag = "died"
+    rank: int
+    code: int
+
+
+@dataclass
+class ChildTrains(Message):
+    tag = "child_trains"

@@ -1,0 +1,34 @@
+"""The messages of `autotune run`. `src/protocol/real_run.rs` explains their fields."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .message import Config, Message
+from .trial import DeviceInfo
+
+
+@dataclass
+class Settings(Message):
+    config: Config
+    loader_key: str | None
+    socket: str
+
+
+@dataclass
+class Span:
+    """Each step counts as one sample."""
+
+    samples: int = 0
+    train_s: float = 0.0
+    wait_s: float = 0.0
+    paused_s: float = 0.0
+    one_off_s: float = 0.0
+    epochs: int = 0
+
+
+@dataclass
+class Entry(Message):
+    pid: int
+    device: DeviceInfo
+    span: Span

@@ -1,0 +1,1 @@
+"""Sends steps, losses and failures to `autotune`."""

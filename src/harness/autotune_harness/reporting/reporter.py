@@ -1,0 +1,179 @@
+"""Sends `autotune` what a trial sees, and takes its commands."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import os
+import threading
+import time
+from typing import NoReturn
+
+import torch
+
+from ..base.patches import Patches
+from ..loop.clock import TimedStep
+from ..protocol import trial
+from ..protocol.channel import Channel, end_group
+from ..protocol.message import Message
+from ..protocol.ranks import Joined, RankStart
+from ..runtime import cuda
+from ..runtime.timeline import Intervals, Timeline, device_seconds
+
+# Each message wakes `autotune`, which then competes with the training for a core.
+_SEND_EVERY_S = 0.1
+# The time that another rank gets to end the trial with a better reason.
+_WAIT_FOR_OTHER_RANKS_S = 2.0
+
+
+class Reporter:
+    """The first rank leads: the trial is timed by its steps."""
+
+    def __init__(self, socket: str, timeline: Timeline, rank: int = 0) -> None:
+        self._timeline = timeline
+        self._channel = Channel(socket)
+        self.leads = rank == 0
+        if self.leads:
+            self._channel.send(trial.Hello(trial.VERSION, os.getpid()))
+        else:
+            self._channel.send(Joined(rank, os.getpid()))
+        self.start: trial.Start = self._channel.receive(trial.Start, RankStart)
+        self.steps = 0
+        # The order to inspect, from its arrival until it is answered.
+        self.inspect: trial.Inspect | None = None
+        self._unsent: list[trial.Step] = []
+        self._sent_at = 0.0
+        self._ready: trial.Ready | None = None
+        self._sync: trial.Sync | None = None
+        self._losses_read = 0
+        # From a device whose losses can be read only by waiting for it.
+        self._unread_losses: list[torch.Tensor] = []
+        self._peak_bytes = (0, 0)
+        self._follower: threading.Thread | None = None
+        # Steps arrive from the main thread, and from the one that follows the cards.
+        self._lock = threading.RLock()
+        self._unsent_losses: list[float] = []
+
+    def listen(self, patches: Patches) -> None:
+        """Reads commands on a thread, which also ends the trial when the socket closes."""
+        threading.Thread(target=self._listen, name="autotune", daemon=True).start()
+        patches.after_fork(self._channel.close)
+
+    def ready(self, ready: trial.Ready) -> None:
+        if ready != self._ready:
+            self._ready = ready
+            self._channel.send(ready)
+
+    def send(self, message: Message) -> None:
+        self._channel.send(message)
+
+    def phases(self, laps: dict[str, Intervals]) -> None:
+        def send() -> None:
+            self.send(trial.Phases(**{name: device_seconds(laps[name]) for name in laps}))
+
+        self._timeline.when_done(send)
+
+    def finish(self) -> NoReturn:
+        self.send_all()
+        self._channel.send(trial.Finished())
+        end_group()
+
+    def fail(self, failure: trial.Failed) -> NoReturn:
+        self.flush()
+        self._channel.send(failure)
+        end_group()
+
+    def fail_unless_another_does(self, failure: trial.Failed) -> NoReturn:
+        time.sleep(_WAIT_FOR_OTHER_RANKS_S)
+        self.fail(failure)
+
+    def sync_is_due(self, index: int) -> bool:
+        sync = self._sync
+        if sync is None or index < sync.step or (index - sync.step) % max(sync.stride, 1):
+            return False
+        if self._sync is sync:
+            self._sync = None
+        return True
+
+    def add_steps(self, steps: list[TimedStep]) -> None:
+        """They are sent once the device has done them."""
+        self.steps += len(steps)
+        if self._follower is None and self._timeline.cards:
+            self._follower = threading.Thread(
+                target=self._follow, args=self._timeline.cards[:1], name="autotune", daemon=True
+            )
+            self._follower.start()
+        self._timeline.when_done(functools.partial(self._take_steps, steps))
+
+    def add_loss(self, loss: torch.Tensor) -> None:
+        if loss.is_cpu or loss.is_cuda:
+            self._timeline.read(loss, functools.partial(self._take_loss, self.steps))
+        else:
+            # After the compared steps, only the latest is kept.
+            self._unread_losses[max(0, trial.COMPARED_STEPS - self._losses_read) :] = [
+                loss.detach()
+            ]
+
+    def read_losses(self) -> None:
+        """Waits for the device, so it is called only where that costs nothing."""
+        losses, self._unread_losses = self._unread_losses, []
+        for loss in losses:
+            self._take_loss(self.steps, loss.item())
+
+    def flush(self) -> None:
+        """Sends what the device has done so far."""
+        with self._lock:
+            if self._ready is None:
+                return
+            if self._unsent_losses:
+                self._channel.send(trial.Losses(self._unsent_losses))
+            if self._unsent:
+                self._send_memory()
+                self._channel.send(trial.Steps(self._unsent))
+            self._unsent, self._unsent_losses, self._sent_at = [], [], time.perf_counter()
+
+    def send_all(self) -> None:
+        """For the end of the script, since it waits for the device."""
+        self._timeline.finish()
+        self.flush()
+
+    def _send_memory(self) -> None:
+        # The script may reset torch's own record of the peaks.
+        reserved, allocated = map(max, self._peak_bytes, cuda.peak_bytes())
+        if (reserved, allocated) != self._peak_bytes:
+            self._peak_bytes = reserved, allocated
+            self._channel.send(trial.GpuMemory(reserved, allocated))
+
+    def _take_steps(self, steps: list[TimedStep]) -> None:
+        with self._lock:
+            self._unsent += [step.measure() for step in steps]
+        if self._follower is None and time.perf_counter() - self._sent_at >= _SEND_EVERY_S:
+            self.flush()
+
+    def _take_loss(self, step: int, value: float) -> None:
+        if not math.isfinite(value):
+            self.fail(trial.Failed("diverged", f"the loss became {value} within {step + 1} steps"))
+        with self._lock:
+            if self._losses_read < trial.COMPARED_STEPS:
+                self._losses_read += 1
+                self._unsent_losses.append(value)
+
+    def _follow(self, card: int) -> None:
+        """On a thread of its own, since the script may be waiting for a long queue to empty."""
+        # A new thread would otherwise take memory on the first card.
+        torch.cuda.set_device(card)
+        # The script gets a card's error too, and reports it.
+        with contextlib.suppress(RuntimeError):
+            while True:
+                time.sleep(_SEND_EVERY_S)
+                self._timeline.poll()
+                self.flush()
+
+    def _listen(self) -> None:
+        while True:
+            command = self._channel.receive(trial.Inspect, trial.Sync)
+            if isinstance(command, trial.Inspect):
+                self.inspect = command
+            else:
+                self._sync = command

@@ -1,0 +1,86 @@
+"""Times the steps of a real run. It reads no batch and no loss, and never fails the script."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+
+from ..base import log
+from ..base.guard import call_guarded
+from ..base.patches import Call, Patches
+from ..loop.clock import TimedStep
+from ..loop.hooks import LoopHooks
+from ..loop.listener import Listener
+from ..loop.tracked_loader import TrackedLoader
+from ..loop.tracker import LoopTracker, StepObserver
+from ..runtime import errors
+from .spans import SpanSender
+
+
+class RunRecorder(Listener, StepObserver):
+    """Passes the loop's events on to a tracker, until that fails. It can, where a script loads
+    from several threads at once."""
+
+    def __init__(self, loop: LoopHooks, socket: str, patches: Patches) -> None:
+        self._timeline, self._tracker = loop.timeline, LoopTracker(loop, self)
+        self._sender = SpanSender(socket, lambda: loop.device.describe())
+        self._recording = True
+        loop.subscribe(self, patches)
+        patches.after_fork(self._stop)
+        patches.at_exit(self._finish)
+
+    def restart(self, tracked: TrackedLoader, loader: Any, build: Call) -> None:
+        self._record_around(functools.partial(self._tracker.restart, tracked, loader), build)
+
+    def fetch(self, tracked: TrackedLoader, iterator: Any, take: Call) -> Any:
+        def timed(take: Call, iterator: Any) -> Any:
+            return self._tracker.fetch(tracked, iterator, take)
+
+        return self._record_around(timed, take, iterator)
+
+    def stopped(self, tracked: TrackedLoader, began: float) -> None:
+        self._record(self._tracker.stopped, tracked, began)
+
+    def after_backward(self, loss: torch.Tensor | None) -> None:
+        self._record(self._tracker.after_backward, loss)
+
+    def after_update(self, optimizer: Any) -> None:
+        self._record(self._tracker.after_update, optimizer)
+
+    def before_evaluation(self) -> None:
+        self._record(self._tracker.before_evaluation)
+
+    def after_evaluation(self) -> None:
+        self._record(self._tracker.after_evaluation)
+
+    def on_steps(self, steps: list[TimedStep]) -> None:
+        self._timeline.when_done(lambda: self._sender.add([step.measure() for step in steps]))
+        self._timeline.poll()
+
+    def _record(self, event: Call, *args: Any) -> None:
+        if self._recording:
+            try:
+                event(*args)
+            except Exception as error:
+                self._fail(error)
+
+    def _record_around(self, around: Call, original: Call, *args: Any) -> Any:
+        if not self._recording:
+            return original(*args)
+        return call_guarded(self._fail, around, original, *args)
+
+    def _fail(self, error: Exception) -> None:
+        if self._recording:
+            self._stop()
+            log.say(f"the run is no longer recorded, and goes on as it was ({errors.cause(error)})")
+
+    def _stop(self) -> None:
+        self._recording = False
+        self._sender.close()
+
+    def _finish(self) -> None:
+        self._record(self._tracker.end_epoch)
+        self._record(self._sender.flush)
+        self._stop()

@@ -1,0 +1,1 @@
+"""Questions about torch itself: tensors, devices, ranks, threads and errors."""

@@ -1,0 +1,47 @@
+"""Keeps OpenMP's threads out of the fork server.
+
+A GNU OpenMP pool does not survive a fork: one threaded operation before it hangs every trial.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sys
+
+import torch
+
+from ..base.mapped_files import mapped_files
+from ..base.patches import Call, Patches
+
+_OMP_PAUSE_HARD = 2
+
+
+def stop_pools() -> None:
+    """Ends the idle threads of every GNU OpenMP that can. They start again when needed."""
+    for library in (path for path in mapped_files() if "/libgomp" in path):
+        with contextlib.suppress(AttributeError, OSError):
+            ctypes.CDLL(library).omp_pause_resource_all(_OMP_PAUSE_HARD)
+
+
+def hold_at_one_thread(patches: Patches) -> None:
+    """Older wheels have an OpenMP that cannot stop its pool, so there it must never start. The
+    script still reads back the count that it chose, and gets it when `patches` is undone."""
+    openmp = ctypes.CDLL(torch._C.__file__)
+    if sys.platform != "linux" or hasattr(openmp, "omp_pause_resource_all"):
+        return
+    # `torch.set_num_threads` also stops MKL from using fewer threads on small matrices, which slows
+    # a small model by a fifth. It is therefore avoided unless the script calls it.
+    follows = hasattr(openmp, "omp_set_num_threads") and "MKL_NUM_THREADS" not in os.environ
+    setter: Call = openmp.omp_set_num_threads if follows else torch.set_num_threads
+    chosen = torch.get_num_threads()
+
+    def choose(original: Call, count: int) -> None:
+        nonlocal setter, chosen
+        setter, chosen = original, count
+
+    setter(1)
+    patches.on_undo("OpenMP's number of threads", lambda: setter(chosen))
+    patches.wrap(torch, "set_num_threads", choose)
+    patches.wrap(torch, "get_num_threads", lambda _original: chosen)
