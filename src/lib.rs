@@ -11,6 +11,7 @@ mod figures;
 mod journal;
 mod machine;
 mod platform;
+mod protocol;
 mod report;
 mod runner;
 mod search;
@@ -23,6 +24,7 @@ mod stats;
 mod sweep;
 mod text;
 mod trial;
+mod workload;
 
 #[doc(hidden)]
 pub use cli::main;
@@ -30,6 +32,6 @@ pub use cli::main;
 /// What `autotune-native` shares with `autotune`. Not an API.
 #[doc(hidden)]
 pub mod worker {
+    pub use crate::protocol::{inspection, trial as protocol};
     pub use crate::space::{Config, Value, knob};
-    pub use crate::trial::{inspection, protocol};
 }

@@ -28,7 +28,7 @@ pub struct Ratio {
 /// Where the intervals come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Doubt {
+pub enum IntervalSource {
     /// The scatter between repeated runs, pooled over the configurations of both sweeps.
     Repeats,
     /// Each burst's own interval, which misses whatever differs from one process to the next.
@@ -69,8 +69,8 @@ pub struct Comparison {
     pub differences: Vec<Difference>,
     /// The geometric mean over the configurations.
     pub overall: Option<Ratio>,
-    #[serde(rename = "intervals_from")]
-    pub doubt: Doubt,
+
+    pub intervals_from: IntervalSource,
     /// Those that fail only in B, then from the slowest in B to the fastest.
     pub configurations: Vec<Pair>,
 }
@@ -181,13 +181,20 @@ impl Comparison {
         let rank =
             |pair: &Pair| pair.speed.map_or(if pair.broke() { 0.0 } else { f64::MAX }, |speed| speed.ratio);
         configurations.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
-        let doubt = match run_margin {
-            Some(_) => Doubt::Repeats,
-            None if changes.iter().any(|(_, margin)| margin.is_some()) => Doubt::Bursts,
-            None => Doubt::Unknown,
+        let intervals_from = match run_margin {
+            Some(_) => IntervalSource::Repeats,
+            None if changes.iter().any(|(_, margin)| margin.is_some()) => IntervalSource::Bursts,
+            None => IntervalSource::Unknown,
         };
         let (rate_unit, differences) = (a_summary.rate_unit, differences(a, b));
-        Ok(Self { format: FORMAT, rate_unit, differences, overall: overall(&changes), doubt, configurations })
+        Ok(Self {
+            format: FORMAT,
+            rate_unit,
+            differences,
+            overall: overall(&changes),
+            intervals_from,
+            configurations,
+        })
     }
 
     /// Each way in which B misses `floor`, a share of A's speed. Single configurations count only

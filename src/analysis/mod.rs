@@ -7,13 +7,15 @@ pub mod endurance;
 mod failures;
 mod findings;
 mod job;
+mod memory;
 mod objection;
-mod room;
 pub mod setup;
 mod standings;
 mod summary;
+mod verdict;
 pub mod winners;
 
 pub use objection::Objection;
 pub use standings::{Entry, Standings};
-pub use summary::{Change, Judged, Summary, Verdict};
+pub use summary::Summary;
+pub use verdict::{Change, Verdict, Winner};

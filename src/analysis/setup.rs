@@ -3,8 +3,8 @@
 use bytesize::ByteSize;
 
 use crate::journal::Record;
-use crate::runner::Workload;
 use crate::space::describe;
+use crate::workload::Workload;
 
 /// The workload in one line.
 pub fn subject(workload: &Workload) -> String {

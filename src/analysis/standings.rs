@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::failures::{Failures, Level};
 use super::job::Costs;
+use super::memory::MemoryBudget;
 use super::objection::{self, Objection};
-use super::room::Room;
-use crate::journal::{Job, Phase, Record, Trial};
+use crate::journal::{Phase, Record, RunLength, Trial};
 use crate::space::{Point, Space, Value, knob};
 use crate::stats::Rate;
 use crate::trial::{Outcome, Status};
@@ -43,8 +43,8 @@ pub struct Standings {
     compile_s: BTreeMap<Option<Value>, f64>,
     /// Not kept for a recorded table, whose failures have no cause to compare.
     failures: Option<Failures>,
-    room: Room,
-    job: Option<Job>,
+    memory: MemoryBudget,
+    job: Option<RunLength>,
 }
 
 impl Standings {
@@ -57,7 +57,7 @@ impl Standings {
             reference_losses: Vec::new(),
             compile_s: BTreeMap::new(),
             failures: (!plan.is_replay()).then(Failures::default),
-            room: Room::new(&plan.limits, &record.environment, &plan.workload),
+            memory: MemoryBudget::new(&plan.limits, &record.environment, &plan.workload),
             job: plan.job,
         };
         // The others are judged against the baseline, which a changed plan may have measured late.
@@ -84,7 +84,7 @@ impl Standings {
             self.reference_losses.clone_from(&outcome.losses);
         }
         if point == *self.space.baseline() && outcome.rate.is_some() {
-            self.room.note_baseline(outcome);
+            self.memory.note_baseline(outcome);
         }
         let departs = || {
             objection::departure(&outcome.losses, &self.reference_losses)
@@ -123,7 +123,7 @@ impl Standings {
 
     /// Whether a run needs more memory than a winner may. `burst` is the search's trial of it.
     pub fn over_limit(&self, run: &Outcome, burst: &Outcome) -> Option<Objection> {
-        self.room.exceeded_by(run, burst)
+        self.memory.exceeded_by(run, burst)
     }
 
     /// The knob values that keep failing, each with the failure's message.
@@ -142,7 +142,7 @@ impl Standings {
     pub fn job_rate(&self, entry: &Entry) -> Option<Rate> {
         let rate = entry.rate()?;
         let training_share =
-            |(job, costs): (Job, Costs)| job.epochs * costs.epoch_s / costs.total_s(job.epochs);
+            |(job, costs): (RunLength, Costs)| job.epochs * costs.epoch_s / costs.total_s(job.epochs);
         Some(rate.scaled(self.job.zip(self.costs(entry, rate.per_s)).map_or(1.0, training_share)))
     }
 

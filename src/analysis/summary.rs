@@ -8,55 +8,17 @@ use super::confirmation::Confirmation;
 use super::diagnosis::{self, Bottleneck, Diagnosis};
 use super::endurance::{self, RealRun, Verification};
 use super::job::Projection;
+use super::verdict::{Change, Setting, Verdict, Winner};
 use super::winners::{self, Scope};
 use super::{Standings, findings};
 use crate::journal::{Ending, Record};
-use crate::runner::Workload;
+use crate::protocol::trial::Finding;
 use crate::search::StrategyName;
-use crate::space::{Config, Point, Value, knob};
+use crate::space::{Point, Value, knob};
 use crate::stats::paired::Speedup;
-use crate::trial::protocol::Finding;
+use crate::workload::Workload;
 
 const FORMAT: u32 = 1;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Verdict {
-    Faster,
-    NoProvenGain,
-    Unconfirmed,
-}
-
-/// A configuration with its rate: the mean of its confirmation runs, else of its search trial.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Setting {
-    pub config: Config,
-    pub samples_per_s: Option<f64>,
-}
-
-/// A winner.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Judged {
-    #[serde(flatten)]
-    pub setting: Setting,
-    pub verdict: Verdict,
-    /// With `no-proven-gain`, this is of the candidate that was turned down.
-    pub speedup: Option<Speedup>,
-    pub changes: Vec<Change>,
-    /// The learning rate needs a look.
-    pub changes_recipe: bool,
-    pub job: Option<Projection>,
-}
-
-/// One knob in which a winner differs from the baseline.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Change {
-    pub knob: String,
-    pub from: Value,
-    pub to: Value,
-    /// The winner's rate over its rate without this change, from the search trials.
-    pub contribution: Option<f64>,
-}
 
 /// How much of the space was searched.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -82,8 +44,8 @@ pub struct Summary {
     pub cudnn_tf32: Option<bool>,
     pub rate_unit: &'static str,
     pub baseline: Setting,
-    pub best: Judged,
-    pub best_same_recipe: Judged,
+    pub best: Winner,
+    pub best_same_recipe: Winner,
     pub best_by_image_size: Vec<Setting>,
     pub verdict: Verdict,
     pub speedup: Option<Speedup>,
@@ -98,10 +60,15 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// The winner to train with. Only the user can allow a change of the batch size.
+    pub fn recommended(&self, allow_recipe_change: bool) -> &Winner {
+        if allow_recipe_change { &self.best } else { &self.best_same_recipe }
+    }
+
     pub fn new(record: &Record, standings: &Standings) -> Self {
-        let judge = Judge { record, standings, confirmation: Confirmation::new(record) };
-        let best_same_recipe = judge.winner(Scope::SameRecipe);
-        let best = better(judge.winner(Scope::SameWork), &best_same_recipe);
+        let results = Results { record, standings, confirmation: Confirmation::new(record) };
+        let best_same_recipe = results.winner(Scope::SameRecipe);
+        let best = better(results.winner(Scope::SameWork), &best_same_recipe);
         let findings =
             findings::collect(record, standings, &[&best_same_recipe.setting.config, &best.setting.config]);
         let device = &record.environment.device;
@@ -111,7 +78,7 @@ impl Summary {
             .filter_map(|trial| trial.outcome.ready.as_ref())
             .any(|ready| ready.loader.is_none());
         let counts_steps = uncounted && matches!(record.plan.workload, Workload::Script(_));
-        let baseline = judge.setting(standings.space.baseline());
+        let baseline = results.setting(standings.space.baseline());
         // The probes compare with a rate that had as many cores as they did.
         let searched = standings.baseline().and_then(|entry| entry.rate()).map(|rate| rate.per_s);
         let probed =
@@ -129,7 +96,7 @@ impl Summary {
             cudnn_tf32: standings.baseline().and_then(|entry| entry.outcome().ready.as_ref()?.cudnn_tf32),
             rate_unit: if counts_steps { "steps/s" } else { "samples/s" },
             baseline,
-            best_by_image_size: judge.by_image_size(&best.setting),
+            best_by_image_size: results.by_image_size(&best.setting),
             verdict: best.verdict,
             speedup: best.speedup,
             best,
@@ -150,27 +117,27 @@ impl Summary {
 }
 
 /// A change of recipe has to be proven, and to beat the proven winner that needs none.
-fn better(best: Judged, same_recipe: &Judged) -> Judged {
-    let proven = |judged: &Judged| {
-        judged.speedup.filter(|_| judged.verdict == Verdict::Faster).map(|speedup| speedup.ratio)
+fn better(best: Winner, same_recipe: &Winner) -> Winner {
+    let proven = |winner: &Winner| {
+        winner.speedup.filter(|_| winner.verdict == Verdict::Faster).map(|speedup| speedup.ratio)
     };
     if proven(same_recipe) > proven(&best) { same_recipe.clone() } else { best }
 }
 
-struct Judge<'a> {
+struct Results<'a> {
     record: &'a Record,
     standings: &'a Standings,
     confirmation: Confirmation<'a>,
 }
 
-impl Judge<'_> {
+impl Results<'_> {
     fn setting(&self, point: &Point) -> Setting {
         let config = self.standings.space.config(point);
         let searched = || Some(self.standings.get(point)?.rate()?.per_s);
         Setting { samples_per_s: self.confirmation.mean_rate(&config).or_else(searched), config }
     }
 
-    fn winner(&self, scope: Scope) -> Judged {
+    fn winner(&self, scope: Scope) -> Winner {
         let space = &self.standings.space;
         let finalist = self.record.finalists.as_ref().map(|(finalists, _)| match scope {
             Scope::SameRecipe => &finalists.same_recipe,
@@ -198,7 +165,7 @@ impl Judge<'_> {
         if let ([only], Some(speedup)) = (&mut changes[..], speedup) {
             only.contribution = Some(speedup.ratio);
         }
-        Judged {
+        Winner {
             setting: self.setting(point),
             verdict,
             speedup,

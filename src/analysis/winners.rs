@@ -31,7 +31,7 @@ pub fn pick(standings: &Standings, scope: Scope) -> Option<&Entry> {
     let tied = |entry: &&Entry| {
         scope.admits(space, &entry.point) && standings.score(entry).is_some_and(|rate| ties(rate, top))
     };
-    standings.entries().iter().filter(tied).min_by_key(|entry| burden(space, entry))
+    standings.entries().iter().filter(tied).min_by_key(|entry| invasiveness(space, entry))
 }
 
 /// A recorded rate has no interval, and is taken as exact.
@@ -41,7 +41,7 @@ fn ties(rate: Rate, top: Rate) -> bool {
 }
 
 /// Orders ties: by the gravest effect on training, workers added, changes, workers, and memory.
-fn burden(space: &Space, entry: &Entry) -> impl Ord + use<> {
+fn invasiveness(space: &Space, entry: &Entry) -> impl Ord + use<> {
     let changed = changed_axes(space, &entry.point);
     let effect = changed.iter().map(|&axis| space.axes()[axis].effect).max().unwrap_or(Effect::None);
     let workers = |point| space.value(point, knob::NUM_WORKERS).and_then(Value::as_int).unwrap_or(0);

@@ -5,6 +5,8 @@ mod compare;
 mod diagnose;
 mod doctor;
 mod init;
+mod measuring;
+mod options;
 mod progress;
 mod report;
 mod run;

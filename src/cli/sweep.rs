@@ -1,70 +1,47 @@
 //! The `sweep` and `tune` commands.
 
-use std::path::Path;
+use anyhow::Result;
 
-use anyhow::{Result, bail};
-
-use super::arguments::Options;
-use super::progress::Display;
+use super::measuring::measure_and_write;
+use super::options::Options;
+use super::report::show;
 use super::{answer, note};
 use crate::error::Interrupted;
 use crate::figures;
-use crate::journal::{self, Journal, folder};
-use crate::report::{Report, shell_word};
+use crate::report::shell_word;
 use crate::runner::interrupt;
 use crate::space::describe;
 use crate::spec::Spec;
-use crate::sweep::{self, Bench, Preview};
+use crate::sweep::results;
+use crate::sweep::{self, Executor, Preview};
 
 pub fn sweep(mut spec: Spec, options: &Options) -> Result<()> {
     options.override_in(&mut spec)?;
     interrupt::watch()?;
-    let bench = Bench::new(&spec)?;
+    let executor = Executor::new(&spec)?;
     if options.dry_run {
-        let preview = sweep::preview(&spec, bench)?;
+        let preview = sweep::preview(&spec, executor)?;
         return answer(
             &(if options.json { serde_json::to_string_pretty(&preview)? } else { in_words(&preview) } + "\n"),
         );
     }
     let out = options.out.as_ref().unwrap_or(&spec.default_out);
-    // A diagnosis may be of an older script, and is nothing to resume.
-    let (mut journal, mut found) = Journal::open(out, options.fresh)?;
-    if found.as_ref().is_some_and(|record| record.diagnosis_only) {
-        drop(journal);
-        (journal, found) = Journal::open(out, true)?;
-    }
+    let (mut journal, found) = results::open_for_sweep(out, options.fresh)?;
     if let Some(aside) = journal.set_aside.as_ref().filter(|_| !options.quiet) {
         note(&format!("The earlier results are now in {}.", aside.display()));
     }
-    let mut display = Display::new(options.quiet);
-    let finished = sweep::run(&spec, bench, out, &mut journal, found, &mut |progress| display.show(progress));
-    display.close();
-    if let Err(error) = finished {
-        // What was measured is still worth its reports, but the first error is the one to tell.
-        if let Some(record) = journal::read(out).ok().filter(|record| !record.trials.is_empty()) {
-            let report = Report::new(record);
-            let _ = if error.is::<Interrupted>() {
-                publish(&report, out, options.json)
-            } else {
-                report.write(out)
-            };
-        }
-        return Err(error);
-    }
-    let report = Report::new(journal::read(out)?);
-    publish(&report, out, options.json)?;
-    if report.record.trials.iter().all(|trial| trial.outcome.rate.is_none()) {
-        let why =
-            report.record.trials.first().and_then(|trial| trial.outcome.message.clone()).unwrap_or_default();
-        bail!("every trial failed, the first with: {why}. See {}", out.join(folder::TRIALS).display());
-    }
-    Ok(())
-}
-
-/// Writes every output, and prints the summary.
-fn publish(report: &Report, out: &Path, json: bool) -> Result<()> {
-    report.write(out)?;
-    super::report::show(report, out, json)
+    let report = measure_and_write(
+        out,
+        options.quiet,
+        |observer| sweep::run(&spec, executor, out, &mut journal, found, observer),
+        |partial, error| {
+            if error.is::<Interrupted>() {
+                let _ = show(partial, out, options.json);
+            }
+        },
+    )?;
+    show(&report, out, options.json)?;
+    results::require_rate(&report.record, out)
 }
 
 fn in_words(preview: &Preview) -> String {

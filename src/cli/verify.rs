@@ -9,15 +9,14 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{answer, note};
-use crate::analysis::endurance::Ruling;
-use crate::error::bad_input;
+use crate::analysis::endurance::VerifyVerdict;
 use crate::figures;
 use crate::journal::{self, Journal};
-use crate::report::{Report, endurance};
+use crate::report::{Report, terminal};
 use crate::runner::interrupt;
 use crate::space::describe;
 use crate::spec::quantity;
-use crate::sweep::verify::{SHORTEST_S, changed_sources, verify as run};
+use crate::sweep::verify::{SHORTEST_S, changed_sources, choose_winner, verify as run};
 use crate::text::printable;
 
 #[derive(Args)]
@@ -55,13 +54,7 @@ pub fn verify(Arguments { folder, length, allow_recipe_change, json, quiet }: Ar
     interrupt::watch()?;
     let (mut journal, record) = Journal::reopen(&folder)?;
     let Report { record, summary, .. } = Report::new(record);
-    let winner = if allow_recipe_change { &summary.best.setting } else { &summary.best_same_recipe.setting };
-    if winner.samples_per_s.is_none() {
-        return Err(bad_input!(
-            "the sweep in {} has no result yet; repeat its command to finish it",
-            folder.display()
-        ));
-    }
+    let winner = choose_winner(&summary, allow_recipe_change, &folder)?;
     let say = |line: &str| {
         if !quiet {
             note(&printable(line))
@@ -70,7 +63,7 @@ pub fn verify(Arguments { folder, length, allow_recipe_change, json, quiet }: Ar
     for file in changed_sources(&record) {
         say(&format!("{file} has changed since the sweep, so the prediction may be out of date."));
     }
-    let changes = describe(&record.plan.changes(&winner.config));
+    let changes = describe(&record.plan.changes(&winner.setting.config));
     let changes = if changes.is_empty() { "the baseline's settings".to_owned() } else { changes };
     let bar = if quiet { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
     bar.set_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?);
@@ -78,7 +71,7 @@ pub fn verify(Arguments { folder, length, allow_recipe_change, json, quiet }: Ar
     if !bar.is_hidden() {
         bar.enable_steady_tick(Duration::from_millis(250));
     }
-    let finished = run(&record, &winner.config, length, (&folder, &mut journal), &|| {
+    let finished = run(&record, &winner.setting.config, length, (&folder, &mut journal), &|| {
         let time = figures::duration(length.as_secs_f64());
         bar.suspend(|| say(&format!("Training for {time} with {changes}.")));
         bar.reset_elapsed();
@@ -89,14 +82,14 @@ pub fn verify(Arguments { folder, length, allow_recipe_change, json, quiet }: Ar
 
     let report = Report::new(journal::read(&folder)?);
     report.write(&folder)?;
-    answer(&if json { report.summary_json()? } else { endurance::in_words(&report, &folder) })?;
+    answer(&if json { report.summary_json()? } else { terminal::verification(&report, &folder) })?;
     if interrupt::check().is_err() {
         return Ok(ExitCode::from(130));
     }
     match report.summary.verify.map(|verify| verify.verdict) {
-        Some(Ruling::Holds) => Ok(ExitCode::SUCCESS),
-        Some(Ruling::DoesNotHold) => Ok(ExitCode::from(3)),
-        Some(Ruling::Inconclusive) | None => {
+        Some(VerifyVerdict::Holds) => Ok(ExitCode::SUCCESS),
+        Some(VerifyVerdict::DoesNotHold) => Ok(ExitCode::from(3)),
+        Some(VerifyVerdict::Inconclusive) | None => {
             bail!("the result could not be judged; repeat on a quiet machine")
         }
     }

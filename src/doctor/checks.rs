@@ -4,8 +4,8 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use super::{Facts, Found};
-use crate::machine::gpu::{Absence, Gpu};
-use crate::runner::script::Interpreter;
+use crate::machine::gpu::{Gpu, NvmlFailure};
+use crate::protocol::doctor::Interpreter;
 
 const OLDEST_PYTHON: (u32, u32) = (3, 9);
 const OLDEST_TORCH: (u32, u32) = (2, 4);
@@ -86,23 +86,23 @@ fn gpus(facts: &Facts) -> Verdict {
         };
     }
     match &facts.nvml_error {
-        Some(Absence::VersionMismatch) => problem(
+        Some(NvmlFailure::VersionMismatch) => problem(
             "the NVIDIA driver in the kernel and its library are of different versions".to_owned(),
             "Restart the machine, which loads the updated driver.",
         ),
-        Some(Absence::NoLibrary | Absence::NotLoaded) | None if facts.pci_gpus == 0 => note(
+        Some(NvmlFailure::NoLibrary | NvmlFailure::NotLoaded) | None if facts.pci_gpus == 0 => note(
             "no NVIDIA card was found".to_owned(),
             "If there is one, install its driver, and start a container with `--gpus all`.",
         ),
-        Some(Absence::NoLibrary) => problem(
+        Some(NvmlFailure::NoLibrary) => problem(
             "an NVIDIA card is on the PCI bus, but the driver's library is missing".to_owned(),
             "Install the NVIDIA driver. Start a container with `--gpus all`.",
         ),
-        Some(Absence::NotLoaded) => problem(
+        Some(NvmlFailure::NotLoaded) => problem(
             "an NVIDIA card is on the PCI bus, but its driver is not loaded".to_owned(),
             "Run `sudo modprobe nvidia`. With Secure Boot, the module has to be signed.",
         ),
-        Some(Absence::Other(why)) => problem(
+        Some(NvmlFailure::Other(why)) => problem(
             format!("the NVIDIA driver does not answer: {why}"),
             "Run `nvidia-smi`, and check that you may open /dev/nvidia*.",
         ),

@@ -14,14 +14,16 @@ pub use checks::{Check, Level, checks};
 use serde::Serialize;
 
 use crate::machine::{Machine, gpu};
+use crate::protocol::doctor::Interpreter;
+use crate::protocol::trial::Device;
 use crate::runner::native::NativeRunner;
-use crate::runner::script::{self, Interpreter};
-use crate::runner::{Patience, Request, Runner, Script};
+use crate::runner::script;
+use crate::runner::{Request, Runner, Timeouts};
 use crate::space::Config;
 use crate::trial::meter::Effort;
-use crate::trial::protocol::Device;
+use crate::workload::Script;
 
-const NATIVE_PATIENCE: Duration = Duration::from_secs(90);
+const NATIVE_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// What was found, or why nothing was.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -43,7 +45,7 @@ pub struct Facts {
     /// Before CPU affinity and quotas.
     pub online_cores: Option<usize>,
     /// Why the driver's library gave no list of cards.
-    pub nvml_error: Option<gpu::Absence>,
+    pub nvml_error: Option<gpu::NvmlFailure>,
     /// NVIDIA cards on the PCI bus, which show without a driver.
     pub pci_gpus: usize,
     pub cuda_visible_devices: Option<String>,
@@ -58,7 +60,7 @@ impl Facts {
     pub fn gather(python: Option<&Path>) -> Self {
         // Each runner takes seconds to load its torch.
         let (script_runner, native_runner) = std::thread::scope(|scope| {
-            let script = scope.spawn(|| Interpreter::ask(python));
+            let script = scope.spawn(|| script::describe_python(python));
             let native = ask_native();
             (script.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).into(), native.into())
         });
@@ -69,7 +71,7 @@ impl Facts {
             machine: Machine::detect(),
             online_cores: cpuinfo
                 .map(|text| text.lines().filter(|line| line.starts_with("processor")).count()),
-            nvml_error: gpu::absence(),
+            nvml_error: gpu::nvml_failure(),
             pci_gpus: pci_gpus(Path::new("/sys/bus/pci/devices")),
             cuda_visible_devices: std::env::var("CUDA_VISIBLE_DEVICES").ok(),
             script_runner,
@@ -93,7 +95,7 @@ fn ask_native() -> Result<Device> {
         shuffle_seed: 0,
         effort: Effort::PROBE,
         rival: None,
-        patience: Patience { total: NATIVE_PATIENCE, silence: NATIVE_PATIENCE },
+        timeouts: Timeouts { total: NATIVE_TIMEOUT, silence: NATIVE_TIMEOUT },
         deadline: None,
         sustain: None,
         inspect: false,

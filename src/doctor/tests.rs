@@ -1,7 +1,7 @@
 //! Machines that are not at hand, as the facts that NVML and the runners would give.
 
 use super::*;
-use crate::machine::gpu::{Absence, Gpu};
+use crate::machine::gpu::{Gpu, NvmlFailure};
 
 fn python(change: impl Fn(&mut Interpreter)) -> Found<Interpreter> {
     let [torch, built_for_cuda, gpu] = ["2.10.0+cu128", "12.8", "A100"].map(|text| Some(text.to_owned()));
@@ -58,7 +58,8 @@ fn a_healthy_machine_has_nothing_to_fix_and_one_without_a_card_only_a_note() {
     assert!(checks.iter().all(|check| check.level == Level::Ok && check.fix.is_none()), "{checks:?}");
     assert_eq!(checks[0].detail, "A100, 40.0 GiB, compute capability 8.0; driver 580.65");
     let no_card = |facts: &mut Facts| {
-        (facts.machine.gpus, facts.pci_gpus, facts.nvml_error) = (Vec::new(), 0, Some(Absence::NoLibrary));
+        (facts.machine.gpus, facts.pci_gpus, facts.nvml_error) =
+            (Vec::new(), 0, Some(NvmlFailure::NoLibrary));
         (facts.script_runner, facts.native_runner) = (without_cuda("no driver"), on_the_cpu("no driver"));
     };
     check(no_card, "GPUs", Level::Note, "If there is one");
@@ -66,15 +67,15 @@ fn a_healthy_machine_has_nothing_to_fix_and_one_without_a_card_only_a_note() {
 
 #[test]
 fn each_fault_of_the_driver_has_its_fix() {
-    for (absence, fix) in [
-        (Some(Absence::NoLibrary), "Install the NVIDIA driver"),
-        (Some(Absence::NotLoaded), "modprobe"),
-        (Some(Absence::VersionMismatch), "Restart"),
-        (Some(Absence::Other("no permission".into())), "/dev/nvidia"),
+    for (nvml_failure, fix) in [
+        (Some(NvmlFailure::NoLibrary), "Install the NVIDIA driver"),
+        (Some(NvmlFailure::NotLoaded), "modprobe"),
+        (Some(NvmlFailure::VersionMismatch), "Restart"),
+        (Some(NvmlFailure::Other("no permission".into())), "/dev/nvidia"),
         (None, "--gres"),
     ] {
         let change =
-            |facts: &mut Facts| (facts.machine.gpus, facts.nvml_error) = (Vec::new(), absence.clone());
+            |facts: &mut Facts| (facts.machine.gpus, facts.nvml_error) = (Vec::new(), nvml_failure.clone());
         check(change, "GPUs", Level::Problem, fix);
     }
     check(|facts| facts.cuda_visible_devices = Some(String::new()), "GPUs", Level::Problem, "Unset");

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use crate::machine::Machine;
+use crate::protocol::trial::{Device, Probe};
 use crate::space::Config;
 use crate::trial::Outcome;
-use crate::trial::protocol::{Device, Probe};
 use crate::trial::timeline::Timeline;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

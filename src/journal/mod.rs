@@ -11,5 +11,5 @@ mod tests;
 
 pub use event::{Ending, Environment, Event, Finalists, Phase, Run, Trial};
 pub use file::{Journal, read};
-pub use plan::{Job, Limits, MemoryLimit, Plan, Search};
+pub use plan::{Limits, MemoryLimit, Plan, RunLength, Search};
 pub use record::Record;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::runner::Workload;
+use crate::protocol::trial::Finding;
 use crate::search::StrategyName;
 use crate::space::{Axis, Config, Point, Space};
-use crate::trial::protocol::Finding;
+use crate::workload::Workload;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -26,7 +26,7 @@ pub struct Plan {
     pub findings: Vec<Finding>,
     pub search: Search,
     pub limits: Limits,
-    pub job: Option<Job>,
+    pub job: Option<RunLength>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,7 +55,7 @@ pub enum MemoryLimit {
 
 /// The real training run.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Job {
+pub struct RunLength {
     pub epochs: f64,
 }
 

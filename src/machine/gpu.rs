@@ -8,7 +8,7 @@ use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 use nvml_wrapper::error::NvmlError;
 use serde::{Deserialize, Serialize};
 
-use crate::trial::protocol::Device;
+use crate::protocol::trial::Device;
 use crate::trial::timeline::{Load, Throttle};
 
 static NVML: LazyLock<Result<Nvml, NvmlError>> = LazyLock::new(Nvml::init);
@@ -31,7 +31,7 @@ pub trait Sensor: Send {
 /// Why NVML cannot be used.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Absence {
+pub enum NvmlFailure {
     NoLibrary,
     NotLoaded,
     VersionMismatch,
@@ -39,12 +39,12 @@ pub enum Absence {
     Other(String),
 }
 
-pub fn absence() -> Option<Absence> {
+pub fn nvml_failure() -> Option<NvmlFailure> {
     NVML.as_ref().err().map(|error| match error {
-        NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => Absence::NoLibrary,
-        NvmlError::DriverNotLoaded => Absence::NotLoaded,
-        NvmlError::LibRmVersionMismatch => Absence::VersionMismatch,
-        other => Absence::Other(other.to_string()),
+        NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => NvmlFailure::NoLibrary,
+        NvmlError::DriverNotLoaded => NvmlFailure::NotLoaded,
+        NvmlError::LibRmVersionMismatch => NvmlFailure::VersionMismatch,
+        other => NvmlFailure::Other(other.to_string()),
     })
 }
 

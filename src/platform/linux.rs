@@ -148,7 +148,7 @@ pub fn landlock_before(command: &mut Command, rights: u64, writable: &[PathBuf])
 }
 
 /// Makes `command` and its children the kernel's first victims, before the user's other programs.
-pub fn first_to_go_when_memory_ends(command: &mut Command) {
+pub fn prefer_for_oom_kill(command: &mut Command) {
     let offer = || {
         let file =
             rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());

@@ -11,11 +11,11 @@ mod system;
 
 use std::path::PathBuf;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 pub use system::*;
 
 /// One call of `mount`. Relative paths start at the scratch folder.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Mount {
     pub source: PathBuf,
     pub target: PathBuf,
@@ -24,7 +24,7 @@ pub struct Mount {
 }
 
 /// The mounts of one process.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Plan {
     pub scratch: PathBuf,
     /// What a forked trial unmounts first: its server's overlays.

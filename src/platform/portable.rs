@@ -32,7 +32,7 @@ pub fn landlock_before(_: &mut Command, _: u64, _: &[PathBuf]) -> io::Result<()>
     Err(io::ErrorKind::Unsupported.into())
 }
 
-pub fn first_to_go_when_memory_ends(_: &mut Command) {}
+pub fn prefer_for_oom_kill(_: &mut Command) {}
 
 pub fn keep_to_cores(_: &mut Command, _: &[usize]) {}
 

@@ -6,9 +6,9 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::Report;
-use crate::analysis::{Change, Judged};
-use crate::runner::{Script, Workload};
+use crate::analysis::{Change, Winner};
 use crate::space::{Value, knob};
+use crate::workload::{Script, Workload};
 
 /// Code for one place in the script.
 #[derive(Debug, PartialEq, Eq, Serialize)]
@@ -19,7 +19,7 @@ pub struct Edit {
 }
 
 /// Empty unless the workload is a script.
-pub fn edits(report: &Report, winner: &Judged) -> Vec<Edit> {
+pub fn edits(report: &Report, winner: &Winner) -> Vec<Edit> {
     let Workload::Script(script) = &report.record.plan.workload else { return Vec::new() };
     let ready = report.standings.baseline().and_then(|entry| entry.outcome().ready.as_ref());
     let sites = ready.map(|ready| ready.sites.clone()).unwrap_or_default();

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use crate::analysis::{Judged, Summary, Verdict};
+use crate::analysis::{Summary, Verdict, Winner};
 
 pub fn toml(summary: &Summary) -> Result<String> {
-    let section = |name: &str, meaning: &str, winner: &Judged| -> Result<String> {
+    let section = |name: &str, meaning: &str, winner: &Winner| -> Result<String> {
         let verdict = match (winner.verdict, winner.speedup) {
             (Verdict::Faster, Some(speedup)) => {
                 format!("Proven {:.2}x as fast as the baseline.", speedup.ratio)

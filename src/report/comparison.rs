@@ -3,7 +3,7 @@
 use console::style;
 
 use super::terminal::table;
-use crate::analysis::compare::{Comparison, Doubt, Pair, Ratio, Side};
+use crate::analysis::compare::{Comparison, IntervalSource, Pair, Ratio, Side};
 use crate::figures;
 use crate::space::describe;
 use crate::text::printable;
@@ -59,7 +59,7 @@ pub fn in_words(comparison: &Comparison, names: [&str; 2]) -> String {
     if !comparison.configurations.is_empty() {
         lines.push(String::new());
         lines.extend(configurations(comparison));
-        lines.extend([String::new(), caution(comparison.doubt).to_owned()]);
+        lines.extend([String::new(), caution(comparison.intervals_from).to_owned()]);
     }
     lines.join("\n") + "\n"
 }
@@ -93,16 +93,18 @@ fn configurations(comparison: &Comparison) -> Vec<String> {
     lines
 }
 
-fn caution(doubt: Doubt) -> &'static str {
-    match doubt {
-        Doubt::Repeats => {
+fn caution(intervals_from: IntervalSource) -> &'static str {
+    match intervals_from {
+        IntervalSource::Repeats => {
             "The 95% intervals come from how much repeated runs differ within each sweep. They cannot show\n\
              what else changed on the machine between the two."
         }
-        Doubt::Bursts => {
+        IntervalSource::Bursts => {
             "Too few runs were repeated, so the 95% intervals come from the timing within single bursts.\n\
              That understates how much runs differ: take a small change for noise."
         }
-        Doubt::Unknown => "Recorded rates have no interval, so nothing says how much of a change is noise.",
+        IntervalSource::Unknown => {
+            "Recorded rates have no interval, so nothing says how much of a change is noise."
+        }
     }
 }

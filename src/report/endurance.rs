@@ -1,16 +1,10 @@
 //! The long runs in words, and as the rows of `timeline.csv`.
 
-use std::path::Path;
-
-use console::style;
-
+use super::Report;
 use super::wording::{Answer, Tone};
-use super::{Report, advice, terminal};
-use crate::analysis::endurance::{Excuse, RealRun, Ruling, Verification};
+use crate::analysis::endurance::{RealRun, ShortfallCause, Verification, VerifyVerdict};
 use crate::figures;
-use crate::journal::folder;
 use crate::space::describe;
-use crate::text::printable;
 use crate::trial::timeline::{Gauge, Throttle, Timeline};
 
 const HEADER: &str = "source,start_s,end_s,rate,rate_unit,data_wait_s,compute_s,paused_s,one_off_s,epochs_ended,\
@@ -85,11 +79,15 @@ pub fn csv(sources: &[Source]) -> String {
 /// `None` until a winner has been verified.
 pub(super) fn answer(report: &Report) -> Option<Answer> {
     let (verify, unit) = (report.summary.verify.as_ref()?, report.summary.rate_unit);
-    let time = figures::duration(verify.course.duration_s);
+    let time = figures::duration(verify.long_run.duration_s);
     let (tone, headline) = match verify.verdict {
-        Ruling::Holds => (Tone::Good, format!("The result holds over {time}.")),
-        Ruling::Inconclusive => (Tone::Unsure, "Not verified: other programs took the cores.".to_owned()),
-        Ruling::DoesNotHold => (Tone::Bad, format!("The result does not hold: {}.", fault(verify, &time))),
+        VerifyVerdict::Holds => (Tone::Good, format!("The result holds over {time}.")),
+        VerifyVerdict::Inconclusive => {
+            (Tone::Unsure, "Not verified: other programs took the cores.".to_owned())
+        }
+        VerifyVerdict::DoesNotHold => {
+            (Tone::Bad, format!("The result does not hold: {}.", fault(verify, &time)))
+        }
     };
     let changes = describe(&report.record.plan.changes(&verify.config));
     let evidence = verify.sustained_per_s.map(|per_s| {
@@ -110,7 +108,7 @@ fn fault(verify: &Verification, time: &str) -> String {
     if let Some(limit) = &verify.over_limit {
         return limit.clone();
     }
-    match verify.course.slowdown {
+    match verify.long_run.slowdown {
         _ if verify.status.has_failed() => {
             let why = verify.message.as_deref().unwrap_or_default().trim_end_matches('.');
             format!("it failed after {time} ({}): {why}", verify.status)
@@ -123,7 +121,7 @@ fn fault(verify: &Verification, time: &str) -> String {
 
 /// What the run met, and what it was too short to meet.
 fn remarks(report: &Report, verify: &Verification) -> Vec<String> {
-    let (course, standings) = (&verify.course, &report.standings);
+    let (long_run, standings) = (&verify.long_run, &report.standings);
     let per_s = verify.sustained_per_s.unwrap_or(verify.predicted_per_s);
     let baseline =
         report.summary.baseline.samples_per_s.filter(|_| verify.config != report.summary.baseline.config);
@@ -133,7 +131,7 @@ fn remarks(report: &Report, verify: &Verification) -> Vec<String> {
     // The native loader runs on from one epoch into the next.
     let samples =
         loader.filter(|loader| loader.batches_per_epoch.is_some()).and_then(|l| l.samples_per_epoch);
-    let epochs = match course.epochs {
+    let epochs = match long_run.epochs {
         0 => samples.map(|samples| {
             let epoch = figures::duration(samples as f64 / per_s);
             format!("No epoch ended, so what happens between epochs was not seen. One takes about {epoch}.")
@@ -141,42 +139,29 @@ fn remarks(report: &Report, verify: &Verification) -> Vec<String> {
         count => Some(format!(
             "{count} epoch{} ended. Validation and other pauses took {:.0}% of the time, and are not in the rate.",
             if count == 1 { "" } else { "s" },
-            100.0 * course.paused_share
+            100.0 * long_run.paused_share
         )),
     };
-    let memory = match course.memory_growth[..] {
-        [] if course.memory_judged => Some("Memory shows no steady growth."),
+    let memory = match long_run.memory_growth[..] {
+        [] if long_run.memory_judged => Some("Memory shows no steady growth."),
         [] => Some("Memory was read too few times to show a trend; verify for longer."),
-        _ if verify.verdict == Ruling::Holds => {
+        _ if verify.verdict == VerifyVerdict::Holds => {
             Some("Memory grows, but should last for the job, or else a day.")
         }
         _ => None,
     };
     let early = verify.message.as_ref().filter(|_| !verify.status.has_failed());
     let early = early.map(|why| format!("It was shorter than asked: {why}."));
-    let excuse = verify.excuse().map(|excuse| match excuse {
-        Excuse::RoughPrediction => "It passes only because the sweep's own runs were few or scattered.",
-        Excuse::Dips => "It passes because the loss came in dips, and most of the run was fast enough.",
+    let shortfall_cause = verify.shortfall_cause().map(|shortfall_cause| match shortfall_cause {
+        ShortfallCause::RoughPrediction => {
+            "It passes only because the sweep's own runs were few or scattered."
+        }
+        ShortfallCause::Dips => {
+            "It passes because the loss came in dips, and most of the run was fast enough."
+        }
     });
-    [gain, excuse.map(String::from), epochs, memory.map(String::from), early].into_iter().flatten().collect()
-}
-
-/// What `verify` prints.
-pub fn in_words(report: &Report, out: &Path) -> String {
-    let mut lines = answer(report).map(|answer| terminal::winner(&answer, false)).unwrap_or_default();
-    if let Some(verify) = &report.summary.verify {
-        for finding in verify.course.findings(report.summary.rate_unit) {
-            let code = style(format!("[{}]", finding.code)).yellow();
-            lines.extend([String::new(), format!("{code} {}", finding.message)]);
-        }
-        let word = |path: &Path| printable(&advice::shell_word(&path.to_string_lossy()));
-        lines.push(String::new());
-        if verify.status.has_failed() {
-            lines.push(format!("Its output is in {}.", word(&folder::trial_log(out, verify.trial))));
-        }
-        let chart = out.join(folder::CHARTS).join("verify.png");
-        let shown = if chart.exists() { format!("{} and ", word(&chart)) } else { String::new() };
-        lines.push(format!("See {shown}{}.", word(&out.join(folder::REPORT))));
-    }
-    lines.join("\n") + "\n"
+    [gain, shortfall_cause.map(String::from), epochs, memory.map(String::from), early]
+        .into_iter()
+        .flatten()
+        .collect()
 }

@@ -7,8 +7,8 @@ use super::{Report, remedies};
 use crate::analysis::diagnosis::validation::{Measured, Validation};
 use crate::analysis::diagnosis::{Bottleneck, Diagnosis, Overhead};
 use crate::figures;
-use crate::runner::Workload;
-use crate::trial::protocol::Cadence;
+use crate::protocol::trial::Cadence;
+use crate::workload::Workload;
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {

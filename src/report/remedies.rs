@@ -4,7 +4,7 @@ use super::{Report, advice};
 use crate::analysis::diagnosis::validation::Validation;
 use crate::analysis::diagnosis::{Bottleneck, Diagnosis, Overhead};
 use crate::figures;
-use crate::runner::Workload;
+use crate::workload::Workload;
 
 /// A loader that costs this share of the time is worth a word even when it is not the bottleneck.
 const NOTABLE_SHARE: f64 = 0.15;

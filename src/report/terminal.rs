@@ -10,11 +10,11 @@ use super::{Report, advice, endurance};
 use crate::analysis::Entry;
 use crate::analysis::winners::Scope;
 use crate::figures;
-use crate::journal::folder::REPORT;
-use crate::runner::Workload;
+use crate::journal::folder::{self, REPORT};
+use crate::protocol::trial::Finding;
 use crate::space::describe;
 use crate::text::printable;
-use crate::trial::protocol::Finding;
+use crate::workload::Workload;
 
 /// The room for the summary.
 #[derive(Clone, Copy, Debug)]
@@ -106,7 +106,7 @@ fn bottleneck(explanation: &Explanation) -> Vec<String> {
 }
 
 /// The second winner's edits are left to the HTML report: mostly they repeat the first's.
-pub(super) fn winner(answer: &Answer, with_edits: bool) -> Vec<String> {
+fn winner(answer: &Answer, with_edits: bool) -> Vec<String> {
     let headline = style(printable(&answer.headline)).bold();
     let headline = match answer.tone {
         Tone::Good => headline.green(),
@@ -222,4 +222,24 @@ fn closing(report: &Report, out: &Path) -> Vec<String> {
         runnable.then(|| format!("To train with the best settings: autotune run {folder}")),
     ];
     lines.iter().flatten().map(|line| printable(line)).collect()
+}
+
+/// What `verify` prints.
+pub fn verification(report: &Report, out: &Path) -> String {
+    let mut lines = endurance::answer(report).map(|answer| winner(&answer, false)).unwrap_or_default();
+    if let Some(verify) = &report.summary.verify {
+        for finding in verify.long_run.findings(report.summary.rate_unit) {
+            let code = style(format!("[{}]", finding.code)).yellow();
+            lines.extend([String::new(), format!("{code} {}", finding.message)]);
+        }
+        let word = |path: &Path| printable(&advice::shell_word(&path.to_string_lossy()));
+        lines.push(String::new());
+        if verify.status.has_failed() {
+            lines.push(format!("Its output is in {}.", word(&folder::trial_log(out, verify.trial))));
+        }
+        let chart = out.join(folder::CHARTS).join("verify.png");
+        let shown = if chart.exists() { format!("{} and ", word(&chart)) } else { String::new() };
+        lines.push(format!("See {shown}{}.", word(&out.join(REPORT))));
+    }
+    lines.join("\n") + "\n"
 }

@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::Report;
 use crate::journal::{Trial, columns};
+use crate::protocol::trial::Probe;
 use crate::space::{Axis, Value};
-use crate::trial::protocol::Probe;
 
 pub fn csv(report: &Report) -> Result<Vec<u8>> {
     let mut writer = csv::Writer::from_writer(Vec::new());

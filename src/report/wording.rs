@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Report;
 use super::advice::{self, Edit};
-use crate::analysis::{Change, Judged, Verdict};
+use crate::analysis::{Change, Verdict, Winner};
 use crate::figures;
 use crate::journal::Ending;
 use crate::stats::paired::Speedup;
@@ -48,7 +48,7 @@ pub fn answers(report: &Report) -> Vec<Answer> {
     ]
 }
 
-fn answer(report: &Report, winner: &Judged, title: &str) -> Answer {
+fn answer(report: &Report, winner: &Winner, title: &str) -> Answer {
     let (tone, headline, evidence) = verdict(report, winner, title);
     let change = |change: &Change| {
         let gain = change.contribution.map(|gain| format!("{gain:.2}x from this change")).unwrap_or_default();
@@ -72,7 +72,7 @@ fn answer(report: &Report, winner: &Judged, title: &str) -> Answer {
     }
 }
 
-fn verdict(report: &Report, winner: &Judged, title: &str) -> (Tone, String, Option<String>) {
+fn verdict(report: &Report, winner: &Winner, title: &str) -> (Tone, String, Option<String>) {
     let Some(rate) = winner.setting.samples_per_s else {
         let why = report.standings.baseline().and_then(|entry| entry.outcome().message.as_ref());
         let evidence = why.map(|why| format!("The baseline failed: {why}"));

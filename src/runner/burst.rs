@@ -5,37 +5,42 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::crew::Crew;
 use super::gpu_log::GpuLog;
 use super::link::{Link, Received};
-use super::strain::Strain;
+use super::ranks::OtherRanks;
+use super::resource_guard::ResourceGuard;
 use super::sustain::Sustained;
-use super::usage::Mark;
-use super::{Request, inspect, interrupt, process, readback, tally};
+use super::usage::UsageSnapshot;
+use super::{Request, inspect, interrupt, process, rank_totals, readback};
 use crate::error::{Interrupted, OutOfTime};
 use crate::machine::gpu;
+use crate::protocol::trial::{self as protocol, Command, Event, Loader, Phases, Probe, Ready, Start, Step};
 use crate::space::{Value, knob};
 use crate::trial::meter::{Meter, Next, Timing};
-use crate::trial::protocol::{self, Command, Event, Loader, Phases, Probe, Ready, Start, Step};
 use crate::trial::{Outcome, Status, Usage};
 
 /// Reports how the worker ended, waiting up to the given time for it to do so.
 pub type Exit<'a> = &'a mut dyn FnMut(Duration) -> Option<ExitStatus>;
 
 /// How long a worker may take to exit once it has closed its socket.
-const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The limits of one trial.
-pub struct Watch<'a> {
+pub struct Watchdog<'a> {
     pub request: &'a Request,
     launched: Instant,
-    heard: Instant,
-    strain: Strain,
+    last_message: Instant,
+    resource_guard: ResourceGuard,
 }
 
-impl<'a> Watch<'a> {
+impl<'a> Watchdog<'a> {
     pub fn start(request: &'a Request) -> Self {
-        Self { request, launched: Instant::now(), heard: Instant::now(), strain: Strain::start() }
+        Self {
+            request,
+            launched: Instant::now(),
+            last_message: Instant::now(),
+            resource_guard: ResourceGuard::start(),
+        }
     }
 
     /// Fails on Ctrl-C and at the end of the budget, and gives the outcome of a trial that is late
@@ -45,11 +50,11 @@ impl<'a> Watch<'a> {
         if self.request.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Err(OutOfTime.into());
         }
-        let patience = self.request.patience;
+        let timeouts = self.request.timeouts;
         let (what, limit) = match () {
-            () if self.launched.elapsed() > patience.total => ("not finished after", patience.total),
-            () if self.heard.elapsed() > patience.silence => ("no step for", patience.silence),
-            () => return Ok(self.strain.check(&self.request.log).map(|outcome| self.stamp(outcome))),
+            () if self.launched.elapsed() > timeouts.total => ("not finished after", timeouts.total),
+            () if self.last_message.elapsed() > timeouts.silence => ("no step for", timeouts.silence),
+            () => return Ok(self.resource_guard.check(&self.request.log).map(|outcome| self.stamp(outcome))),
         };
         let message =
             format!("{what} {:.1} s; if it needs longer, raise limits.trial_timeout", limit.as_secs_f64());
@@ -66,50 +71,52 @@ impl<'a> Watch<'a> {
 pub fn drive(
     link: &mut Link,
     start: Start,
-    crew: Option<&mut Crew>,
-    mut watch: Watch,
+    other_ranks: Option<&mut OtherRanks>,
+    mut watchdog: Watchdog,
     exit: Exit,
 ) -> Result<Outcome> {
     link.send(&Command::Start(start.clone()))?;
     let mut burst = Burst {
         start,
         pid: None,
-        crew,
+        other_ranks,
         seen: Outcome::default(),
         meter: None,
-        mark: None,
+        snapshot: None,
         gpu: None,
-        sustained: watch.request.sustain.map(Sustained::new),
+        sustained: watchdog.request.sustain.map(Sustained::new),
         syncing: false,
         phases: Vec::new(),
     };
     let ending = loop {
-        match watch.overdue() {
+        match watchdog.overdue() {
             Err(error) if error.is::<Interrupted>() && burst.is_sustaining() => break ended("interrupted"),
             Err(error) => return Err(error),
             Ok(Some(late)) => break late,
             Ok(None) => {}
         }
-        if let Some(fault) = burst.fault_of_a_rank()? {
+        if let Some(fault) = burst.rank_failure()? {
             break fault;
         }
-        if burst.seen.ready.is_none() && burst.crew.as_ref().is_some_and(|crew| crew.child_trains) {
+        if burst.seen.ready.is_none()
+            && burst.other_ranks.as_ref().is_some_and(|other_ranks| other_ranks.child_trains)
+        {
             break Outcome::failed(Status::Crashed, "another process does the training");
         }
         match link.receive() {
             Received::Message(event) => {
-                watch.heard = Instant::now();
-                if let Some(ending) = burst.take(event, link, &watch)? {
+                watchdog.last_message = Instant::now();
+                if let Some(ending) = burst.take(event, link, &watchdog)? {
                     break ending;
                 }
             }
             // Orphaned loader processes can keep a dead worker's socket open.
             Received::Nothing if exit(Duration::ZERO).is_none() => {}
             Received::Nothing | Received::Closed => {
-                let exit = exit(EXIT_PATIENCE);
+                let exit = exit(EXIT_TIMEOUT);
                 // A scheduler's SIGTERM reaches the worker too, which is no fault of the trial's.
                 interrupt::check()?;
-                break burst.after_exit(exit, watch.request);
+                break burst.after_exit(exit, watchdog.request);
             }
             Received::Garbled(why) => {
                 break Outcome::failed(Status::Crashed, format!("unreadable message from the worker: {why}"));
@@ -117,12 +124,12 @@ pub fn drive(
         }
     };
     // A rank that fails takes the first one with it.
-    let ending = burst.fault_of_a_rank()?.filter(|_| ending.status.has_failed()).unwrap_or(ending);
+    let ending = burst.rank_failure()?.filter(|_| ending.status.has_failed()).unwrap_or(ending);
     let mut outcome = burst.close(ending);
-    if watch.request.inspect && outcome.rate.is_some() && outcome.inspection.is_none() {
-        outcome.inspection = inspect::ask(link, &outcome, watch.request)?;
+    if watchdog.request.inspect && outcome.rate.is_some() && outcome.inspection.is_none() {
+        outcome.inspection = inspect::ask(link, &outcome, watchdog.request)?;
     }
-    Ok(watch.stamp(outcome))
+    Ok(watchdog.stamp(outcome))
 }
 
 fn ended(why: &str) -> Outcome {
@@ -133,10 +140,10 @@ fn ended(why: &str) -> Outcome {
 struct Burst<'a> {
     start: Start,
     pid: Option<u32>,
-    crew: Option<&'a mut Crew>,
+    other_ranks: Option<&'a mut OtherRanks>,
     seen: Outcome,
     meter: Option<Meter>,
-    mark: Option<Mark>,
+    snapshot: Option<UsageSnapshot>,
     gpu: Option<GpuLog>,
     sustained: Option<Sustained>,
     /// A `Sync` is on its way.
@@ -146,13 +153,16 @@ struct Burst<'a> {
 }
 
 impl Burst<'_> {
-    fn fault_of_a_rank(&mut self) -> Result<Option<Outcome>> {
-        self.crew.as_mut().map_or(Ok(None), |crew| crew.poll())
+    fn rank_failure(&mut self) -> Result<Option<Outcome>> {
+        self.other_ranks.as_mut().map_or(Ok(None), |other_ranks| other_ranks.poll())
     }
 
     /// The worker, then any other ranks.
     fn pids(&self) -> Vec<u32> {
-        self.pid.into_iter().chain(self.crew.iter().flat_map(|crew| crew.pids())).collect()
+        self.pid
+            .into_iter()
+            .chain(self.other_ranks.iter().flat_map(|other_ranks| other_ranks.pids()))
+            .collect()
     }
 
     /// How many times the job takes the samples that the worker counts.
@@ -162,7 +172,7 @@ impl Burst<'_> {
 
     fn tell_all(&mut self, link: &mut Link, command: &Command) -> Result<()> {
         link.send(command)?;
-        self.crew.as_mut().map_or(Ok(()), |crew| crew.send(command))
+        self.other_ranks.as_mut().map_or(Ok(()), |other_ranks| other_ranks.send(command))
     }
 
     fn is_sustaining(&self) -> bool {
@@ -170,7 +180,7 @@ impl Burst<'_> {
     }
 
     /// Gives the trial's status, rate and message once it is over.
-    fn take(&mut self, event: Event, link: &mut Link, watch: &Watch) -> Result<Option<Outcome>> {
+    fn take(&mut self, event: Event, link: &mut Link, watchdog: &Watchdog) -> Result<Option<Outcome>> {
         match event {
             Event::Hello { protocol, pid } => {
                 check_version(protocol)?;
@@ -184,7 +194,7 @@ impl Burst<'_> {
                     *samples = samples.saturating_mul(ranks);
                 }
                 let mismatch = readback::mismatch(&self.start.config, &ready);
-                self.meter = Some(meter(&ready, watch.request));
+                self.meter = Some(meter(&ready, watchdog.request));
                 if self.gpu.is_none() && self.sustained.is_none() {
                     self.gpu = gpu::sensor(&ready.device, self.pid).map(GpuLog::start);
                 }
@@ -196,7 +206,7 @@ impl Burst<'_> {
             Event::Steps { steps } if !steps.iter().all(Step::is_possible) => {
                 return Ok(Some(Outcome::failed(Status::Crashed, "the worker reported impossible timings")));
             }
-            Event::Steps { steps } => return self.take_steps(steps, link, watch),
+            Event::Steps { steps } => return self.take_steps(steps, link, watchdog),
             Event::Losses { values } => self.seen.losses.extend(values),
             Event::GpuMemory { peak_bytes, allocated_bytes } => {
                 self.seen.usage.peak_gpu_bytes = Some(peak_bytes);
@@ -222,17 +232,17 @@ impl Burst<'_> {
         &mut self,
         mut steps: Vec<Step>,
         link: &mut Link,
-        watch: &Watch,
+        watchdog: &Watchdog,
     ) -> Result<Option<Outcome>> {
         let copies = self.copies();
         steps.iter_mut().for_each(|step| step.samples = step.samples.saturating_mul(copies));
         let pids = self.pids();
         if self.seen.steps.is_empty() {
             let trained_s: f64 = steps.iter().map(|step| step.duration_s).sum();
-            self.seen.startup_s = Some((watch.launched.elapsed().as_secs_f64() - trained_s).max(0.0));
+            self.seen.startup_s = Some((watchdog.launched.elapsed().as_secs_f64() - trained_s).max(0.0));
         }
-        if self.mark.is_none() || steps.iter().any(|step| step.one_off) {
-            self.mark = Some(Mark::take(&pids));
+        if self.snapshot.is_none() || steps.iter().any(|step| step.one_off) {
+            self.snapshot = Some(UsageSnapshot::take(&pids));
         }
         if let (Some(sustained), Some(ready)) = (&mut self.sustained, &self.seen.ready) {
             let over = sustained.take(&steps, &pids, &ready.device);
@@ -271,12 +281,12 @@ impl Burst<'_> {
                 let message = Some(format!("training ended by itself after {} steps", self.seen.steps.len()));
                 Outcome { message, rate: Some(rate), reading: Some(reading), ..Outcome::default() }
             }
-            None => process::vanished(exit, &request.log),
+            None => process::outcome_of_exit(exit, &request.log),
         }
     }
 
     fn close(mut self, ending: Outcome) -> Outcome {
-        if let Some(usage) = self.mark.as_ref().map(|mark| mark.usage_since(&self.pids())) {
+        if let Some(usage) = self.snapshot.as_ref().map(|snapshot| snapshot.usage_since(&self.pids())) {
             let Usage { peak_gpu_bytes, allocated_gpu_bytes, .. } = self.seen.usage;
             self.seen.usage = Usage { peak_gpu_bytes, allocated_gpu_bytes, ..usage };
         }
@@ -288,15 +298,15 @@ impl Burst<'_> {
         self.seen.losses.truncate(protocol::COMPARED_STEPS);
         let Outcome { status, message, rate, reading, .. } = ending;
         self.seen.phases =
-            reading.as_ref().and_then(|timed| tally::phases_from(timed.steps.start, &self.phases));
+            reading.as_ref().and_then(|timed| rank_totals::phases_from(timed.steps.start, &self.phases));
         let outcome = Outcome { status, message, rate, reading, ..self.seen };
         let outcome = match self.sustained {
             Some(sustained) => sustained.close(outcome),
             None => outcome,
         };
         // Validation need not run on every rank, nor in step.
-        match self.crew.filter(|_| self.start.probe != Some(Probe::Validation)) {
-            Some(crew) => crew.complete(outcome),
+        match self.other_ranks.filter(|_| self.start.probe != Some(Probe::Validation)) {
+            Some(other_ranks) => other_ranks.complete(outcome),
             None => outcome,
         }
     }

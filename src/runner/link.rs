@@ -38,8 +38,8 @@ pub enum Received<T> {
     Garbled(String),
 }
 
-fn readable(socket: &impl AsFd, patience: Duration) -> bool {
-    let timeout = Timespec { tv_sec: 0, tv_nsec: patience.subsec_nanos().into() };
+fn readable(socket: &impl AsFd, timeout: Duration) -> bool {
+    let timeout = Timespec { tv_sec: 0, tv_nsec: timeout.subsec_nanos().into() };
     poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&timeout)).is_ok_and(|ready| ready > 0)
 }
 
@@ -71,8 +71,8 @@ impl Listener {
         self.accept_within(Duration::ZERO)
     }
 
-    fn accept_within(&self, patience: Duration) -> Result<Option<Link>> {
-        if !readable(&self.socket, patience) {
+    fn accept_within(&self, timeout: Duration) -> Result<Option<Link>> {
+        if !readable(&self.socket, timeout) {
             return Ok(None);
         }
         let (stream, _) = self.socket.accept().context("cannot accept a worker's connection")?;

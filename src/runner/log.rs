@@ -65,7 +65,7 @@ pub fn tail(log: &Path, count: usize) -> Vec<String> {
 }
 
 /// The last line that may say why a program failed.
-pub fn last_words(log: &Path) -> Option<String> {
+pub fn last_error_line(log: &Path) -> Option<String> {
     let mut lines = tail(log, usize::MAX);
     let latest_error = lines.iter().rposition(|line| line.contains("Traceback (most recent call last)"));
     if let Some(start) = lines.iter().rposition(|line| line.contains(DRIVER_LOG))
@@ -103,7 +103,7 @@ mod tests {
         ] {
             let log = tempfile::NamedTempFile::new().unwrap();
             std::fs::write(&log, &output).unwrap();
-            assert_eq!(last_words(log.path()).unwrap(), expected, "{output}");
+            assert_eq!(last_error_line(log.path()).unwrap(), expected, "{output}");
         }
     }
 

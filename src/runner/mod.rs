@@ -1,7 +1,6 @@
 //! Runs trials: on the native worker, on the user's script, or from a recorded table.
 
 mod burst;
-mod crew;
 mod gpu_log;
 pub mod guardian;
 mod inspect;
@@ -11,14 +10,15 @@ pub mod log;
 pub mod native;
 mod paging;
 mod process;
+mod rank_totals;
+mod ranks;
 mod readback;
 mod recorder;
 pub mod replay;
+mod resource_guard;
 pub mod script;
-mod strain;
 mod sustain;
-mod tally;
-pub mod template;
+
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -31,43 +31,15 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::machine::Machine;
+use crate::protocol::trial::{Device, Finding, Probe, Start};
 use crate::space::Config;
 use crate::trial::Outcome;
 use crate::trial::meter::{Effort, Rival};
-use crate::trial::protocol::{Device, Finding, Probe, Start};
-
-/// What is being tuned. Paths are absolute.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "lowercase")]
-pub enum Workload {
-    Native { model: String, data: Option<PathBuf> },
-    Script(Script),
-    Replay { table: PathBuf },
-}
-
-impl Workload {
-    /// `device` is `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-    pub fn runner(&self, device: &str) -> Result<Box<dyn Runner>> {
-        Ok(match self {
-            Self::Native { model, data } => Box::new(native::NativeRunner::new(model, data.clone(), device)?),
-            Self::Script(script) => Box::new(script::ScriptRunner::new(script, device)?),
-            Self::Replay { table } => Box::new(replay::Table::read(table)?),
-        })
-    }
-}
-
-/// The user's command. Its arguments and the values of `env` may hold placeholders.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Script {
-    pub command: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    /// Where the command runs.
-    pub folder: PathBuf,
-}
+use crate::workload::Workload;
 
 /// When to give up on a trial.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Patience {
+pub struct Timeouts {
     pub total: Duration,
     /// The longest time without a word from the worker.
     pub silence: Duration,
@@ -85,7 +57,8 @@ pub struct Request {
     pub inspect: bool,
     pub effort: Effort,
     pub rival: Option<Rival>,
-    pub patience: Patience,
+    #[serde(rename = "patience")]
+    pub timeouts: Timeouts,
     /// The end of the budget, at which the trial is dropped with [`crate::error::OutOfTime`].
     #[serde(skip)]
     pub deadline: Option<Instant>,
@@ -126,4 +99,13 @@ pub trait Runner {
 
     /// A trial that fails is an `Ok` outcome. An error means that the sweep cannot go on.
     fn run(&mut self, request: &Request) -> Result<Outcome>;
+}
+
+/// The runner for `workload`, with its trials on `device`.
+pub fn open(workload: &Workload, device: &str) -> Result<Box<dyn Runner>> {
+    Ok(match workload {
+        Workload::Native { model, data } => Box::new(native::NativeRunner::new(model, data.clone(), device)?),
+        Workload::Script(script) => Box::new(script::ScriptRunner::new(script, device)?),
+        Workload::Replay { table } => Box::new(replay::Table::read(table)?),
+    })
 }

@@ -7,13 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
-use super::burst::{self, Watch};
+use super::burst::{self, Watchdog};
 use super::link::{Link, Listener, Received};
-use super::process::{Process, vanished};
+use super::process::{Process, outcome_of_exit};
 use super::{Request, Runner, Survey};
 use crate::error::bad_input;
+use crate::protocol::trial::{Command, Event, NativeJob, SOCKET_VARIABLE, Start};
 use crate::trial::Outcome;
-use crate::trial::protocol::{Command, Event, NativeJob, SOCKET_VARIABLE, Start};
 
 const WORKER: &str = "autotune-native";
 /// Names another worker binary than the one beside `autotune`.
@@ -60,7 +60,7 @@ impl NativeRunner {
         Ok(Self { worker, job, _scratch: scratch })
     }
 
-    fn launch(&self, request: &Request, watch: &Watch) -> Result<Launch> {
+    fn launch(&self, request: &Request, watchdog: &Watchdog) -> Result<Launch> {
         let listener = Listener::open()?;
         let mut command = process::Command::new(&self.worker);
         let mut process = Process::spawn(command.env(SOCKET_VARIABLE, listener.path()), &request.log)
@@ -72,8 +72,8 @@ impl NativeRunner {
             if let Some(link) = listener.accept()? {
                 return Ok(Launch::Connected(process, link));
             }
-            let gone = exit.map(|exit| watch.stamp(vanished(Some(exit), &request.log)));
-            if let Some(outcome) = watch.overdue()?.or(gone) {
+            let gone = exit.map(|exit| watchdog.stamp(outcome_of_exit(Some(exit), &request.log)));
+            if let Some(outcome) = watchdog.overdue()?.or(gone) {
                 return Ok(Launch::Failed(Box::new(outcome)));
             }
         }
@@ -82,20 +82,20 @@ impl NativeRunner {
 
 impl Runner for NativeRunner {
     fn survey(&mut self, baseline: &Request) -> Result<Survey> {
-        let watch = Watch::start(baseline);
+        let watchdog = Watchdog::start(baseline);
         let broken = |outcome: Outcome| {
             let why = outcome.message.unwrap_or_default();
             let fix = if LOADER_ERRORS.iter().any(|sign| why.contains(sign)) { WRONG_LIBTORCH } else { "" };
             anyhow::anyhow!("{WORKER} cannot start: {why}{fix}")
         };
-        let (mut process, mut link) = match self.launch(baseline, &watch)? {
+        let (mut process, mut link) = match self.launch(baseline, &watchdog)? {
             Launch::Connected(process, link) => (process, link),
             Launch::Failed(outcome) => return Err(broken(*outcome)),
         };
         link.send(&Command::Prepare(self.job.clone()))?;
         let mut findings = Vec::new();
         loop {
-            if let Some(late) = watch.overdue()? {
+            if let Some(late) = watchdog.overdue()? {
                 return Err(broken(late));
             }
             match link.receive() {
@@ -110,19 +110,19 @@ impl Runner for NativeRunner {
                 Received::Message(_) | Received::Nothing => {}
                 Received::Garbled(why) => bail!("unreadable message from {WORKER}: {why}"),
                 Received::Closed => {
-                    return Err(broken(vanished(process.exit(Duration::from_secs(5)), &baseline.log)));
+                    return Err(broken(outcome_of_exit(process.exit(Duration::from_secs(5)), &baseline.log)));
                 }
             }
         }
     }
 
     fn run(&mut self, request: &Request) -> Result<Outcome> {
-        let watch = Watch::start(request);
-        match self.launch(request, &watch)? {
+        let watchdog = Watchdog::start(request);
+        match self.launch(request, &watchdog)? {
             Launch::Failed(outcome) => Ok(*outcome),
             Launch::Connected(mut process, mut link) => {
                 let start = Start { native: Some(self.job.clone()), ..request.start() };
-                burst::drive(&mut link, start, None, watch, &mut |patience| process.exit(patience))
+                burst::drive(&mut link, start, None, watchdog, &mut |timeout| process.exit(timeout))
             }
         }
     }

@@ -28,7 +28,7 @@ impl Process {
         // Trials that are forked from the worker may write to the same log.
         let output = File::options().append(true).open(log)?;
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).process_group(0);
-        platform::first_to_go_when_memory_ends(command);
+        platform::prefer_for_oom_kill(command);
         guardian::start();
         let child = command.spawn()?;
         Ok(Self { group: Guarded::new(Pid::from_child(&child)), child, log: log.to_owned() })
@@ -43,12 +43,12 @@ impl Process {
         self.child.id()
     }
 
-    /// How it ended, if it has or does within `patience` and before any Ctrl-C.
-    pub fn exit(&mut self, patience: Duration) -> Option<ExitStatus> {
+    /// How it ended, if it has or does within `timeout` and before any Ctrl-C.
+    pub fn exit(&mut self, timeout: Duration) -> Option<ExitStatus> {
         let began = Instant::now();
         loop {
             match self.child.try_wait() {
-                Ok(None) if began.elapsed() < patience && interrupt::check().is_ok() => {
+                Ok(None) if began.elapsed() < timeout && interrupt::check().is_ok() => {
                     std::thread::sleep(Duration::from_millis(2))
                 }
                 status => return status.ok().flatten(),
@@ -67,7 +67,7 @@ impl Drop for Process {
 }
 
 /// The outcome of a worker that went away without saying why.
-pub fn vanished(exit: Option<ExitStatus>, log: &Path) -> Outcome {
+pub fn outcome_of_exit(exit: Option<ExitStatus>, log: &Path) -> Outcome {
     let signal = exit.and_then(|exit| exit.signal());
     if signal == Some(Signal::KILL.as_raw()) {
         return Outcome::failed(Status::Oom, "killed by the system, most likely for lack of memory");
@@ -80,6 +80,6 @@ pub fn vanished(exit: Option<ExitStatus>, log: &Path) -> Outcome {
         (_, Some(code)) => format!("exited with code {code}"),
         _ => "stopped answering".to_owned(),
     };
-    let message = log::last_words(log).map_or(cause.clone(), |line| format!("{cause}: {}", line.trim()));
+    let message = log::last_error_line(log).map_or(cause.clone(), |line| format!("{cause}: {}", line.trim()));
     Outcome::failed(Status::Crashed, message)
 }

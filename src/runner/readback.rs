@@ -1,7 +1,7 @@
 //! Compares what a trial asked for with what its worker says took effect.
 
+use crate::protocol::trial::Ready;
 use crate::space::{Config, Value, knob};
-use crate::trial::protocol::Ready;
 
 /// Why the trial would measure something other than `asked`, if it would.
 pub fn mismatch(asked: &Config, ready: &Ready) -> Option<String> {

@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::usage::{self, Mark};
+use super::usage::{self, UsageSnapshot};
 use crate::machine::gpu::Sensor;
 use crate::machine::{self, Machine};
-use crate::trial::timeline::{CAPACITY, Gauge, Span, Timeline};
+use crate::protocol::span::Span;
+use crate::trial::timeline::{CAPACITY, Gauge, Timeline};
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(400);
 /// A process cannot map memory while its pages are counted, so readings lie this many times their
@@ -49,15 +50,15 @@ impl Recorder {
         let shared = Arc::downgrade(&timeline);
         std::thread::spawn(move || {
             let Machine { cores, memory_bytes, .. } = Machine::detect();
-            let (mut mark, mut cost) = (Mark::take(&pids), Duration::ZERO);
+            let (mut snapshot, mut cost) = (UsageSnapshot::take(&pids), Duration::ZERO);
             loop {
                 std::thread::sleep(period(began.elapsed(), cost));
                 let Some(timeline) = shared.upgrade() else { return };
                 let worked = thread_time();
-                let now = Mark::take(&pids);
+                let now = UsageSnapshot::take(&pids);
                 let (host_bytes, processes) = usage::held_bytes(&pids).unzip();
                 cost = thread_time().saturating_sub(worked) / processes.unwrap_or(1).min(cores) as u32;
-                let cpu = std::mem::replace(&mut mark, now).cpu_until(&mark);
+                let cpu = std::mem::replace(&mut snapshot, now).cpu_until(&snapshot);
                 let gauge = Gauge {
                     at_s: first.wall_s() + began.elapsed().as_secs_f64(),
                     host_bytes,

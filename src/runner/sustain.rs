@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::recorder::Recorder;
 use crate::machine::gpu;
-use crate::trial::protocol::{Device, Step};
-use crate::trial::timeline::Span;
+use crate::protocol::span::Span;
+use crate::protocol::trial::{Device, Step};
 use crate::trial::{Outcome, Status};
 
 /// A device is waited for this often, since only then does the worker look at its loss and memory.

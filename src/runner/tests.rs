@@ -9,13 +9,13 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::burst::{self, Watch};
+use super::burst::{self, Watchdog};
 use super::link::{Link, Listener, Received};
-use super::{Patience, Request};
+use super::{Request, Timeouts};
+use crate::protocol::trial::{Device, Event, Failure, Finding, Loader, Ready, Step};
 use crate::seeded::{self, damage};
 use crate::space::Config;
 use crate::trial::meter::{Effort, Rival};
-use crate::trial::protocol::{Device, Event, Failure, Finding, Loader, Ready, Step};
 use crate::trial::{Outcome, Status};
 
 /// The link of a worker that sends `bytes` in pieces of this size, and then goes away.
@@ -36,13 +36,13 @@ fn trial(bytes: Vec<u8>, rival: Option<Rival>) -> Outcome {
         shuffle_seed: 0,
         effort: Effort::SEARCH,
         rival,
-        patience: Patience { total: limit, silence: limit },
+        timeouts: Timeouts { total: limit, silence: limit },
         deadline: None,
         sustain: None,
         log: "no log".into(),
     };
-    let mut exit = |patience: Duration| (!patience.is_zero()).then(|| ExitStatus::from_raw(0));
-    burst::drive(&mut link_from(bytes, 1 << 16), request.start(), None, Watch::start(&request), &mut exit)
+    let mut exit = |timeouts: Duration| (!timeouts.is_zero()).then(|| ExitStatus::from_raw(0));
+    burst::drive(&mut link_from(bytes, 1 << 16), request.start(), None, Watchdog::start(&request), &mut exit)
         .unwrap()
 }
 

@@ -10,7 +10,7 @@ use super::paging::Paging;
 use crate::trial::Usage;
 
 /// CPU time used up to one moment, in clock ticks.
-pub struct Mark {
+pub struct UsageSnapshot {
     at: Instant,
     ours: Option<u64>,
     /// For each rank.
@@ -22,10 +22,10 @@ pub struct Mark {
     paging: Paging,
 }
 
-impl Mark {
+impl UsageSnapshot {
     pub fn take(pids: &[u32]) -> Self {
         let ticks: Vec<u64> =
-            family(pids).into_iter().filter_map(|pid| cpu_ticks(&pid.to_string(), 4)).collect();
+            process_tree(pids).into_iter().filter_map(|pid| cpu_ticks(&pid.to_string(), 4)).collect();
         Self {
             at: Instant::now(),
             ours: (!ticks.is_empty()).then(|| ticks.iter().sum()),
@@ -71,7 +71,7 @@ fn growth(then: &[Option<u64>], now: &[Option<u64>]) -> impl Iterator<Item = u64
     then.iter().zip(now).filter_map(|(then, now)| Some((*now)?.saturating_sub((*then)?)))
 }
 
-fn family(pids: &[u32]) -> BTreeSet<u32> {
+fn process_tree(pids: &[u32]) -> BTreeSet<u32> {
     let mut found = pids.to_vec();
     let mut next = 0;
     while let Some(parent) = found.get(next) {
@@ -129,7 +129,8 @@ fn peak_bytes(pids: &[u32]) -> Option<u64> {
     let pid = *pids.first()?;
     let resident = kilobytes(pid, "status", "VmRSS:")?;
     let receded = kilobytes(pid, "status", "VmHWM:")?.saturating_sub(resident);
-    let shares: u64 = family(pids).into_iter().filter_map(|pid| kilobytes(pid, "smaps_rollup", "Pss:")).sum();
+    let shares: u64 =
+        process_tree(pids).into_iter().filter_map(|pid| kilobytes(pid, "smaps_rollup", "Pss:")).sum();
     // A forked trial shares pages with its idle parent, which a real run would own alone.
     Some((shares.max(resident) + receded) * 1024)
 }
@@ -146,6 +147,6 @@ pub fn held_bytes(pids: &[u32]) -> Option<(u64, usize)> {
         let resident = field("Pss:")?.saturating_sub(field("Pss_File:").unwrap_or(0));
         Some(1024 * (resident + field("SwapPss:").unwrap_or(0)))
     };
-    let shares: Vec<u64> = family(pids).into_iter().filter_map(held).collect();
+    let shares: Vec<u64> = process_tree(pids).into_iter().filter_map(held).collect();
     (!shares.is_empty()).then(|| (shares.iter().sum(), shares.len()))
 }

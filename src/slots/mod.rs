@@ -3,22 +3,22 @@
 //! A slot outside this process is another `autotune`, which runs one trial at a time exactly as
 //! this one would. It takes its orders on stdin and ends when that closes.
 
+mod compatibility;
 mod devices;
-mod fleet;
-mod likeness;
-mod lone;
-mod seat;
+mod local;
+mod process;
+mod remote;
 mod serve;
 mod simulated;
-mod slot;
 pub mod slurm;
+mod state;
 mod wire;
 
 use anyhow::Result;
-pub use fleet::Fleet;
-pub use lone::Lone;
+pub use local::LocalPool;
+pub use remote::RemotePool;
 pub use serve::serve;
-pub use simulated::Simulated;
+pub use simulated::SimulatedPool;
 
 use crate::runner::{Request, Survey};
 use crate::trial::Outcome;
@@ -37,7 +37,7 @@ pub struct Task {
 }
 
 /// A task that has ended. It has no outcome if its deadline came first.
-pub type Landed = (usize, Option<Outcome>);
+pub type FinishedTask = (usize, Option<Outcome>);
 
 /// Runs trials, perhaps several at once.
 pub trait Pool {
@@ -45,7 +45,7 @@ pub trait Pool {
     fn survey(&mut self, baseline: &Request, news: News) -> Result<Survey>;
 
     /// The most trials that can run at once.
-    fn width(&self) -> usize {
+    fn slot_count(&self) -> usize {
         1
     }
 
@@ -57,10 +57,10 @@ pub trait Pool {
     fn submit(&mut self, task: Task);
 
     /// Waits until a task ends, or with `None` until there is more room.
-    fn collect(&mut self, news: News) -> Result<Option<Landed>>;
+    fn collect(&mut self, news: News) -> Result<Option<FinishedTask>>;
 
     /// Gives up all slots but one.
-    fn narrow(&mut self) {}
+    fn keep_one_slot(&mut self) {}
 
     /// Seconds since the command started, without those in which all slots were in a queue.
     fn elapsed_s(&self) -> f64;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use signal_hook::consts::SIGCONT;
 
-use super::wire::{self, Answer, Greeting, Order};
+use super::wire::{self, Answer, Order, SlotInfo};
 use crate::error::{BadInput, OutOfTime};
 use crate::machine::Machine;
 use crate::runner::{Request, Runner, interrupt};
@@ -31,7 +31,7 @@ pub fn serve() -> Result<()> {
     let [node, job] = ["SLURMD_NODENAME", "SLURM_JOB_ID"].map(|name| std::env::var(name).ok());
     let in_slurm = job.is_some();
     let version = env!("CARGO_PKG_VERSION").to_owned();
-    let mut answer = Answer::Hello(Box::new(Greeting { version, machine: Machine::detect(), node, job }));
+    let mut answer = Answer::Hello(Box::new(SlotInfo { version, machine: Machine::detect(), node, job }));
     let mut runner = None;
     while interrupt::check().is_ok() && wire::write(io::stdout(), &answer).is_ok() {
         let waiting = std::iter::repeat_with(|| orders.recv_timeout(TICK).ok());
@@ -42,7 +42,7 @@ pub fn serve() -> Result<()> {
         let mut attempts = (0..MOST_SUSPENSIONS).take_while(|_| interrupt::check().is_ok());
         let undisturbed = attempts.find_map(|_| {
             resumed.store(false, Ordering::Relaxed);
-            let answer = obey(&order, &mut runner).unwrap_or_else(refusal);
+            let answer = execute(&order, &mut runner).unwrap_or_else(failure_answer);
             if in_slurm && has_failed(&answer) {
                 std::thread::sleep(SIGNAL_DELAY);
             }
@@ -50,7 +50,7 @@ pub fn serve() -> Result<()> {
             (!resumed.load(Ordering::Relaxed)).then_some(answer)
         });
         answer = undisturbed.unwrap_or_else(|| {
-            refusal(anyhow!(
+            failure_answer(anyhow!(
                 "it was suspended {MOST_SUSPENSIONS} times in one trial; use a partition that shares no time"
             ))
         });
@@ -58,10 +58,10 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
-fn obey(order: &Order, runner: &mut Option<Box<dyn Runner>>) -> Result<Answer> {
+fn execute(order: &Order, runner: &mut Option<Box<dyn Runner>>) -> Result<Answer> {
     let runner = match runner {
         Some(runner) => runner,
-        None => runner.insert(order.workload.runner(&order.device)?),
+        None => runner.insert(crate::runner::open(&order.workload, &order.device)?),
     };
     let request: &Request = &order.request;
     let folder = request.log.parent().unwrap_or(&request.log);
@@ -77,7 +77,7 @@ fn obey(order: &Order, runner: &mut Option<Box<dyn Runner>>) -> Result<Answer> {
     })
 }
 
-fn refusal(error: anyhow::Error) -> Answer {
+fn failure_answer(error: anyhow::Error) -> Answer {
     if error.is::<OutOfTime>() {
         return Answer::OutOfTime;
     }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::machine::Machine;
-use crate::runner::{Request, Survey, Workload};
+use crate::runner::{Request, Survey};
 use crate::trial::Outcome;
+use crate::workload::Workload;
 
 /// The hidden command that a slot runs.
 pub const COMMAND: &str = "slot";
@@ -28,7 +29,7 @@ pub struct Order {
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
     /// Comes first, unasked.
-    Hello(Box<Greeting>),
+    Hello(Box<SlotInfo>),
     Surveyed(Box<Survey>),
     Ran(Box<Outcome>),
     OutOfTime,
@@ -39,7 +40,7 @@ pub enum Answer {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Greeting {
+pub struct SlotInfo {
     pub version: String,
     pub machine: Machine,
     /// Slurm's names for where the slot runs.

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::document::{Document, Entry, Section};
-use super::knobs::Vocabulary;
+use super::knobs::KnownKnobs;
 use super::{KnobSpec, Spec, flags, placement, quantity, results_folder};
-use crate::journal::{Job, Limits, Search};
-use crate::runner::{Script, Workload};
+use crate::journal::{Limits, RunLength, Search};
+use crate::protocol::trial::MODELS;
 use crate::search::StrategyName;
 use crate::space::{Config, Effect, MAX_KNOBS, MAX_LEVELS, Value, knob};
 use crate::text::{self, suggest};
-use crate::trial::protocol::MODELS;
+use crate::workload::{Script, Workload};
 
 const MAX_BYTES: u64 = 1 << 20;
 const SECTIONS: [&str; 9] =
@@ -34,9 +34,10 @@ pub(super) fn parse(path: &Path, text: &str, folder: &Path) -> Result<Spec> {
     let heading = sections.get("workload").unwrap_or(&root);
     let settings = sections.section("workload", &["model", "data", "command", "replay", "device"])?;
     let workload = workload(heading, &settings, &sections, folder)?;
-    let vocabulary = Vocabulary::new(&workload)?;
-    let mut knobs = knob_list(&sections.entries_of("space")?, &vocabulary, values)?;
-    let fixed = knob_list(&sections.entries_of("baseline")?, &vocabulary, |entry| Ok(vec![entry.scalar()?]))?;
+    let known_knobs = KnownKnobs::new(&workload)?;
+    let mut knobs = knob_list(&sections.entries_of("space")?, &known_knobs, values)?;
+    let fixed =
+        knob_list(&sections.entries_of("baseline")?, &known_knobs, |entry| Ok(vec![entry.scalar()?]))?;
     let baseline: Config = fixed.iter().map(|knob| (knob.name.clone(), knob.values[0].clone())).collect();
     // A table's other columns keep all their values, and the default space has its own lists.
     if !knobs.is_empty() && !matches!(workload, Workload::Replay { .. }) {
@@ -45,7 +46,7 @@ pub(super) fn parse(path: &Path, text: &str, folder: &Path) -> Result<Spec> {
         knobs.extend(unlisted);
     }
     set_effects(&sections.entries_of("knobs")?, &mut knobs)?;
-    let filled = vocabulary.check_filled(
+    let filled = known_knobs.check_filled(
         |name| baseline.contains_key(name) || knobs.iter().any(|knob| knob.name == name),
         "`NAME = [...]` under [space]",
     );
@@ -67,7 +68,7 @@ pub(super) fn parse(path: &Path, text: &str, folder: &Path) -> Result<Spec> {
         job: sections
             .section("job", &["epochs"])?
             .parsed("epochs", flags::epochs)?
-            .map(|epochs| Job { epochs }),
+            .map(|epochs| RunLength { epochs }),
         default_out: results_folder(&path.file_stem().unwrap_or_default().to_string_lossy()),
         workload,
     })
@@ -140,7 +141,7 @@ fn words(command: &Entry) -> Result<Vec<String>> {
 
 fn knob_list(
     entries: &[Entry],
-    vocabulary: &Vocabulary,
+    known_knobs: &KnownKnobs,
     values: impl Fn(&Entry) -> Result<Vec<Value>>,
 ) -> Result<Vec<KnobSpec>> {
     let mut knobs: Vec<KnobSpec> = Vec::new();
@@ -148,7 +149,7 @@ fn knob_list(
         return Err(extra.error(&format!("{} knobs; the limit is {MAX_KNOBS}", entries.len())));
     }
     for entry in entries {
-        let knob = entry.blame(vocabulary.knob(entry.name, &values(entry)?))?;
+        let knob = entry.blame(known_knobs.knob(entry.name, &values(entry)?))?;
         if knobs.iter().any(|known| known.name == knob.name) {
             return Err(entry.error(&format!("`{}` is set twice; keep one", knob.name)));
         }

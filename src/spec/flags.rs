@@ -6,31 +6,31 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::knobs::Vocabulary;
+use super::knobs::KnownKnobs;
 use super::{KnobSpec, Spec, results_folder};
 use crate::error::bad_input;
 use crate::journal::{Limits, Search};
-use crate::runner::{Script, Workload};
 use crate::search::StrategyName;
 use crate::space::{Config, Effect, Value, knob};
 use crate::text::suggest;
+use crate::workload::{Script, Workload};
 
 /// `knobs` are `NAME=V1,V2` words.
 pub fn tune(command: Vec<String>, knobs: &[String]) -> Result<Spec> {
     let folder = std::env::current_dir().context("cannot find the current folder")?;
     let default_out = results_folder(&script_name(&command));
     let workload = Workload::Script(Script { command, env: BTreeMap::new(), folder });
-    let vocabulary = Vocabulary::new(&workload)?;
+    let known_knobs = KnownKnobs::new(&workload)?;
     let mut listed: Vec<KnobSpec> = Vec::new();
     for word in knobs {
-        let knob = knob_flag(word, &vocabulary).map_err(|why| bad_input!("--knob {word}: {why}"))?;
+        let knob = knob_flag(word, &known_knobs).map_err(|why| bad_input!("--knob {word}: {why}"))?;
         match listed.iter_mut().find(|known| known.name == knob.name) {
             Some(known) => known.values.extend(knob.values),
             None => listed.push(knob),
         }
     }
     let filled =
-        vocabulary.check_filled(|name| listed.iter().any(|knob| knob.name == name), "--knob NAME=V1,V2");
+        known_knobs.check_filled(|name| listed.iter().any(|knob| knob.name == name), "--knob NAME=V1,V2");
     filled.map_err(|why| bad_input!("{why}"))?;
     let (search, limits) = (Search::default(), Limits::default());
     Ok(Spec {
@@ -48,7 +48,7 @@ pub fn tune(command: Vec<String>, knobs: &[String]) -> Result<Spec> {
     })
 }
 
-fn knob_flag(word: &str, vocabulary: &Vocabulary) -> Result<KnobSpec, String> {
+fn knob_flag(word: &str, known_knobs: &KnownKnobs) -> Result<KnobSpec, String> {
     let (name, list) = word.split_once('=').ok_or("write it as NAME=V1,V2")?;
     // A value goes back into the command as it was typed, so `007` and `True` stay text.
     let faithful = |text: &str| {
@@ -56,7 +56,7 @@ fn knob_flag(word: &str, vocabulary: &Vocabulary) -> Result<KnobSpec, String> {
     };
     let values: Vec<Value> =
         list.split(',').map(str::trim).filter(|text| !text.is_empty()).map(faithful).collect();
-    vocabulary.knob(name.trim(), &values)
+    known_knobs.knob(name.trim(), &values)
 }
 
 /// The stem of the script in a command, or the name of its module.

@@ -4,23 +4,23 @@ use std::collections::BTreeSet;
 
 use super::KnobSpec;
 use crate::journal::columns;
-use crate::runner::Workload;
 use crate::runner::replay::Table;
 use crate::space::knob::{self, Kind, Knob};
 use crate::space::{Effect, MAX_LEVELS, Value};
 use crate::text::suggest;
+use crate::workload::Workload;
 
 /// `fp16 = [false, true]` stands for `precision = ["fp32", "fp16"]`.
 const FP16: &str = "fp16";
 
 /// The knobs that one workload has.
-pub struct Vocabulary<'a> {
+pub struct KnownKnobs<'a> {
     workload: &'a Workload,
     placeholders: BTreeSet<String>,
     table: Option<Table>,
 }
 
-impl<'a> Vocabulary<'a> {
+impl<'a> KnownKnobs<'a> {
     pub fn new(workload: &'a Workload) -> anyhow::Result<Self> {
         let placeholders =
             if let Workload::Script(script) = workload { script.placeholders() } else { BTreeSet::new() };

@@ -11,10 +11,10 @@ use std::path::PathBuf;
 
 pub use file::read;
 
-use crate::journal::{Job, Limits, Search};
-use crate::runner::Workload;
+use crate::journal::{Limits, RunLength, Search};
 use crate::slots::slurm;
 use crate::space::{Config, Effect, Stage, Value};
+use crate::workload::Workload;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spec {
@@ -32,7 +32,7 @@ pub struct Spec {
     pub baseline: Config,
     pub search: Search,
     pub limits: Limits,
-    pub job: Option<Job>,
+    pub job: Option<RunLength>,
     /// The results folder unless `--out` names another.
     pub default_out: PathBuf,
 }

@@ -5,10 +5,10 @@ use anyhow::Result;
 use super::document::Section;
 use super::{Spec, flags, quantity};
 use crate::error::bad_input;
-use crate::runner::Workload;
 use crate::slots::slurm::{self, Settings};
 use crate::space::knob;
 use crate::text::suggest;
+use crate::workload::Workload;
 
 const MOST_SLOTS: usize = 256;
 const SINGLE_KEYS: [&str; 4] = ["partition", "gpus", "cpus", "parallel"];

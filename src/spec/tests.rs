@@ -42,7 +42,7 @@ fn settings_carry_their_units() {
     let spec = parse(&format!("{MODEL}{text}")).unwrap();
     assert_eq!(
         (spec.search.budget_s, spec.search.trials, spec.job),
-        (Some(5400.0), Some(7), Some(Job { epochs: 90.0 }))
+        (Some(5400.0), Some(7), Some(RunLength { epochs: 90.0 }))
     );
     let (gpu_memory, host_memory) = (Some(MemoryLimit::Share(0.9)), Some(MemoryLimit::Bytes(16 << 30)));
     assert_eq!(spec.limits, Limits { trial_timeout_s: Some(45.0), gpu_memory, host_memory });

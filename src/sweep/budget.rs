@@ -1,99 +1,18 @@
-//! How long things may take: one trial, and the confirmation that the budget has to leave room for.
+//! The time limits and estimates that apply before any trial has been measured.
 
 use std::time::Duration;
 
-use super::session::Session;
-use crate::analysis::Entry;
-use crate::runner::Patience;
-use crate::space::{Config, Value, knob};
-use crate::stats::paired::LOOKS;
-use crate::trial::meter::Effort;
+use crate::runner::Timeouts;
 
 /// For estimates made before any trial.
 pub const GUESSED_TRIAL_S: f64 = 3.0;
-/// The search keeps at least this share of the time, even if confirmation then does not fit.
-const SEARCH_SHARE: f64 = 0.25;
-/// Compiling, or filling a cache, cannot be foreseen from the baseline.
-const ONE_OFF_S: f64 = 900.0;
 
-fn patience(total_s: f64, silence_s: f64) -> Patience {
+pub fn timeouts(total_s: f64, silence_s: f64) -> Timeouts {
     let duration = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
-    Patience { total: duration(total_s), silence: duration(silence_s) }
+    Timeouts { total: duration(total_s), silence: duration(silence_s) }
 }
 
 /// With no baseline to go by: a data set can take many minutes to build.
-pub fn blind_patience(timeout_s: Option<f64>) -> Patience {
-    patience(timeout_s.unwrap_or(7200.0), timeout_s.unwrap_or(1800.0))
-}
-
-impl Session<'_> {
-    /// The user's limit, or one that a healthy trial of `config` stays far below.
-    pub fn patience(&self, config: &Config) -> Patience {
-        let plan = &self.record.plan;
-        let baseline =
-            self.standings.baseline().map(Entry::outcome).filter(|_| plan.limits.trial_timeout_s.is_none());
-        let Some((baseline, step_s)) = baseline.and_then(|outcome| Some((outcome, outcome.step_s()?))) else {
-            return blind_patience(plan.limits.trial_timeout_s);
-        };
-        let growth = |name| {
-            let number = |config: &Config| config.get(name).and_then(Value::as_number);
-            number(config).zip(number(&plan.baseline)).map_or(1.0, |(now, before)| (now / before).max(1.0))
-        };
-        let step_s = step_s * growth(knob::BATCH_SIZE) * growth(knob::IMAGE_SIZE).powi(2);
-        let opening_s =
-            baseline.startup_s.unwrap_or(0.0) + baseline.steps.first().map_or(0.0, |step| step.duration_s);
-        let compiles = config.get(knob::COMPILE).is_some_and(|mode| mode.as_bool() != Some(false));
-        let one_off =
-            compiles || config.get(knob::CACHE).is_some_and(|cache| cache.as_text() == Some("memory"));
-        let pause_s = baseline.pause_per_epoch_s().unwrap_or(0.0);
-        let silence_s =
-            20.0 + 5.0 * (opening_s + pause_s) + 60.0 * step_s + if one_off { ONE_OFF_S } else { 0.0 };
-        patience(4.0 * silence_s + 1000.0 * step_s, silence_s)
-    }
-
-    /// What one confirmation run of `entry` will take.
-    pub fn repeat_cost_s(&self, entry: &Entry) -> f64 {
-        let outcome = entry.outcome();
-        let mut startup_s = outcome.startup_s.unwrap_or(0.0);
-        let mut cost_s =
-            outcome.wall_s - startup_s - outcome.inspection.as_ref().map_or(0.0, |found| found.took_s);
-        if entry.trial.id == 0 {
-            // A script's first trial also pays for the launch that later ones are forked from.
-            startup_s = self
-                .record
-                .trials
-                .iter()
-                .filter_map(|trial| trial.outcome.startup_s)
-                .fold(startup_s, f64::min);
-        }
-        cost_s += outcome
-            .reading
-            .as_ref()
-            .map_or(0.0, |reading| (Effort::CONFIRM.max_s - reading.window_s).max(0.0));
-        // Most of a compilation comes from the cache the second time.
-        startup_s + cost_s - 0.75 * outcome.compile_s().unwrap_or(0.0).min(cost_s)
-    }
-
-    /// The time that the search has to leave for the fewest rounds that can prove a gain.
-    pub fn reserve_s(&self) -> f64 {
-        let (Some(budget_s), Some(baseline)) = (self.record.plan.search.budget_s, self.standings.baseline())
-        else {
-            return 0.0;
-        };
-        if self.record.plan.is_replay() {
-            return 0.0;
-        }
-        let baseline_s = self.repeat_cost_s(baseline);
-        let mut costs: Vec<f64> = self.candidates().iter().map(|entry| self.repeat_cost_s(entry)).collect();
-        if costs.is_empty() {
-            costs.push(baseline_s);
-        }
-        // With all the cores, the workload has to be started once more.
-        let launch_s = self.record.environment.machine.share.map_or(0.0, |_| baseline.outcome().wall_s);
-        let rounds = |count: usize| {
-            launch_s + 1.05 * LOOKS[0] as f64 * (baseline_s + costs[..count].iter().sum::<f64>())
-        };
-        let room_s = (1.0 - SEARCH_SHARE) * (budget_s - baseline.outcome().wall_s);
-        (1..=costs.len()).rev().map(rounds).find(|&needed_s| needed_s <= room_s).unwrap_or(0.0)
-    }
+pub fn default_timeouts(timeout_s: Option<f64>) -> Timeouts {
+    timeouts(timeout_s.unwrap_or(7200.0), timeout_s.unwrap_or(1800.0))
 }

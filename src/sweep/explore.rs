@@ -20,10 +20,10 @@ const PRUNED_NOISE: f64 = 0.08;
 
 pub fn search(session: &mut Session) -> Result<()> {
     let ending = unless_out_of_time(explore(session))?.unwrap_or(Ending::Budget);
-    session.land_all()?;
+    session.finish_all()?;
     if session.races() && !session.record.plan.is_replay() {
         unless_out_of_time(simplify::simplify(session))?;
-        session.land_all()?;
+        session.finish_all()?;
     }
     session.append(Event::SearchEnded {
         ending,
@@ -51,12 +51,12 @@ fn explore(session: &mut Session) -> Result<Ending> {
         if session.has_room() {
             match launch_next(session, strategy.as_mut(), &mut history)? {
                 None => continue,
-                Some(ending) if session.flights.is_empty() => return Ok(ending),
+                Some(ending) if session.running.is_empty() => return Ok(ending),
                 // What is still running may show that there is more to try.
                 Some(_) => {}
             }
         }
-        history.probes.extend(session.land()?.and_then(|trial| probe(&space, &trial)));
+        history.probes.extend(session.finish_next()?.and_then(|trial| probe(&space, &trial)));
     }
 }
 
@@ -67,7 +67,7 @@ fn launch_next(
     history: &mut History,
 ) -> Result<Option<Ending>> {
     let reserve_s = session.reserve_s();
-    catch_up(history, session, reserve_s);
+    update_history(history, session, reserve_s);
     let (space, entries) = (history.space, session.standings.entries());
     let points = space.size().saturating_add(u128::from(!space.contains(space.baseline())));
     let complete = entries.len() as u128 >= points
@@ -84,35 +84,33 @@ fn launch_next(
     outlook(session, points, trial_s);
     let mut proposal = strategy.propose(history);
     // Spare trials do not call for more of their kind, or the search would never end.
-    if proposal.is_none()
-        && session.flights.iter().any(|flight| !flight.spare)
-        && history.trials_left.is_none()
+    if proposal.is_none() && session.running.iter().any(|trial| !trial.spare) && history.trials_left.is_none()
     {
         history.spare = true;
         proposal = strategy.propose(history);
     }
     let Some(Proposal { point, probe: stage }) = proposal else {
         // The strategy may want a trial that the budget cannot pay for, such as a compilation.
-        let was_limited = history.seconds_left.take().is_some() && session.flights.is_empty();
+        let was_limited = history.seconds_left.take().is_some() && session.running.is_empty();
         let wants_more = was_limited && strategy.propose(history).is_some();
         return Ok(Some(if wants_more { Ending::Budget } else { Ending::NoGainLeft }));
     };
     let (purpose, point) = match stage {
         Some(stage) => (Purpose { probe: Some(stage.into()), ..Phase::Probe.into() }, point),
         None if baseline_is_due(session) => (Phase::Baseline.into(), space.baseline().clone()),
-        None => (Phase::Search.into(), yardstick(session, &point).unwrap_or(point)),
+        None => (Phase::Search.into(), baseline_at_same_work(session, &point).unwrap_or(point)),
     };
     session.launch(purpose, &point, reserve_s, history.spare).map(|()| None)
 }
 
-fn catch_up(history: &mut History, session: &Session, reserve_s: f64) {
+fn update_history(history: &mut History, session: &Session, reserve_s: f64) {
     let entries = session.standings.entries();
     let known = history.observations.len();
     history.observations.extend(entries[known..].iter().map(|entry| observe(session, entry)));
-    let news = session.flights.iter().filter(|flight| flight.purpose.phase != Phase::Baseline);
-    let pending = news.filter_map(|flight| {
-        let probe = flight.purpose.probe.and_then(|probe| probe.stage());
-        Some(Proposal { point: history.space.point(&flight.config)?, probe })
+    let news = session.running.iter().filter(|trial| trial.purpose.phase != Phase::Baseline);
+    let pending = news.filter_map(|trial| {
+        let probe = trial.purpose.probe.and_then(|probe| probe.stage());
+        Some(Proposal { point: history.space.point(&trial.config)?, probe })
     });
     (history.pending, history.spare) = (pending.collect(), false);
     history.barred = session.standings.barred().into_keys().collect();
@@ -128,7 +126,7 @@ fn outlook(session: &mut Session, points: u128, trial_s: f64) {
     let total = (search.strategy != StrategyName::Auto || search.trials.is_some()).then_some(most);
     let tried = session.standings.entries().len();
     let confirming = LOOKS[0] * (1 + session.candidates().len());
-    let slots = session.bench.pool.width() as f64;
+    let slots = session.executor.pool.slot_count() as f64;
     let by_count =
         total.map(|total| (total.saturating_sub(tried) as f64 / slots + confirming as f64) * trial_s);
     session.show(Progress::Outlook {
@@ -147,7 +145,7 @@ fn baseline_is_due(session: &Session) -> bool {
 
 /// A grid opens each image size with the baseline's settings, so that a hopeless point at that
 /// size has something to be cut short against.
-fn yardstick(session: &Session, point: &Point) -> Option<Point> {
+fn baseline_at_same_work(session: &Session, point: &Point) -> Option<Point> {
     let space = &session.space;
     let levels = space.axes().iter().zip(point.0.iter().zip(&space.baseline().0));
     let carried = Point(

@@ -3,15 +3,18 @@
 mod budget;
 mod confirm;
 mod default_space;
-mod diagnose;
+pub mod diagnose;
 mod explore;
-mod flights;
+
 mod plan;
 mod preview;
+pub mod real_run;
+pub mod results;
 mod resume;
 mod session;
 mod setup;
 mod simplify;
+pub mod starter;
 pub mod verify;
 
 use std::path::Path;
@@ -20,7 +23,7 @@ use anyhow::Result;
 pub use preview::{Preview, preview};
 pub use session::Progress;
 use session::Session;
-pub use setup::Bench;
+pub use setup::Executor;
 
 use crate::journal::{Event, Journal, Phase, Record};
 use crate::search::StrategyName;
@@ -30,7 +33,7 @@ use crate::trial::Outcome;
 /// Runs or resumes the sweep in `out`. `found` is what the journal already holds.
 pub fn run(
     spec: &Spec,
-    mut bench: Bench,
+    mut executor: Executor,
     out: &Path,
     journal: &mut Journal,
     found: Option<Record>,
@@ -41,7 +44,7 @@ pub fn run(
     }
     let spent_s = found.as_ref().map_or(0.0, |record| record.elapsed_s);
     let number = found.as_ref().map_or(0, |record| record.trials.len());
-    let setup = bench.set_up(spec, &session::log_path(out, number)?, number == 0, &mut |news| {
+    let setup = executor.set_up(spec, &session::log_path(out, number)?, number == 0, &mut |news| {
         observer(Progress::News(news))
     })?;
     let record = match found {
@@ -65,14 +68,14 @@ pub fn run(
             Record::new(setup.environment, setup.plan)
         }
     };
-    let mut session = Session::new(bench, setup.space, out, journal, record, spent_s, observer);
+    let mut session = Session::new(executor, setup.space, out, journal, record, spent_s, observer);
     measure_baseline(&mut session, setup.baseline)?;
     if session.record.ended.is_none() {
         diagnose::before_search(&mut session)?;
         explore::search(&mut session)?;
     }
     if !session.record.plan.is_replay() {
-        session.narrow();
+        session.keep_one_slot();
         confirm::confirm(&mut session)?;
         diagnose::after_confirmation(&mut session)?;
     }
@@ -82,7 +85,7 @@ pub fn run(
 /// Measures the baseline and probes it, into a journal that is still empty.
 pub fn diagnose(
     spec: &Spec,
-    mut bench: Bench,
+    mut executor: Executor,
     out: &Path,
     journal: &mut Journal,
     observer: &mut dyn FnMut(Progress),
@@ -90,8 +93,8 @@ pub fn diagnose(
     // Nothing is searched, so no space is too large for its strategy.
     let mut spec = spec.clone();
     spec.search.strategy = StrategyName::Auto;
-    let setup =
-        bench.set_up(&spec, &session::log_path(out, 0)?, true, &mut |news| observer(Progress::News(news)))?;
+    let setup = executor
+        .set_up(&spec, &session::log_path(out, 0)?, true, &mut |news| observer(Progress::News(news)))?;
     let mut record = Record::new(setup.environment.clone(), setup.plan.clone());
     for event in [
         Event::Environment(Box::new(setup.environment)),
@@ -101,7 +104,7 @@ pub fn diagnose(
         journal.append(&event)?;
         record.apply(event);
     }
-    let mut session = Session::new(bench, setup.space, out, journal, record, 0.0, observer);
+    let mut session = Session::new(executor, setup.space, out, journal, record, 0.0, observer);
     measure_baseline(&mut session, setup.baseline)?;
     diagnose::alone(&mut session)
 }

@@ -8,11 +8,12 @@ use super::default_space;
 use crate::error::bad_input;
 use crate::journal::Plan;
 use crate::machine::Machine;
-use crate::runner::{Survey, Workload};
+use crate::protocol::trial::Finding;
+use crate::runner::Survey;
 use crate::search::StrategyName;
 use crate::space::{Axis, Config, Effect, Value, describe, knob};
 use crate::spec::{KnobSpec, Spec};
-use crate::trial::protocol::Finding;
+use crate::workload::Workload;
 
 /// For a strategy that would otherwise go on until the space is used up.
 const DEFAULT_TRIALS: usize = 30;

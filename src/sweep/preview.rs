@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::{Bench, budget};
-use crate::runner::{Survey, Workload};
+use super::{Executor, budget};
+use crate::runner::Survey;
 use crate::search::StrategyName;
 use crate::slots::slurm::Srun;
 use crate::space::{Config, Value};
 use crate::spec::Spec;
+use crate::workload::Workload;
 
 #[derive(Debug, Serialize)]
 pub struct Preview {
@@ -32,15 +33,15 @@ pub struct Preview {
 
 /// Writes nothing. A script is run, for one protected burst, only if its space has to be read from it.
 /// Nothing is submitted to Slurm.
-pub fn preview(spec: &Spec, mut bench: Bench) -> Result<Preview> {
+pub fn preview(spec: &Spec, mut executor: Executor) -> Result<Preview> {
     let unseen = spec.on_slurm || matches!(spec.workload, Workload::Script(_)) && !spec.knobs.is_empty();
     let scratch = tempfile::tempdir().context("cannot create a temporary folder; check TMPDIR")?;
     let setup = if unseen {
         // Assuming CUDA keeps every listed value.
-        let device = crate::trial::protocol::Device { id: "cuda".to_owned(), ..Default::default() };
-        bench.plan(spec, &Survey { device, ..Survey::default() })?
+        let device = crate::protocol::trial::Device { id: "cuda".to_owned(), ..Default::default() };
+        executor.plan(spec, &Survey { device, ..Survey::default() })?
     } else {
-        bench.set_up(spec, &scratch.path().join("log"), false, &mut |_| {})?
+        executor.set_up(spec, &scratch.path().join("log"), false, &mut |_| {})?
     };
     let (plan, space) = (setup.plan, setup.space);
     let points = space.size() as f64;
@@ -51,7 +52,7 @@ pub fn preview(spec: &Spec, mut bench: Bench) -> Result<Preview> {
     let values = |axis: &crate::space::Axis| {
         axis.choices().into_iter().map(|level| axis.levels[level].clone()).collect()
     };
-    let slots = bench.pool.width();
+    let slots = executor.pool.slot_count();
     Ok(Preview {
         slots,
         srun: spec.on_slurm.then(|| Srun::here(&spec.slurm)).transpose()?.map(|srun| srun.arguments),

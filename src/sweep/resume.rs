@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use crate::error::bad_input;
 use crate::journal::{Environment, Plan, Record};
-use crate::runner::Workload;
 use crate::space::{Config, describe};
 use crate::spec::Spec;
+use crate::workload::Workload;
 
 fn require_same(what: &str, before: &str, now: &str) -> Result<()> {
     if before == now {

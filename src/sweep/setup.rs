@@ -11,20 +11,21 @@ use crate::error::bad_input;
 use crate::journal::{Environment, Plan};
 use crate::machine::Machine;
 use crate::runner::replay::Table;
-use crate::runner::{Request, Survey, Workload};
+use crate::runner::{Request, Survey};
 use crate::search::StrategyName;
 use crate::slots::slurm::Srun;
-use crate::slots::{Fleet, Lone, News, Pool, Simulated};
+use crate::slots::{LocalPool, News, Pool, RemotePool, SimulatedPool};
 use crate::space::{Config, Space};
 use crate::spec::Spec;
 use crate::trial::Outcome;
 use crate::trial::meter::Effort;
+use crate::workload::Workload;
 
 /// More than a grid can finish in days.
 const MAX_GRID_POINTS: u128 = 100_000;
 
 /// What trials run on.
-pub struct Bench {
+pub struct Executor {
     pub(super) pool: Box<dyn Pool>,
     /// A replay's column names and rows.
     pub(super) recorded: Vec<Config>,
@@ -40,7 +41,7 @@ pub(super) struct Setup {
     pub baseline: Option<Outcome>,
 }
 
-impl Bench {
+impl Executor {
     pub fn new(spec: &Spec) -> Result<Self> {
         let (began, machine, workload) = (Instant::now(), Machine::detect(), &spec.workload);
         let mut recorded = Vec::new();
@@ -51,13 +52,17 @@ impl Bench {
                 recorded = table.rows.iter().map(config).collect();
                 table.timed = !spec.devices.is_empty();
                 match spec.devices.len() {
-                    0 => Box::new(Lone::new(Box::new(table), began)),
-                    slots => Box::new(Simulated::new(Box::new(table), slots)),
+                    0 => Box::new(LocalPool::new(Box::new(table), began)),
+                    slots => Box::new(SimulatedPool::new(Box::new(table), slots)),
                 }
             }
-            _ if spec.on_slurm => Box::new(Fleet::on_slurm(workload, &spec.device, Srun::here(&spec.slurm)?)),
-            _ if spec.devices.len() > 1 => Box::new(Fleet::sharing(workload, &spec.devices, machine.cores)?),
-            _ => Box::new(Lone::new(workload.runner(&spec.device)?, began)),
+            _ if spec.on_slurm => {
+                Box::new(RemotePool::on_slurm(workload, &spec.device, Srun::here(&spec.slurm)?))
+            }
+            _ if spec.devices.len() > 1 => {
+                Box::new(RemotePool::sharing(workload, &spec.devices, machine.cores)?)
+            }
+            _ => Box::new(LocalPool::new(crate::runner::open(workload, &spec.device)?, began)),
         };
         Ok(Self { pool, recorded, machine })
     }
@@ -74,7 +79,7 @@ impl Bench {
             effort: Effort::SEARCH,
             rival: None,
             // Only a script's survey is a trial.
-            patience: budget::blind_patience(spec.limits.trial_timeout_s.filter(|_| is_script)),
+            timeouts: budget::default_timeouts(spec.limits.trial_timeout_s.filter(|_| is_script)),
             deadline: spec
                 .search
                 .budget_s

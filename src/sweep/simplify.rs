@@ -14,8 +14,8 @@ pub fn simplify(session: &mut Session) -> Result<()> {
     loop {
         match session.has_room().then(|| next(session)).flatten() {
             Some((phase, point)) => session.launch(phase.into(), &point, session.reserve_s(), false)?,
-            None if session.flights.is_empty() => return Ok(()),
-            None => drop(session.land()?),
+            None if session.running.is_empty() => return Ok(()),
+            None => drop(session.finish_next()?),
         }
     }
 }
@@ -39,7 +39,7 @@ fn next(session: &Session) -> Option<(Phase, Point)> {
             }
             // A change of recipe is for the user to weigh, so its parts get no second runs.
             _ if !session.space.keeps_recipe(&winner.point) => None,
-            _ => rematch(session, winner, &simpler),
+            _ => needs_second_run(session, winner, &simpler),
         };
         untried(&simpler).or(again.map(|point| (Phase::Probe, point)))
     })
@@ -63,12 +63,12 @@ fn simpler(session: &Session, point: &Point, earlier: Option<&Point>) -> Vec<Poi
     // With more workers than the first winner, having none at all is no question.
     open.retain(|&axis| earlier.is_none() || Some(axis) != workers);
     let (minor, major): (Vec<usize>, Vec<usize>) = open.into_iter().partition(|&axis| is_minor(space, axis));
-    let leap = match earlier {
+    let combined = match earlier {
         Some(earlier) => Some(resized(space, earlier, point)),
         None => without_all(session, point, &minor),
     };
     let each = |axes: Vec<usize>| axes.into_iter().rev().map(|axis| winners::without(space, point, axis));
-    leap.into_iter().chain(each(minor)).chain(fewer_workers).chain(each(major)).collect()
+    combined.into_iter().chain(each(minor)).chain(fewer_workers).chain(each(major)).collect()
 }
 
 /// The search often carries such a change along for a gain that it only hoped for.
@@ -99,7 +99,7 @@ fn resized(space: &Space, first: &Point, second: &Point) -> Point {
 }
 
 /// The side of a close call that has had only one run.
-fn rematch(session: &Session, winner: &Entry, simpler: &[Point]) -> Option<Point> {
+fn needs_second_run(session: &Session, winner: &Entry, simpler: &[Point]) -> Option<Point> {
     let rivals = simpler.iter().filter_map(|point| session.standings.get(point));
     let mut sides = rivals.filter(|rival| is_close(session, winner, rival)).flat_map(|rival| [rival, winner]);
     sides

@@ -11,9 +11,9 @@ use rig::{Rig, flag, number, steady};
 use crate::analysis::Verdict;
 use crate::error::BadInput;
 use crate::journal::{Ending, Phase};
+use crate::protocol::trial::Finding;
 use crate::report::Report;
 use crate::space::describe;
-use crate::trial::protocol::Finding;
 use crate::trial::{Outcome, Status};
 
 const WORKERS: &str = "[space]\nnum_workers = [0, 1, 2, 4, 8]\n";

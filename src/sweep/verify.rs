@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::results;
 use super::{budget, session, setup};
+use crate::analysis::{Summary, Winner};
 use crate::error::bad_input;
 use crate::journal::{Event, Journal, Phase, Record, Trial};
-use crate::runner::{Patience, Request, interrupt};
+use crate::protocol::trial::Device;
+use crate::runner::{Request, Timeouts, interrupt};
 use crate::space::Config;
 use crate::trial::meter::Effort;
-use crate::trial::protocol::Device;
 
 /// A shorter run is no more than one of the sweep's bursts.
 pub const SHORTEST_S: f64 = 5.0;
@@ -21,6 +23,12 @@ pub fn changed_sources(record: &Record) -> Vec<&str> {
     let now = setup::sources(&record.plan.workload);
     let changed = record.environment.sources.iter().filter(|&(file, sum)| now.get(file) != Some(sum));
     changed.map(|(file, _)| file.as_str()).collect()
+}
+
+/// The winner to run, which must have a rate to be compared with. `out` is the results folder.
+pub fn choose_winner<'a>(summary: &'a Summary, allow_recipe_change: bool, out: &Path) -> Result<&'a Winner> {
+    let winner = summary.recommended(allow_recipe_change);
+    winner.setting.samples_per_s.map(|_| winner).ok_or_else(|| results::unfinished(out))
 }
 
 /// `starting` is called once the workload is ready.
@@ -38,7 +46,7 @@ pub fn verify(
             out.display()
         ));
     }
-    let mut runner = plan.workload.runner(&plan.device)?;
+    let mut runner = crate::runner::open(&plan.workload, &plan.device)?;
     let mut request = Request {
         config: plan.to_apply(config),
         probe: None,
@@ -47,7 +55,7 @@ pub fn verify(
         effort: Effort::PROBE,
         rival: None,
         // The user's limit is for a burst, which meets no validation.
-        patience: budget::blind_patience(plan.limits.trial_timeout_s.filter(|&limit_s| limit_s > 1800.0)),
+        timeouts: budget::default_timeouts(plan.limits.trial_timeout_s.filter(|&limit_s| limit_s > 1800.0)),
         deadline: None,
         sustain: None,
         inspect: false,
@@ -56,7 +64,7 @@ pub fn verify(
     let survey = runner.survey(&Request { config: plan.to_apply(&plan.baseline), ..request.clone() })?;
     check_device(&record.environment.device, &survey.device)?;
     request.sustain = Some(length);
-    request.patience = Patience { total: Duration::MAX, ..request.patience };
+    request.timeouts = Timeouts { total: Duration::MAX, ..request.timeouts };
     request.shuffle_seed = request.shuffle_seed.wrapping_add(1);
     starting();
     let outcome = runner.run(&request)?;

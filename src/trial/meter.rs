@@ -2,18 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::protocol::{Loader, Ready, Step};
 use super::warmup;
 use super::window::{Reading, Window};
+use crate::protocol::trial::{Loader, Ready, Step};
 use crate::stats::Rate;
 
 /// A point this many times slower than its rival is cut short by every strategy.
-pub const HOPELESS: f64 = 10.0;
+pub const PRUNE_FACTOR: f64 = 10.0;
 /// Runs of one configuration differ by more than their own intervals say, so a race is only
 /// decided by this further factor.
 const RACE_MARGIN: f64 = 1.12;
 /// No burst is judged on less.
-const GLANCE_S: f64 = 0.25;
+const MIN_WINDOW_S: f64 = 0.25;
 
 /// How well a rate has to be known.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -158,7 +158,9 @@ impl Meter {
         };
         match (self.judge(window.units(), rate, reading.clone()), closed) {
             // A second wait for the device closes the window: there is none in the middle of one.
-            (Next::Wait, Some(_)) if on_request && reading.window_s >= GLANCE_S => Next::Done(rate, reading),
+            (Next::Wait, Some(_)) if on_request && reading.window_s >= MIN_WINDOW_S => {
+                Next::Done(rate, reading)
+            }
             (Next::Wait, Some(_)) if on_request => self.assess_waves(steps, reading.steps.end),
             (Next::Wait, _) => Next::Wait,
             (_, None) => Next::Sync { step: start as u64 - 1, stride: self.wave() as u64 },
@@ -168,7 +170,7 @@ impl Meter {
 
     fn judge(&self, units: usize, rate: Rate, reading: Reading) -> Next {
         let Effort { min_s, max_s, margin } = self.effort;
-        if units < 2 || reading.window_s < GLANCE_S {
+        if units < 2 || reading.window_s < MIN_WINDOW_S {
             return Next::Wait;
         }
         if reading.window_s >= max_s {
@@ -191,7 +193,7 @@ impl Meter {
     fn hopeless(&self, steps: &[Step]) -> Option<(Rate, Reading)> {
         let rival = self.rival?;
         let busy_s = |step: &Step| step.duration_s - step.wait_s;
-        let allowed_s = |step: &Step| HOPELESS * step.samples as f64 / rival.per_s;
+        let allowed_s = |step: &Step| PRUNE_FACTOR * step.samples as f64 / rival.per_s;
         if let [first] = steps {
             // On a GPU the first step also picks kernels, which can take any time.
             let slow = busy_s(first) > 2.0 * allowed_s(first) + 5.0 * rival.first_step_s + 1.0;
@@ -207,7 +209,7 @@ impl Meter {
         let (rate, reading) =
             Window::of_waves(steps, start, if computes_slowly { 1 } else { self.wave() }).as_seen()?;
         let fastest = if computes_slowly { rate.per_s } else { rate.interval?.1 };
-        (enough && reading.window_s >= GLANCE_S && fastest * HOPELESS < rival.per_s)
+        (enough && reading.window_s >= MIN_WINDOW_S && fastest * PRUNE_FACTOR < rival.per_s)
             .then_some((rate, reading))
     }
 }

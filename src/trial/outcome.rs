@@ -4,10 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::inspection::Inspection;
-use super::protocol::{Failure, Finding, Loader, Phases, Ready, Step};
 use super::timeline::Timeline;
 use super::window::Reading;
+use crate::protocol::inspection::Inspection;
+use crate::protocol::trial::{Failure, Finding, Loader, Phases, Ready, Step};
 use crate::stats::{Rate, mean};
 
 /// How a trial ended.

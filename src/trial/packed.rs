@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serializer};
 
-use super::protocol::Step;
+use crate::protocol::trial::Step;
 
 /// Duration, wait and pause in microseconds; samples; queued batches; flags.
 type Packed = (u64, u64, u64, u64, Option<u32>, u8);

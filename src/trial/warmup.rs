@@ -1,6 +1,6 @@
 //! Finds the step at which a burst has reached its steady state.
 
-use super::protocol::{Loader, Step};
+use crate::protocol::trial::{Loader, Step};
 use crate::stats::median;
 
 /// Steps are compared in runs of at least this long, since single fast steps are too noisy.

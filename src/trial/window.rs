@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::protocol::{Loader, Step};
+use crate::protocol::trial::{Loader, Step};
 use crate::stats::{Rate, mean};
 
 /// Neighbouring steps are correlated, so the interval comes from a few long blocks.

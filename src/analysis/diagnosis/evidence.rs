@@ -2,10 +2,10 @@
 
 use crate::analysis::Standings;
 use crate::journal::Record;
-use crate::runner::Workload;
+use crate::protocol::trial::{Phases, Probe};
 use crate::space::{Config, Value, knob};
 use crate::trial::Outcome;
-use crate::trial::protocol::{Phases, Probe};
+use crate::workload::Workload;
 
 /// Each probe is there only if it has a rate.
 pub struct Evidence<'a> {

@@ -2,7 +2,7 @@
 
 mod bottleneck;
 mod evidence;
-pub mod laggard;
+pub mod straggler;
 pub mod validation;
 
 pub use bottleneck::{Bottleneck, Overhead};
@@ -12,8 +12,8 @@ use validation::Validation;
 
 use super::Standings;
 use crate::journal::Record;
+use crate::protocol::trial::Phases;
 use crate::trial::Outcome;
-use crate::trial::protocol::Phases;
 
 /// Rates are in the summary's unit.
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use crate::journal::Record;
+use crate::protocol::trial::Cadence;
 use crate::space::{Config, Value, knob};
 use crate::trial::Outcome;
-use crate::trial::protocol::Cadence;
 
 /// Other settings are recommended from one burst each, so they have to win clearly.
 const CLEAR_GAIN: f64 = 1.25;

@@ -10,11 +10,11 @@ use serde::Serialize;
 pub use self::growth::{Growth, Memory};
 use self::slowdown::Pace;
 pub use self::slowdown::{Cause, Slowdown};
-use super::{Judged, Standings, Verdict};
+use super::{Standings, Verdict, Winner};
 use crate::journal::{Phase, Record, Run, Trial};
+use crate::protocol::trial::Finding;
 use crate::space::Config;
 use crate::stats::standard_deviation;
-use crate::trial::protocol::Finding;
 use crate::trial::timeline::Timeline;
 use crate::trial::{Outcome, Status};
 
@@ -27,7 +27,7 @@ const HORIZON_S: f64 = 86_400.0;
 
 /// What any long run shows by itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Course {
+pub struct LongRun {
     pub duration_s: f64,
     /// The epochs that ended.
     pub epochs: u64,
@@ -39,7 +39,7 @@ pub struct Course {
     pub memory_judged: bool,
 }
 
-impl Course {
+impl LongRun {
     pub fn new(timeline: &Timeline) -> Self {
         let total = timeline.total();
         Self {
@@ -67,7 +67,7 @@ impl Course {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Ruling {
+pub enum VerifyVerdict {
     Holds,
     DoesNotHold,
     /// It was slow while other programs had the cores.
@@ -75,7 +75,7 @@ pub enum Ruling {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Excuse {
+pub enum ShortfallCause {
     RoughPrediction,
     Dips,
 }
@@ -83,7 +83,7 @@ pub enum Excuse {
 /// A winner's long run against the sweep's prediction.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Verification {
-    pub verdict: Ruling,
+    pub verdict: VerifyVerdict,
     pub trial: usize,
     pub config: Config,
     pub status: Status,
@@ -95,12 +95,12 @@ pub struct Verification {
     /// The share by which the sustained rate may fall short.
     pub tolerance: f64,
     #[serde(flatten)]
-    pub course: Course,
+    pub long_run: LongRun,
 }
 
 impl Verification {
     /// The latest run of a configuration that is still one of `winners`.
-    pub fn latest(record: &Record, standings: &Standings, winners: [&Judged; 2]) -> Option<Self> {
+    pub fn latest(record: &Record, standings: &Standings, winners: [&Winner; 2]) -> Option<Self> {
         record.trials.iter().rev().filter(|trial| trial.phase == Phase::Verify).find_map(|trial| {
             let winner = winners.into_iter().find(|winner| winner.setting.config == trial.config)?;
             let burst = standings.get(&standings.space.point(&trial.config)?)?.outcome();
@@ -111,10 +111,10 @@ impl Verification {
             Some(
                 match standings
                     .over_limit(&trial.outcome, burst)
-                    .filter(|_| judged.verdict != Ruling::DoesNotHold)
+                    .filter(|_| judged.verdict != VerifyVerdict::DoesNotHold)
                 {
                     Some(objection) => Self {
-                        verdict: Ruling::DoesNotHold,
+                        verdict: VerifyVerdict::DoesNotHold,
                         over_limit: Some(objection.to_string()),
                         ..judged
                     },
@@ -125,16 +125,17 @@ impl Verification {
     }
 
     /// Why a rate that a quiet machine would not excuse has passed.
-    pub fn excuse(&self) -> Option<Excuse> {
+    pub fn shortfall_cause(&self) -> Option<ShortfallCause> {
         let shortfall = 1.0 - self.sustained_per_s? / self.predicted_per_s;
-        let excuse = if shortfall > self.tolerance { Excuse::Dips } else { Excuse::RoughPrediction };
-        (self.verdict == Ruling::Holds && shortfall > TOLERANCE.0).then_some(excuse)
+        let shortfall_cause =
+            if shortfall > self.tolerance { ShortfallCause::Dips } else { ShortfallCause::RoughPrediction };
+        (self.verdict == VerifyVerdict::Holds && shortfall > TOLERANCE.0).then_some(shortfall_cause)
     }
 
     /// `burst` is the winner's trial in the search, and `job_s` the length of the real job.
     fn new(trial: &Trial, predicted_per_s: f64, burst: &Outcome, tolerance: f64, job_s: Option<f64>) -> Self {
         let (outcome, timeline) = (&trial.outcome, trial.outcome.timeline.as_deref());
-        let mut course = timeline.map(Course::new).unwrap_or_default();
+        let mut long_run = timeline.map(LongRun::new).unwrap_or_default();
         let sustained = timeline.and_then(|timeline| Pace::between(timeline, timeline.total(), 0.0));
         let below = |per_s: f64, tolerance: f64| per_s < (1.0 - tolerance) * predicted_per_s;
         // A virtual machine can lose most of its speed for some seconds, with no other program to see.
@@ -142,18 +143,18 @@ impl Verification {
         let allowed = if mostly { tolerance } else { TOLERANCE.1 };
         if let Some(sustained) = sustained.filter(|pace| below(pace.per_s, allowed)) {
             // A job may sink within seconds, or a burst may have missed what a longer run meets.
-            course.slowdown.get_or_insert(Slowdown::new(Pace::of_burst(predicted_per_s, burst), sustained));
+            long_run.slowdown.get_or_insert(Slowdown::new(Pace::of_burst(predicted_per_s, burst), sustained));
         }
         let runs_out = |growth: &Growth| {
-            growth.runs_out_s.is_some_and(|left_s| course.duration_s + left_s < job_s.unwrap_or(HORIZON_S))
+            growth.runs_out_s.is_some_and(|left_s| long_run.duration_s + left_s < job_s.unwrap_or(HORIZON_S))
         };
-        let verdict = match course.slowdown.map(|slowdown| slowdown.cause) {
-            _ if outcome.status.has_failed() || course.memory_growth.iter().any(runs_out) => {
-                Ruling::DoesNotHold
+        let verdict = match long_run.slowdown.map(|slowdown| slowdown.cause) {
+            _ if outcome.status.has_failed() || long_run.memory_growth.iter().any(runs_out) => {
+                VerifyVerdict::DoesNotHold
             }
-            Some(Cause::OtherPrograms) => Ruling::Inconclusive,
-            Some(_) => Ruling::DoesNotHold,
-            None => Ruling::Holds,
+            Some(Cause::OtherPrograms) => VerifyVerdict::Inconclusive,
+            Some(_) => VerifyVerdict::DoesNotHold,
+            None => VerifyVerdict::Holds,
         };
         Self {
             verdict,
@@ -165,12 +166,12 @@ impl Verification {
             predicted_per_s,
             sustained_per_s: sustained.map(|pace| pace.per_s),
             tolerance,
-            course,
+            long_run,
         }
     }
 }
 
-fn tolerance(record: &Record, winner: &Judged) -> f64 {
+fn tolerance(record: &Record, winner: &Winner) -> f64 {
     let bursts = record.trials.iter().filter(|trial| trial.phase != Phase::Verify && trial.probe.is_none());
     let repeats = bursts.filter(|trial| trial.config == winner.setting.config);
     let rates: Vec<f64> = repeats.filter_map(|trial| Some(trial.outcome.rate?.per_s)).collect();
@@ -192,7 +193,7 @@ pub struct RealRun {
     pub exit_code: u8,
     pub steps_per_s: Option<f64>,
     #[serde(flatten)]
-    pub course: Course,
+    pub long_run: LongRun,
 }
 
 impl RealRun {
@@ -203,7 +204,7 @@ impl RealRun {
             config: run.config.clone(),
             exit_code: run.exit_code,
             steps_per_s: run.timeline.total().per_s(),
-            course: Course::new(&run.timeline),
+            long_run: LongRun::new(&run.timeline),
         }
     }
 }
@@ -216,7 +217,7 @@ pub fn add_findings(
     rate_unit: &str,
 ) {
     if let Some(verify) = verify {
-        findings.extend(verify.course.findings(rate_unit));
+        findings.extend(verify.long_run.findings(rate_unit));
         let trial = record.trials.iter().find(|trial| trial.id == verify.trial);
         for found in trial.into_iter().flat_map(|trial| trial.outcome.findings.iter().rev()) {
             if findings.iter().all(|known| known.code != found.code) {
@@ -224,7 +225,7 @@ pub fn add_findings(
             }
         }
     }
-    let real = run.into_iter().flat_map(|run| run.course.findings(RealRun::RATE_UNIT));
+    let real = run.into_iter().flat_map(|run| run.long_run.findings(RealRun::RATE_UNIT));
     findings.extend(
         real.map(|found| Finding { message: format!("In the real run: {}", found.message), ..found }),
     );

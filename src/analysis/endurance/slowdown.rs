@@ -3,9 +3,10 @@
 use serde::Serialize;
 
 use crate::figures;
+use crate::protocol::span::Span;
 use crate::stats::{mean, median};
 use crate::trial::Outcome;
-use crate::trial::timeline::{Gauge, Span, Throttle, Timeline};
+use crate::trial::timeline::{Gauge, Throttle, Timeline};
 
 /// A run is cut into this many blocks of equal training time.
 const BLOCKS: usize = 12;

@@ -5,8 +5,9 @@ use rand_chacha::ChaCha8Rng;
 use rand_distr::StandardNormal;
 
 use super::*;
-use crate::trial::protocol::Step;
-use crate::trial::timeline::{Gauge, Load, Span, Throttle};
+use crate::protocol::span::Span;
+use crate::protocol::trial::Step;
+use crate::trial::timeline::{Gauge, Load, Throttle};
 use crate::trial::window::Reading;
 
 const MIB: f64 = (1 << 20) as f64;
@@ -88,26 +89,31 @@ pub fn outcome(timeline: Timeline) -> Outcome {
 
 /// Checks two minutes of `job` under 50 seeds, and gives the last one's findings in words.
 #[track_caller]
-fn check(job: impl Fn(f64) -> Moment, verdict: Ruling, cause: Option<Cause>, growing: &[Memory]) -> String {
+fn check(
+    job: impl Fn(f64) -> Moment,
+    verdict: VerifyVerdict,
+    cause: Option<Cause>,
+    growing: &[Memory],
+) -> String {
     let mut words = String::new();
     for seed in 0..50 {
         let found = verify(outcome(run(seed, 120.0, &job)), None);
-        let grows: Vec<Memory> = found.course.memory_growth.iter().map(|growth| growth.memory).collect();
-        let slows = found.course.slowdown.map(|slowdown| slowdown.cause);
+        let grows: Vec<Memory> = found.long_run.memory_growth.iter().map(|growth| growth.memory).collect();
+        let slows = found.long_run.slowdown.map(|slowdown| slowdown.cause);
         assert_eq!((found.verdict, slows, &grows[..]), (verdict, cause, growing), "seed {seed}: {found:?}");
-        words = found.course.findings("steps/s").into_iter().map(|finding| finding.message).collect();
+        words = found.long_run.findings("steps/s").into_iter().map(|finding| finding.message).collect();
     }
     words
 }
 
 #[track_caller]
 fn holds(job: impl Fn(f64) -> Moment) {
-    assert_eq!(check(job, Ruling::Holds, None, &[]), "");
+    assert_eq!(check(job, VerifyVerdict::Holds, None, &[]), "");
 }
 
 #[track_caller]
 fn slows(cause: Cause, job: impl Fn(f64) -> Moment) -> String {
-    check(job, Ruling::DoesNotHold, Some(cause), &[])
+    check(job, VerifyVerdict::DoesNotHold, Some(cause), &[])
 }
 
 #[test]
@@ -124,7 +130,10 @@ fn a_deep_dip_passes_with_a_remark_unless_it_costs_over_a_third() {
         move |at_s| Moment { step_s: if (35.0..until_s).contains(&at_s) { step_s } else { 0.09 }, ..HEALTHY }
     };
     holds(job(68.0, 0.3));
-    assert_eq!(verify(outcome(run(0, 120.0, job(68.0, 0.3))), None).excuse(), Some(Excuse::Dips));
+    assert_eq!(
+        verify(outcome(run(0, 120.0, job(68.0, 0.3))), None).shortfall_cause(),
+        Some(ShortfallCause::Dips)
+    );
     slows(Cause::Step, job(85.0, 3.0));
 }
 
@@ -173,7 +182,12 @@ fn other_programs_get_the_blame_only_if_they_came_with_the_slowdown() {
     let job = |share: fn(f64) -> f64| {
         move |at_s| Moment { step_s: 0.09 * doubling(at_s), background_share: share(at_s), ..HEALTHY }
     };
-    check(job(|at_s| doubling(at_s) / 2.0 - 0.5), Ruling::Inconclusive, Some(Cause::OtherPrograms), &[]);
+    check(
+        job(|at_s| doubling(at_s) / 2.0 - 0.5),
+        VerifyVerdict::Inconclusive,
+        Some(Cause::OtherPrograms),
+        &[],
+    );
     slows(Cause::Step, job(|_| 0.5));
 }
 
@@ -181,16 +195,16 @@ fn other_programs_get_the_blame_only_if_they_came_with_the_slowdown() {
 fn a_leak_is_projected_to_the_end_of_memory() {
     let host = |at_s| Moment { host_mib: 1000.0 + 2.0 * at_s, ..HEALTHY };
     assert!(
-        check(host, Ruling::DoesNotHold, None, &[Memory::Host])
+        check(host, VerifyVerdict::DoesNotHold, None, &[Memory::Host])
             .contains("would fill the 16.0 GiB that it can have in about 2 h")
     );
     let gpu = |at_s| Moment { gpu: card(1900.0, None, 2048.0 + 10.0 * at_s), ..HEALTHY };
-    check(gpu, Ruling::DoesNotHold, None, &[Memory::Gpu]);
-    let left_s = Course::new(&run(0, 120.0, gpu)).memory_growth[0].runs_out_s.unwrap();
+    check(gpu, VerifyVerdict::DoesNotHold, None, &[Memory::Gpu]);
+    let left_s = LongRun::new(&run(0, 120.0, gpu)).memory_growth[0].runs_out_s.unwrap();
     assert!((left_s / (614.4 - 120.0) - 1.0).abs() < 0.02, "{left_s}");
 
     let short_job = verify(outcome(run(0, 120.0, host)), Some(3600.0));
-    assert_eq!((short_job.verdict, short_job.course.memory_growth.len()), (Ruling::Holds, 1));
+    assert_eq!((short_job.verdict, short_job.long_run.memory_growth.len()), (VerifyVerdict::Holds, 1));
 }
 
 #[test]
@@ -211,20 +225,20 @@ fn memory_that_settles_jumps_once_or_is_given_back_does_not_grow() {
 #[test]
 fn what_goes_wrong_after_hours_is_found_and_long_epochs_alone_are_not() {
     let late = |at_s: f64| (at_s - 4.0 * 3600.0).max(0.0);
-    let course = |job: &dyn Fn(f64) -> Moment| Course::new(&run(0, 6.0 * 3600.0, job));
+    let long_run = |job: &dyn Fn(f64) -> Moment| LongRun::new(&run(0, 6.0 * 3600.0, job));
     let both =
-        course(&|at_s| Moment { step_s: 0.09 + late(at_s) / 6e4, host_mib: 1e3 + late(at_s), ..HEALTHY });
+        long_run(&|at_s| Moment { step_s: 0.09 + late(at_s) / 6e4, host_mib: 1e3 + late(at_s), ..HEALTHY });
     let codes: Vec<String> = both.findings("steps/s").into_iter().map(|finding| finding.code).collect();
     assert_eq!(codes, ["slowdown", "memory-growth"]);
-    assert_eq!(course(&|at_s| Moment { host_mib: 1e3 + at_s % 7300.0, ..HEALTHY }).findings("steps/s"), []);
+    assert_eq!(long_run(&|at_s| Moment { host_mib: 1e3 + at_s % 7300.0, ..HEALTHY }).findings("steps/s"), []);
 }
 
 #[test]
 fn a_run_that_dies_does_not_hold_and_a_short_one_claims_nothing_about_memory() {
     let died = Outcome { status: Status::Oom, rate: None, ..outcome(run(0, 40.0, |_| HEALTHY)) };
-    assert_eq!(verify(died, None).verdict, Ruling::DoesNotHold);
-    assert_eq!(verify(Outcome::failed(Status::Crashed, "gone"), None).verdict, Ruling::DoesNotHold);
-    assert!(!Course::new(&run(0, 3.0, |_| HEALTHY)).memory_judged);
+    assert_eq!(verify(died, None).verdict, VerifyVerdict::DoesNotHold);
+    assert_eq!(verify(Outcome::failed(Status::Crashed, "gone"), None).verdict, VerifyVerdict::DoesNotHold);
+    assert!(!LongRun::new(&run(0, 3.0, |_| HEALTHY)).memory_judged);
 }
 
 #[test]

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use bytesize::ByteSize;
 
-use super::case::{Case, workers};
 use super::finding;
+use super::input::{FindingInput, workers};
 use crate::analysis::Entry;
 use crate::figures::{self, percent};
-use crate::runner::Workload;
+use crate::protocol::inspection::PartKind;
+use crate::protocol::trial::Finding;
 use crate::space::{Config, knob};
-use crate::trial::inspection::PartKind;
-use crate::trial::protocol::Finding;
+use crate::workload::Workload;
 
 /// From this share of the time spent waiting for batches, the loader holds the training up.
 const WAITS: f64 = 0.2;
@@ -27,42 +27,42 @@ const TRIVIAL_S: f64 = 50e-6;
 const COMPUTES: f64 = 0.5;
 const COLD_IS_SLOWER: f64 = 2.0;
 
-pub fn all(case: &Case) -> impl Iterator<Item = Finding> {
-    [no_main_guard(case), too_many_workers(case), slow_transform(case), page_cache(case)]
+pub fn all(input: &FindingInput) -> impl Iterator<Item = Finding> {
+    [no_main_guard(input), too_many_workers(input), slow_transform(input), page_cache(input)]
         .into_iter()
         .flatten()
 }
 
 /// The baseline's share of waiting, if it matters.
-fn waits(case: &Case) -> Option<f64> {
-    case.baseline()?.wait_share().filter(|&share| share >= WAITS)
+fn waits(input: &FindingInput) -> Option<f64> {
+    input.baseline()?.wait_share().filter(|&share| share >= WAITS)
 }
 
 /// Whether a time for each sample would take up much of the baseline's workers, at its rate.
 /// Workers beyond the cores do not count, since they may only be taking turns.
-fn occupies(case: &Case, sample_s: f64) -> bool {
-    let cores = case.record.cores_per_rank() as i64;
-    let sample_s = sample_s / case.record.ranks() as f64;
+fn occupies(input: &FindingInput, sample_s: f64) -> bool {
+    let cores = input.record.cores_per_rank() as i64;
+    let sample_s = sample_s / input.record.ranks() as f64;
     let share =
         |entry: &Entry| Some(sample_s * entry.rate()?.per_s / workers(entry).min(cores).max(1) as f64);
-    case.standings.baseline().and_then(share).is_some_and(|share| share >= OCCUPIED)
+    input.standings.baseline().and_then(share).is_some_and(|share| share >= OCCUPIED)
 }
 
-fn no_main_guard(case: &Case) -> Option<Finding> {
+fn no_main_guard(input: &FindingInput) -> Option<Finding> {
     // With no search, workers are the advice for a loop that waits.
-    let advised = case.standings.entries().len() == 1 && waits(case).is_some();
-    let for_validation = case.record.validation.iter().filter_map(|probe| probe.ready.as_ref());
+    let advised = input.standings.entries().len() == 1 && waits(input).is_some();
+    let for_validation = input.record.validation.iter().filter_map(|probe| probe.ready.as_ref());
     let advised = advised
         || for_validation
             .filter_map(|ready| ready.effective.get(knob::NUM_WORKERS)?.as_int())
             .any(|count| count > 0);
-    let guard = case.inspection.unguarded_at.as_ref().map(|site| {
+    let guard = input.inspection.unguarded_at.as_ref().map(|site| {
         format!(
             " Each would import the script and start training again at {site}. Move that code into a function, and \
              call it under `if __name__ == \"__main__\":`."
         )
     });
-    let pickle = case.inspection.unpicklable.as_ref().map(|why| {
+    let pickle = input.inspection.unpicklable.as_ref().map(|why| {
         format!(
             " They receive the loader by pickling, and {why}. Define functions and classes at the top level of a \
              module in place of lambdas and local ones, and open files in the worker on first use."
@@ -72,19 +72,19 @@ fn no_main_guard(case: &Case) -> Option<Finding> {
     let message = format!(
         "Loader workers will fail where they are spawned: on Windows, macOS and from Python 3.14.{causes}"
     );
-    (!causes.is_empty() && (advised || case.in_use().any(|entry| workers(entry) > 0)))
+    (!causes.is_empty() && (advised || input.in_use().any(|entry| workers(entry) > 0)))
         .then(|| finding("no-main-guard", message))
 }
 
 /// Judges the user's own count: any search also tries counts that are too high.
-fn too_many_workers(case: &Case) -> Option<Finding> {
-    let count = workers(case.standings.baseline()?);
-    let message = slower_than_fewer(case, count).or_else(|| beyond_the_cores(case, count))?;
+fn too_many_workers(input: &FindingInput) -> Option<Finding> {
+    let count = workers(input.standings.baseline()?);
+    let message = slower_than_fewer(input, count).or_else(|| beyond_the_cores(input, count))?;
     Some(finding("too-many-workers", message))
 }
 
-fn slower_than_fewer(case: &Case, count: i64) -> Option<String> {
-    let entries = || case.standings.entries().iter();
+fn slower_than_fewer(input: &FindingInput, count: i64) -> Option<String> {
+    let entries = || input.standings.entries().iter();
     let rest = |entry: &Entry| {
         let mut config = entry.trial.config.clone();
         config.retain(|name, _| name != knob::NUM_WORKERS && !knob::NEED_WORKERS.contains(&name.as_str()));
@@ -116,14 +116,14 @@ fn slower_than_fewer(case: &Case, count: i64) -> Option<String> {
     entries().filter(|entry| workers(entry) == count).find_map(judge)
 }
 
-fn beyond_the_cores(case: &Case, count: i64) -> Option<String> {
+fn beyond_the_cores(input: &FindingInput, count: i64) -> Option<String> {
     // A share of the cores says nothing about the real job's.
     let cores =
-        Some(case.record.cores_per_rank()).filter(|_| case.record.environment.machine.share.is_none())?;
-    let each = if case.record.ranks() > 1 { " for each rank" } else { "" };
-    let (waits, loading) = (percent(waits(case)?), case.loading()?);
-    let confirmed = case.recommended.iter().any(|entry| workers(entry) > count);
-    let why = if occupies(case, loading.sample_s) {
+        Some(input.record.cores_per_rank()).filter(|_| input.record.environment.machine.share.is_none())?;
+    let each = if input.record.ranks() > 1 { " for each rank" } else { "" };
+    let (waits, loading) = (percent(waits(input)?), input.loading()?);
+    let confirmed = input.recommended.iter().any(|entry| workers(entry) > count);
+    let why = if occupies(input, loading.sample_s) {
         format!(
             "loading computes for {} of its time, so they only take turns. The loop still waits {waits} of the time. \
              Set num_workers to {cores} or less, or give the job more cores.",
@@ -141,10 +141,10 @@ fn beyond_the_cores(case: &Case, count: i64) -> Option<String> {
     })
 }
 
-fn slow_transform(case: &Case) -> Option<Finding> {
-    let (waits, loading) = (waits(case)?, case.loading()?);
+fn slow_transform(input: &FindingInput) -> Option<Finding> {
+    let (waits, loading) = (waits(input)?, input.loading()?);
     let part = loading.slowest.as_ref().filter(|part| part.share >= MOST_OF_LOADING)?;
-    let native = matches!(case.record.plan.workload, Workload::Native { .. });
+    let native = matches!(input.record.plan.workload, Workload::Native { .. });
     let fix = match part.kind {
         PartKind::Decode if native => {
             "Store the images nearer to the size that is trained on, or set cache=memory"
@@ -167,13 +167,13 @@ fn slow_transform(case: &Case) -> Option<Finding> {
         percent(waits)
     );
     // With workers, the wait may be for their start or for passing batches on.
-    let explains = workers(case.standings.baseline()?) == 0 || occupies(case, loading.sample_s);
+    let explains = workers(input.standings.baseline()?) == 0 || occupies(input, loading.sample_s);
     (loading.sample_s >= TRIVIAL_S && explains).then(|| finding("slow-transform", message))
 }
 
-fn page_cache(case: &Case) -> Option<Finding> {
-    let loading = case.loading()?;
-    let sizes = loading.data_bytes.zip(case.record.environment.machine.memory_bytes);
+fn page_cache(input: &FindingInput) -> Option<Finding> {
+    let loading = input.loading()?;
+    let sizes = loading.data_bytes.zip(input.record.environment.machine.memory_bytes);
     let too_large = sizes.filter(|(data, memory)| data > memory).map(|(data, memory)| {
         format!(
             "The data is about {} and memory is {}, so every epoch reads from storage, while a short trial may find \
@@ -182,7 +182,7 @@ fn page_cache(case: &Case) -> Option<Finding> {
             ByteSize(memory)
         )
     });
-    let slower = |&cold_s: &f64| cold_s >= COLD_IS_SLOWER * loading.sample_s && occupies(case, cold_s);
+    let slower = |&cold_s: &f64| cold_s >= COLD_IS_SLOWER * loading.sample_s && occupies(input, cold_s);
     let cold = loading.cold_sample_s.filter(slower).map(|cold_s| {
         format!(
             "A sample took {} from storage and {} from the page cache, so the rate depends on what has been read \

@@ -1,6 +1,6 @@
 //! What the user should know about a sweep, each thing once.
 
-mod case;
+mod input;
 mod loader;
 mod model;
 mod ranks;
@@ -8,14 +8,14 @@ mod resources;
 #[cfg(test)]
 mod tests;
 
-use self::case::Case;
+use self::input::FindingInput;
 use super::Standings;
 use super::confirmation::Confirmation;
 use crate::journal::{Phase, Record};
+use crate::protocol::trial::Finding;
 use crate::space::{Config, describe};
 use crate::stats::{mean, median};
 use crate::trial::Status;
-use crate::trial::protocol::Finding;
 
 /// The share of the cores that other programs may take before it is worth saying.
 const BACKGROUND_SHARE: f64 = 0.25;
@@ -28,10 +28,11 @@ fn finding(code: &str, message: String) -> Finding {
 
 pub fn collect(record: &Record, standings: &Standings, winners: &[&Config]) -> Vec<Finding> {
     let mut findings = record.plan.findings.clone();
-    let case = Case::new(record, standings, winners);
-    let of_the_job = ranks::straggler(&case).into_iter().chain(loader::all(&case)).chain(model::all(&case));
+    let input = FindingInput::new(record, standings, winners);
+    let of_the_job =
+        ranks::straggler(&input).into_iter().chain(loader::all(&input)).chain(model::all(&input));
     let of_the_job = of_the_job.chain(record.validation.iter().flat_map(|probe| probe.findings.clone()));
-    for found in resources::all(&case).chain(from_trials(record, standings)).chain(of_the_job) {
+    for found in resources::all(&input).chain(from_trials(record, standings)).chain(of_the_job) {
         if findings.iter().all(|known| known.code != found.code) {
             findings.push(found);
         }

@@ -2,32 +2,32 @@
 
 use bytesize::ByteSize;
 
-use super::case::{Case, is_on, setting};
 use super::finding;
+use super::input::{FindingInput, is_on, setting};
 use crate::analysis::Entry;
 use crate::figures::percent;
+use crate::protocol::trial::Finding;
 use crate::space::{Value, knob};
-use crate::trial::protocol::Finding;
 
 /// Fewer shapes are a short last batch, or the fixed sizes of several crops.
 const MANY_SHAPES: u64 = 4;
 const NAMED_READS: usize = 3;
 
-pub fn all(case: &Case) -> impl Iterator<Item = Finding> {
+pub fn all(input: &FindingInput) -> impl Iterator<Item = Finding> {
     let rules = [changing_shapes, sync_every_step, grads_not_none, last_batch_of_one, not_deterministic];
-    rules.map(|rule| rule(case)).into_iter().flatten()
+    rules.map(|rule| rule(input)).into_iter().flatten()
 }
 
 fn compile_mode(entry: &Entry) -> &str {
     setting(entry, knob::COMPILE).and_then(Value::as_text).unwrap_or_default()
 }
 
-fn changing_shapes(case: &Case) -> Option<Finding> {
-    let shapes = case.inspection.shapes.as_ref().filter(|shapes| shapes.distinct >= MANY_SHAPES)?;
-    let cuda = case.record.environment.device.id.starts_with("cuda");
+fn changing_shapes(input: &FindingInput) -> Option<Finding> {
+    let shapes = input.inspection.shapes.as_ref().filter(|shapes| shapes.distinct >= MANY_SHAPES)?;
+    let cuda = input.record.environment.device.id.starts_with("cuda");
     let harm = |entry: &Entry| {
         let compiled = entry.outcome().steps.iter().filter(|step| step.one_off).count();
-        let (harm, fix) = if cuda && case.inspection.convolutions && is_on(entry, knob::CUDNN_BENCHMARK) {
+        let (harm, fix) = if cuda && input.inspection.convolutions && is_on(entry, knob::CUDNN_BENCHMARK) {
             ("has cuDNN search its kernels again for each new shape".to_owned(), "turn cudnn_benchmark off")
         } else if cuda && ["reduce-overhead", "max-autotune"].contains(&compile_mode(entry)) {
             ("records another CUDA graph for each new shape".to_owned(), "compile in the default mode")
@@ -36,22 +36,22 @@ fn changing_shapes(case: &Case) -> Option<Finding> {
         } else {
             return None;
         };
-        Some(format!("{} {harm}. Pad or resize to a few fixed shapes, or {fix}.", case.subject(entry)))
+        Some(format!("{} {harm}. Pad or resize to a few fixed shapes, or {fix}.", input.subject(entry)))
     };
     let message = format!(
         "The model's inputs had {} shapes in {} calls, such as {}. {}",
         shapes.distinct,
         shapes.calls,
         shapes.examples.join(" and "),
-        case.in_use().chain(case.standings.entries()).find_map(harm)?
+        input.in_use().chain(input.standings.entries()).find_map(harm)?
     );
     Some(finding("changing-shapes", message))
 }
 
-fn sync_every_step(case: &Case) -> Option<Finding> {
-    let reads = case.inspection.reads.iter().take(NAMED_READS);
+fn sync_every_step(input: &FindingInput) -> Option<Finding> {
+    let reads = input.inspection.reads.iter().take(NAMED_READS);
     let reads: Vec<String> = reads.map(|read| format!("{} at {}", read.call, read.site)).collect();
-    let idle = case.baseline()?.usage.gpu_busy_share;
+    let idle = input.baseline()?.usage.gpu_busy_share;
     let message = format!(
         "Every step waits for the GPU in {}, so the next step cannot be queued meanwhile.{} Add values up on the \
          device (`total += loss.detach()`), and read them every 50 steps or once an epoch.",
@@ -59,12 +59,12 @@ fn sync_every_step(case: &Case) -> Option<Finding> {
         idle.map(|busy| format!(" The GPU was idle {} of the time.", percent(1.0 - busy)))
             .unwrap_or_default()
     );
-    (!reads.is_empty() && case.record.environment.device.id != "cpu")
+    (!reads.is_empty() && input.record.environment.device.id != "cpu")
         .then(|| finding("sync-every-step", message))
 }
 
-fn grads_not_none(case: &Case) -> Option<Finding> {
-    let bytes = case.inspection.zeroed_gradient_bytes;
+fn grads_not_none(input: &FindingInput) -> Option<Finding> {
+    let bytes = input.inspection.zeroed_gradient_bytes;
     let message = format!(
         "Gradients are filled with zeros between steps, so {} are written, kept through the forward pass and added \
          to in each one. Call `optimizer.zero_grad()` without set_to_none=False, in place of any `grad.zero_()`.",
@@ -73,10 +73,10 @@ fn grads_not_none(case: &Case) -> Option<Finding> {
     (bytes > 0).then(|| finding("grads-not-none", message))
 }
 
-fn last_batch_of_one(case: &Case) -> Option<Finding> {
-    let samples = case.inspection.batched_samples.filter(|_| case.inspection.batch_norm)?;
+fn last_batch_of_one(input: &FindingInput) -> Option<Finding> {
+    let samples = input.inspection.batched_samples.filter(|_| input.inspection.batch_norm)?;
     let sizes =
-        case.in_use().filter_map(|entry| u64::try_from(setting(entry, knob::BATCH_SIZE)?.as_int()?).ok());
+        input.in_use().filter_map(|entry| u64::try_from(setting(entry, knob::BATCH_SIZE)?.as_int()?).ok());
     let size = sizes.filter(|&size| size > 1 && samples % size == 1).last()?;
     let message = format!(
         "batch_size={size} leaves a last batch of one of the {samples} samples. BatchNorm then stops with \"Expected \
@@ -86,8 +86,8 @@ fn last_batch_of_one(case: &Case) -> Option<Finding> {
     Some(finding("last-batch-of-one", message))
 }
 
-fn not_deterministic(case: &Case) -> Option<Finding> {
-    let baseline = case.standings.baseline()?;
+fn not_deterministic(input: &FindingInput) -> Option<Finding> {
+    let baseline = input.standings.baseline()?;
     let tunes = |entry: &Entry| compile_mode(entry).starts_with("max-autotune");
     let culprit = |entry: &&Entry| {
         if is_on(entry, knob::CUDNN_BENCHMARK) && !is_on(baseline, knob::CUDNN_BENCHMARK) {
@@ -99,8 +99,8 @@ fn not_deterministic(case: &Case) -> Option<Finding> {
     let message = format!(
         "The recommended {} picks kernels by timing them, so two runs with one seed can give different weights.{} \
          Leave that change out if runs have to repeat exactly.",
-        case.recommended.iter().find_map(culprit)?,
-        if case.inspection.wants_determinism {
+        input.recommended.iter().find_map(culprit)?,
+        if input.inspection.wants_determinism {
             " The script asks for deterministic algorithms, which does not prevent that."
         } else {
             ""

@@ -1,17 +1,17 @@
 //! The finding about a distributed job: one rank that the others wait for.
 
-use super::case::Case;
 use super::finding;
-use crate::analysis::diagnosis::laggard::{self, Laggard};
+use super::input::FindingInput;
+use crate::analysis::diagnosis::straggler::{self, Straggler};
 use crate::figures::percent;
-use crate::trial::protocol::Finding;
+use crate::protocol::trial::Finding;
 
-pub fn straggler(case: &Case) -> Option<Finding> {
-    loading(case).or_else(|| working(case)).map(|message| finding("straggler", message))
+pub fn straggler(input: &FindingInput) -> Option<Finding> {
+    loading(input).or_else(|| working(input)).map(|message| finding("straggler", message))
 }
 
-fn loading(case: &Case) -> Option<String> {
-    let Laggard { rank, own, usual } = laggard::in_loading(case.baseline()?)?;
+fn loading(input: &FindingInput) -> Option<String> {
+    let Straggler { rank, own, usual } = straggler::by_data_wait(input.baseline()?)?;
     Some(format!(
         "Rank {rank} waits for its batches {} of the time and the other ranks {}, so they wait for it in every step. \
          Give it as many cores and as fast a disk as the others, and samples that cost no more to load.",
@@ -21,8 +21,10 @@ fn loading(case: &Case) -> Option<String> {
 }
 
 /// In one launch, a rank may just have had the busier core.
-fn working(case: &Case) -> Option<String> {
-    let [.., Some(earlier), Some(Laggard { rank, own, usual })] = laggard::in_working(case.record)[..] else {
+fn working(input: &FindingInput) -> Option<String> {
+    let [.., Some(earlier), Some(Straggler { rank, own, usual })] =
+        straggler::by_compute_time(input.record)[..]
+    else {
         return None;
     };
     (earlier.rank == rank).then(|| {

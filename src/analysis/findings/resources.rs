@@ -2,24 +2,24 @@
 
 use bytesize::ByteSize;
 
-use super::case::{Case, is_on, setting, workers};
 use super::finding;
+use super::input::{FindingInput, is_on, setting, workers};
 use crate::analysis::Entry;
 use crate::figures::percent;
 use crate::machine::Share;
-use crate::runner::Workload;
+use crate::protocol::trial::Finding;
 use crate::space::{Value, knob};
-use crate::trial::protocol::Finding;
+use crate::workload::Workload;
 
 const STALL_SHARE: f64 = 0.1;
 const SWAP_BYTES_PER_S: f64 = (10 << 20) as f64;
 
-pub fn all(case: &Case) -> impl Iterator<Item = Finding> {
-    [gpu_unused(case), shared_cores(case), memory_pressure(case)].into_iter().flatten()
+pub fn all(input: &FindingInput) -> impl Iterator<Item = Finding> {
+    [gpu_unused(input), shared_cores(input), memory_pressure(input)].into_iter().flatten()
 }
 
-fn gpu_unused(case: &Case) -> Option<Finding> {
-    let (environment, plan) = (&case.record.environment, &case.record.plan);
+fn gpu_unused(input: &FindingInput) -> Option<Finding> {
+    let (environment, plan) = (&input.record.environment, &input.record.plan);
     let card = environment.machine.gpus.first()?;
     let reason = environment.device.cpu_reason.as_deref();
     let reason = reason.filter(|_| environment.device.id == "cpu" && plan.device != "cpu")?;
@@ -40,8 +40,8 @@ fn gpu_unused(case: &Case) -> Option<Finding> {
     Some(finding("gpu-unused", message))
 }
 
-fn shared_cores(case: &Case) -> Option<Finding> {
-    let machine = &case.record.environment.machine;
+fn shared_cores(input: &FindingInput) -> Option<Finding> {
+    let machine = &input.record.environment.machine;
     let Share { slots, of_cores } = machine.share?;
     let message = format!(
         "The search had fewer cores than a lone job: it ran {slots} trials at a time, each on {} of the {of_cores}. \
@@ -62,12 +62,12 @@ fn pressure(entry: &Entry) -> Option<String> {
     stalled.into_iter().chain(swapped).reduce(|first, second| format!("{first} and {second}"))
 }
 
-fn memory_pressure(case: &Case) -> Option<Finding> {
-    let mut entries = case.in_use().chain(case.standings.entries());
+fn memory_pressure(input: &FindingInput) -> Option<Finding> {
+    let mut entries = input.in_use().chain(input.standings.entries());
     let (entry, evidence) = entries.find_map(|entry| Some((entry, pressure(entry)?)))?;
-    let held = entry.outcome().usage.peak_host_bytes.zip(case.record.environment.machine.memory_bytes);
+    let held = entry.outcome().usage.peak_host_bytes.zip(input.record.environment.machine.memory_bytes);
     let held = held.map(|(held, all)| format!(" It held {} of {}.", ByteSize(held), ByteSize(all)));
-    let calm = case.standings.baseline().filter(|baseline| pressure(baseline).is_none());
+    let calm = input.standings.baseline().filter(|baseline| pressure(baseline).is_none());
     let loss = calm.and_then(Entry::rate).zip(entry.rate()).filter(|(calm, own)| own.high() < calm.low());
     let loss = loss.map(|(calm, own)| {
         format!(" It was {} slower than the baseline.", percent(1.0 - own.per_s / calm.per_s))
@@ -80,7 +80,7 @@ fn memory_pressure(case: &Case) -> Option<Finding> {
     ];
     let message = format!(
         "{} ran short of memory: {evidence}.{}{} Stop other programs, or {}.",
-        case.subject(entry),
+        input.subject(entry),
         held.unwrap_or_default(),
         loss.unwrap_or_default(),
         fixes.into_iter().flatten().collect::<Vec<_>>().join(", or ")

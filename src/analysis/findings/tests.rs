@@ -6,13 +6,13 @@ use crate::analysis::{Standings, Summary};
 use crate::journal::{Environment, Phase, Plan, Record, Trial};
 use crate::machine::gpu::Gpu;
 use crate::machine::{Machine, Share};
-use crate::runner::{Script, Workload};
+use crate::protocol::inspection::{Inspection, Loading, Part, PartKind, Read, Shapes};
+use crate::protocol::trial::{Device, Loader, Phases, Ready, Step};
 use crate::space::{Axis, Config, Value, knob};
 use crate::stats::Rate;
-use crate::trial::inspection::{Inspection, Loading, Part, PartKind, Read, Shapes};
-use crate::trial::protocol::{Device, Loader, Phases, Ready, Step};
 use crate::trial::window::Reading;
 use crate::trial::{Outcome, Rank};
+use crate::workload::{Script, Workload};
 
 const GIB: u64 = 1 << 30;
 

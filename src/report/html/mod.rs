@@ -15,8 +15,8 @@ use super::{Report, endurance, trials};
 use crate::analysis::setup;
 use crate::figures;
 use crate::journal::{Trial, columns};
-use crate::runner::Workload;
-use crate::trial::protocol::Finding;
+use crate::protocol::trial::Finding;
+use crate::workload::Workload;
 
 /// The columns of `trials.csv` that the table shows besides the knobs, where some trial has a value.
 const RESULTS: [(&str, Format); 11] = [

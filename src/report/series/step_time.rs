@@ -1,9 +1,9 @@
 //! Where a step's time goes, at the baseline and at each winner.
 
-use crate::analysis::{Judged, diagnosis};
+use crate::analysis::{Winner, diagnosis};
+use crate::protocol::trial::Phases;
 use crate::report::Report;
 use crate::trial::Outcome;
-use crate::trial::protocol::Phases;
 
 /// A named part of a step, in seconds.
 pub type Part = (&'static str, f64);
@@ -43,7 +43,7 @@ pub fn of(report: &Report) -> Option<StepTimes> {
     let (standings, summary) = (&report.standings, &report.summary);
     let baseline = standings.baseline()?.outcome();
     let samples = samples_per_step(baseline)?;
-    let bar = |winner: &Judged| {
+    let bar = |winner: &Winner| {
         let outcome = standings.get(&standings.space.point(&winner.setting.config)?)?.outcome();
         let steps = samples / samples_per_step(outcome)?;
         let parts = parts(outcome, diagnosis::phases(&report.record, &winner.setting.config))

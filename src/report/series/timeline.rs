@@ -1,7 +1,8 @@
 //! A long run as curves over time: rate, phases, memory and the card's clock.
 
 use crate::analysis::endurance::Memory;
-use crate::trial::timeline::{Span, Timeline};
+use crate::protocol::span::Span;
+use crate::trial::timeline::Timeline;
 
 /// Spans are joined into about this many slots, which evens out the loader's waves.
 const SLOTS: f64 = 60.0;

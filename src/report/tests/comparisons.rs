@@ -4,11 +4,11 @@ use rand::SeedableRng;
 use rand_distr::{Distribution, LogNormal};
 
 use super::{add, assert_near, number, rated, record};
-use crate::analysis::compare::{Comparison, Doubt};
+use crate::analysis::compare::{Comparison, IntervalSource};
 use crate::journal::{Phase, Record};
+use crate::protocol::trial::Ready;
 use crate::report::{Report, comparison};
 use crate::space::Config;
-use crate::trial::protocol::Ready;
 use crate::trial::{Outcome, Status};
 
 fn compare(a: Record, b: Record) -> Comparison {
@@ -52,7 +52,7 @@ fn every_full_run_counts_and_no_probe_does() {
     repeat_baseline(&mut b, Phase::Probe, [1e6]);
     let found = compare(a, b);
     let baseline = found.configurations.iter().find(|pair| pair.role == Some("baseline")).unwrap();
-    assert_eq!((baseline.a.runs, baseline.b.runs, found.doubt), (3, 3, Doubt::Repeats));
+    assert_eq!((baseline.a.runs, baseline.b.runs, found.intervals_from), (3, 3, IntervalSource::Repeats));
     assert_near(baseline.speed.unwrap().ratio, 2.0, 1e-9);
     // The scatter of the repeats widens the interval of a configuration that ran once, too.
     assert_near(

@@ -6,13 +6,13 @@ mod numbers;
 mod words;
 
 use crate::journal::{Ending, Environment, Event, Phase, Plan, Record, Trial};
+use crate::protocol::trial::{Loader, Ready, Step};
 use crate::report::Report;
-use crate::runner::Workload;
 use crate::space::{Axis, Config, Effect, Value, knob};
 use crate::stats::Rate;
 use crate::trial::Outcome;
-use crate::trial::protocol::{Loader, Ready, Step};
 use crate::trial::window::Reading;
+use crate::workload::Workload;
 
 /// A knob's name and its values between commas, the baseline's first.
 type Knob<'a> = (&'a str, &'a str);

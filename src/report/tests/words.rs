@@ -4,11 +4,11 @@ use std::path::Path;
 
 use super::{Knob, number, rated, record, sweep, timed};
 use crate::journal::columns;
+use crate::protocol::trial::Finding;
 use crate::report::terminal::{self, Screen};
 use crate::report::{Report, steps, trials};
-use crate::runner::{Script, Workload};
-use crate::trial::protocol::Finding;
 use crate::trial::{Outcome, Status};
+use crate::workload::{Script, Workload};
 
 const KNOBS: [Knob; 3] = [("num_workers", "0,1,2,4,8"), ("precision", "fp32,bf16"), ("batch_size", "32,64")];
 

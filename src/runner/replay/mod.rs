@@ -9,7 +9,7 @@ use anyhow::Result;
 pub use table::Table;
 
 use super::{Request, Runner, Survey, interrupt};
-use crate::trial::protocol::Device;
+use crate::protocol::trial::Device;
 use crate::trial::{Outcome, Status};
 
 impl Runner for Table {

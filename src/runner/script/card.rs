@@ -4,13 +4,13 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, bail};
 
-use super::control::CudaCheck;
 use super::package::{VISIBLE_DEVICES, choose_card};
 use super::protect::{self, Protection};
 use crate::error::bad_input;
 use crate::machine::{cuda, gpu};
-use crate::runner::Script;
-use crate::trial::protocol::Device;
+use crate::protocol::control::CudaCheck;
+use crate::protocol::trial::Device;
+use crate::workload::Script;
 
 /// What is known of CUDA outside the file protection.
 #[derive(Default)]

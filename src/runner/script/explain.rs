@@ -6,17 +6,22 @@ use std::process::ExitStatus;
 use super::protect::{self, Protection};
 use super::submission;
 use crate::error::bad_input;
-use crate::runner::process::vanished;
-use crate::runner::{Script, log};
+use crate::runner::log;
+use crate::runner::process::outcome_of_exit;
 use crate::text::printable;
 use crate::trial::{Outcome, Status};
+use crate::workload::Script;
 
 const TAIL_LINES: usize = 15;
 const NEVER_TRAINED: &str = "ended without a training step";
 
 /// The outcome of a script that exited before its first whole step.
 pub fn ended_untrained(exit: ExitStatus, log: &Path) -> Outcome {
-    if exit.success() { Outcome::failed(Status::Crashed, NEVER_TRAINED) } else { vanished(Some(exit), log) }
+    if exit.success() {
+        Outcome::failed(Status::Crashed, NEVER_TRAINED)
+    } else {
+        outcome_of_exit(Some(exit), log)
+    }
 }
 
 pub fn output_tail(log: &Path) -> String {

@@ -4,7 +4,7 @@
 //! trains, and trials are forked from there. Where that is unsafe, each trial is a launch.
 
 mod card;
-mod control;
+
 mod explain;
 mod interpreter;
 mod package;
@@ -21,21 +21,22 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use anyhow::Result;
 
 use self::card::CudaOutside;
-use self::control::{Order, Started};
-pub use self::interpreter::Interpreter;
+pub use self::interpreter::describe_python;
 use self::package::Package;
 use self::protect::Protection;
 pub use self::protect::protection_for;
 pub use self::real::run_for_real;
 use self::server::{Parked, Server};
-use self::setup::{SharedSetup, Trust};
-use super::crew::Crew;
-use super::{Request, Runner, Script, Survey};
+use self::setup::{SharedSetup, Sharing};
+use super::ranks::OtherRanks;
+use super::{Request, Runner, Survey};
 use crate::error::bad_input;
+use crate::protocol::control::{Order, Started};
+use crate::protocol::trial::{Finding, Probe, Start};
 use crate::space::{Config, Stage, Value, knob};
 use crate::trial::meter::Effort;
-use crate::trial::protocol::{Finding, Probe, Start};
 use crate::trial::{Outcome, Status};
+use crate::workload::Script;
 
 /// Enough for a baseline and two rivals whose placeholders differ.
 const MOST_SERVERS: usize = 3;
@@ -62,7 +63,7 @@ const ENVIRONMENT: [(&str, &str); 10] = [
 pub struct ScriptRunner {
     /// The most recently used last. Before the layers and the harness, which must outlive them.
     servers: Vec<Server>,
-    crew: Crew,
+    other_ranks: OtherRanks,
     setup: SharedSetup,
     protection: Protection,
     package: Package,
@@ -91,7 +92,7 @@ impl ScriptRunner {
         submission::check(script)?;
         Ok(Self {
             servers: Vec::new(),
-            crew: Crew::open()?,
+            other_ranks: OtherRanks::open()?,
             setup: SharedSetup::default(),
             protection: Protection::choose(script)?,
             package: Package::unpack()?,
@@ -130,12 +131,12 @@ impl ScriptRunner {
             });
         } else if untrained
             && self.saw_shared_files
-            && (self.setup.trust == Trust::Untested || output.contains("xists"))
+            && (self.setup.sharing == Sharing::Untested || output.contains("xists"))
         {
             self.servers.retain(|server| server.stack.len() == 1);
-            self.setup.trust = Trust::Withheld;
+            self.setup.sharing = Sharing::Withheld;
             let outcome = self.run_with_retries(request)?;
-            self.setup.trust = if outcome.ready.is_some() { Trust::Withheld } else { Trust::Cleared };
+            self.setup.sharing = if outcome.ready.is_some() { Sharing::Withheld } else { Sharing::Cleared };
             return Ok(outcome);
         } else {
             return Ok(outcome);
@@ -147,7 +148,7 @@ impl ScriptRunner {
         let (script, config) = self.script.filled(&request.config);
         let start = Start { config, ..request.start() };
         let began = Instant::now();
-        self.crew.begin(request, &start, self.loader_key.clone().flatten())?;
+        self.other_ranks.begin(request, &start, self.loader_key.clone().flatten())?;
         let mut server = self.server_for(script, request)?;
         self.saw_shared_files = server.stack.len() > 1;
         loop {
@@ -172,7 +173,7 @@ impl ScriptRunner {
             let (mut outcome, notes) = server.trial(
                 request,
                 start.clone(),
-                &mut self.crew,
+                &mut self.other_ranks,
                 key.as_deref(),
                 forked.then_some((&self.protection, &stack)),
             )?;
@@ -185,7 +186,7 @@ impl ScriptRunner {
                 return self.attempt(request);
             }
             if outcome.status == Status::Crashed && outcome.ready.is_none() {
-                if self.crew.child_trains {
+                if self.other_ranks.child_trains {
                     self.launchers = server.released + 1;
                     drop(server);
                     return self.attempt(request);
@@ -230,10 +231,10 @@ impl ScriptRunner {
         if let Some(index) = self.servers.iter().position(|server| server.script == script) {
             return Ok(self.servers.remove(index));
         }
-        let roomy = |server: &Server| {
-            server.parked.as_ref().is_some_and(|parked| processes::room_for_another(parked.pid))
+        let leaves_memory = |server: &Server| {
+            server.parked.as_ref().is_some_and(|parked| processes::has_memory_for_another(parked.pid))
         };
-        while self.servers.len() >= MOST_SERVERS || !self.servers.iter().all(roomy) {
+        while self.servers.len() >= MOST_SERVERS || !self.servers.iter().all(leaves_memory) {
             self.servers.remove(0);
         }
         let mut command = self.package.command(&script, &self.device)?;
@@ -251,7 +252,7 @@ impl ScriptRunner {
             stack,
             &self.protection,
             self.package.path(),
-            &self.crew,
+            &self.other_ranks,
             &request.log,
         )
     }
@@ -259,7 +260,7 @@ impl ScriptRunner {
     /// Brings the server as close to the first step as earlier trials have shown to be possible.
     fn prepare(&mut self, server: &mut Server, request: &Request) -> Result<Result<Parked, Box<Outcome>>> {
         loop {
-            let parked = server.park(request, &mut self.crew)?;
+            let parked = server.park(request, &mut self.other_ranks)?;
             if parked.is_ok() && server.released < self.launchers {
                 server.move_on()?;
                 continue;
@@ -273,11 +274,11 @@ impl ScriptRunner {
             match &self.loader_key {
                 Some(Some(loader_key)) if forkable && self.advance && !server.advanced => {
                     server.advanced = true;
-                    server.order(&Order::Advance { loader_key })?;
+                    server.order(&Order::Advance { loader_key: loader_key.clone() })?;
                 }
                 _ if forkable && !self.late_imports.is_empty() && !server.preloaded => {
                     server.preloaded = true;
-                    server.order(&Order::Preload { modules: &self.late_imports })?;
+                    server.order(&Order::Preload { modules: self.late_imports.clone() })?;
                 }
                 _ => return Ok(parked),
             }

@@ -3,14 +3,15 @@
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use include_dir::{Dir, include_dir};
 use tempfile::TempDir;
 
 use crate::error::bad_input;
-use crate::runner::Script;
+use crate::workload::Script;
 
 const MODULE: &str = "autotune_harness";
 const SITECUSTOMIZE: &str = include_str!("../../harness/sitecustomize.py");
@@ -18,18 +19,10 @@ const SITECUSTOMIZE: &str = include_str!("../../harness/sitecustomize.py");
 const SHIM: &str = include_str!("../../harness/python.sh");
 pub const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
-macro_rules! modules {
-    ($($name:ident)*) => {
-        &[$((stringify!($name), include_str!(concat!("../../harness/autotune_harness/", stringify!($name), ".py")))),*]
-    };
-}
-
-const MODULES: &[(&str, &str)] = modules!(
-    __init__ boot channel clock compiling cuda duplicates evaluation failures feed filetime forking inspection
-    iterators job launching layers layout loaders loading logbook models nested optimizers overlay parts
-    patching phases precision ranks reads real_run redirect replay report scaling server settings shortcut
-    sites spawning storage threads timeline trial validation
-);
+/// Cargo rebuilds when one of these files is changed or removed. It notices a new file together with
+/// the edit that makes use of it. Watching the folder from `build.rs` would rebuild everything, the
+/// C++ bridge included, each time that Python writes to a `__pycache__`.
+static HARNESS: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/harness/autotune_harness");
 
 impl Script {
     /// A variable as the script will see it.
@@ -59,12 +52,10 @@ impl Package {
         let unpack = || -> std::io::Result<Self> {
             let folder = private_folder()?;
             let (module, shims) = (folder.path().join(MODULE), folder.path().join("bin"));
-            fs::create_dir(&module)?;
+            write_sources(&HARNESS, &module)?;
             fs::create_dir(&shims)?;
             fs::write(folder.path().join("sitecustomize.py"), SITECUSTOMIZE)?;
-            for (name, source) in MODULES {
-                fs::write(module.join(format!("{name}.py")), source)?;
-            }
+
             for name in ["python", "python3"].into_iter().filter(|name| on_path(name)) {
                 fs::write(shims.join(name), SHIM)?;
                 fs::set_permissions(shims.join(name), fs::Permissions::from_mode(0o700))?;
@@ -101,6 +92,18 @@ impl Package {
     }
 }
 
+/// Writes the `.py` files of `folder` and its sub-packages below `root`, without compiled bytecode.
+fn write_sources(folder: &Dir, root: &Path) -> std::io::Result<()> {
+    fs::create_dir_all(root.join(folder.path()))?;
+    for file in folder.files().filter(|file| file.path().extension().is_some_and(|ending| ending == "py")) {
+        fs::write(root.join(file.path()), file.contents())?;
+    }
+    folder
+        .dirs()
+        .filter(|inner| !inner.path().ends_with("__pycache__"))
+        .try_for_each(|inner| write_sources(inner, root))
+}
+
 pub fn private_folder() -> std::io::Result<TempDir> {
     let parent = std::env::temp_dir().canonicalize()?;
     tempfile::Builder::new()
@@ -118,9 +121,7 @@ pub fn cannot_start(script: &Script, error: &std::io::Error) -> anyhow::Error {
 }
 
 pub fn on_path(name: &str) -> bool {
-    let folders: Vec<PathBuf> =
-        std::env::var_os("PATH").map(|path| std::env::split_paths(&path).collect()).unwrap_or_default();
-    folders.iter().any(|folder| folder.join(name).is_file())
+    which::which(name).is_ok()
 }
 
 pub fn prepend(folder: &Path, list: Option<OsString>) -> OsString {
@@ -152,17 +153,31 @@ pub fn choose_card(device: &str, visible: Option<&str>) -> Result<Option<String>
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+    use std::path::PathBuf;
+
     use super::*;
 
+    /// The paths of all files below `folder`, relative to it.
+    fn files_in(folder: &Path) -> BTreeSet<PathBuf> {
+        let mut files = BTreeSet::new();
+        for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+            let name = PathBuf::from(entry.file_name());
+            if entry.path().is_dir() {
+                files.extend(files_in(&entry.path()).iter().map(|inner| name.join(inner)));
+            } else {
+                files.insert(name);
+            }
+        }
+        files
+    }
+
     #[test]
-    fn every_module_is_embedded() {
-        let sources =
-            fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src/harness").join(MODULE)).unwrap();
-        let names = sources.map(|entry| entry.unwrap().file_name().into_string().unwrap());
-        let mut names: Vec<String> =
-            names.filter_map(|name| name.strip_suffix(".py").map(String::from)).collect();
-        names.sort();
-        assert_eq!(names, MODULES.iter().map(|(name, _)| *name).collect::<Vec<_>>());
+    fn every_source_file_is_unpacked_and_nothing_else() {
+        let mut sources = files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/harness").join(MODULE));
+        sources.retain(|file| file.extension().is_some_and(|ending| ending == "py"));
+        assert!(sources.contains(Path::new("protocol/trial.py")));
+        assert_eq!(files_in(&Package::unpack().unwrap().path().join(MODULE)), sources);
     }
 
     #[test]

@@ -55,7 +55,7 @@ fn isolating_flag(command_line: &str) -> Option<char> {
 }
 
 /// Whether memory allows another launch like this process, and a trial of it.
-pub fn room_for_another(pid: u32) -> bool {
+pub fn has_memory_for_another(pid: u32) -> bool {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let kilobytes =
         |line: &str| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok();

@@ -6,28 +6,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
-use serde::Deserialize;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
 use super::package::{Package, cannot_start};
 use crate::machine::gpu;
-use crate::runner::Script;
+use crate::protocol::real_run::{Entry, Settings};
+use crate::protocol::trial::Ready;
 use crate::runner::link::{Link, Listener, Received};
 use crate::runner::recorder::Recorder;
 use crate::space::Config;
-use crate::trial::protocol::{Device, Ready};
-use crate::trial::timeline::{Span, Timeline};
+use crate::trial::timeline::Timeline;
+use crate::workload::Script;
 
 const SHOW_EVERY: Duration = Duration::from_secs(60);
-
-/// From `src/harness/autotune_harness/logbook.py`. It counts steps in place of samples.
-#[derive(Deserialize)]
-struct Entry {
-    pid: u32,
-    device: Device,
-    span: Span,
-}
 
 /// Runs the whole training with `config` applied. `baseline` is what the baseline trial reported.
 /// `show` is given the timeline now and then, on another thread.
@@ -42,8 +34,7 @@ pub fn run_for_real(
     config.retain(|name, _| !baseline.inert.contains_key(name));
     let (package, listener) = (Package::unpack()?, Listener::open()?);
     let socket = listener.path().to_string_lossy().into_owned();
-    let settings =
-        serde_json::json!({ "config": config, "loader_key": baseline.loader_key, "socket": socket });
+    let settings = Settings { config, loader_key: baseline.loader_key.clone(), socket };
     let mut signals = Signals::new([SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2])
         .context("cannot watch for signals")?;
     let mut command = package.command(&script, device)?;
@@ -51,7 +42,7 @@ pub fn run_for_real(
         script.let_start_ranks(&mut command);
     }
     let mut child = command
-        .env("AUTOTUNE_SETTINGS", settings.to_string())
+        .env("AUTOTUNE_SETTINGS", serde_json::to_string(&settings)?)
         .spawn()
         .map_err(|error| cannot_start(&script, &error))?;
     let (ended, command) = (AtomicBool::new(false), child.id());

@@ -10,23 +10,24 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use rustix::process::Pid;
 
-use super::control::{CudaCheck, Order, Report, Started};
 use super::package::cannot_start;
 use super::protect::{Layer, Protection};
 use super::{explain, processes};
-use crate::runner::burst::{self, Watch};
-use crate::runner::crew::Crew;
+use crate::protocol::control::{CudaCheck, Order, Report, Started};
+use crate::protocol::trial::Start;
+use crate::runner::burst::{self, Watchdog};
 use crate::runner::guardian::Guarded;
 use crate::runner::link::{Link, Listener, Received};
-use crate::runner::process::{Process, vanished};
-use crate::runner::{Request, Script, interrupt, log};
+use crate::runner::process::{Process, outcome_of_exit};
+use crate::runner::ranks::OtherRanks;
+use crate::runner::{Request, interrupt, log};
 use crate::trial::Outcome;
-use crate::trial::protocol::Start;
+use crate::workload::Script;
 
 /// How long a killed trial may take to give back its memory.
-const EXIT_PATIENCE: Duration = Duration::from_secs(30);
-const DYING_PATIENCE: Duration = Duration::from_secs(2);
-const LOOK_FOR_STRAYS_EVERY: Duration = Duration::from_secs(1);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
+const LAUNCHER_EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+const CHECK_ATTACHED_EVERY: Duration = Duration::from_secs(1);
 
 /// The process at its fork point.
 #[derive(Clone)]
@@ -72,15 +73,15 @@ impl Server {
         stack: Vec<Layer>,
         protection: &Protection,
         harness: &Path,
-        crew: &Crew,
+        other_ranks: &OtherRanks,
         log: &Path,
     ) -> Result<Self> {
         let (control, trials) = (Listener::open()?, Listener::open()?);
-        command.env("AUTOTUNE_CONTROL", control.path()).env("AUTOTUNE_RANKS", crew.listener().path());
+        command.env("AUTOTUNE_CONTROL", control.path()).env("AUTOTUNE_RANKS", other_ranks.listener().path());
         protection.confine(
             &mut command,
             &stack,
-            &socket_folders([&control, &trials, crew.listener()]),
+            &socket_folders([&control, &trials, other_ranks.listener()]),
             log.parent().unwrap_or(log),
         )?;
         open_log(log)?;
@@ -126,8 +127,12 @@ impl Server {
     }
 
     /// Waits until a process is at its fork point, or gives the outcome of a launch that failed.
-    pub fn park(&mut self, request: &Request, crew: &mut Crew) -> Result<Result<Parked, Box<Outcome>>> {
-        let (watch, mut looked) = (Watch::start(request), Instant::now());
+    pub fn park(
+        &mut self,
+        request: &Request,
+        other_ranks: &mut OtherRanks,
+    ) -> Result<Result<Parked, Box<Outcome>>> {
+        let (watchdog, mut looked) = (Watchdog::start(request), Instant::now());
         loop {
             if let Some(parked) = &self.parked {
                 return Ok(Ok(parked.clone()));
@@ -143,10 +148,10 @@ impl Server {
             }
             let gone =
                 self.process.exit(Duration::ZERO).map(|exit| explain::ended_untrained(exit, &request.log));
-            if let Some(outcome) = watch.overdue()?.or(crew.poll()?).or(gone) {
+            if let Some(outcome) = watchdog.overdue()?.or(other_ranks.poll()?).or(gone) {
                 return Ok(Err(Box::new(outcome)));
             }
-            if looked.elapsed() > LOOK_FOR_STRAYS_EVERY {
+            if looked.elapsed() > CHECK_ATTACHED_EVERY {
                 looked = Instant::now();
                 processes::check_attached(self.process.id(), &self.harness)?;
             }
@@ -159,37 +164,39 @@ impl Server {
         &mut self,
         request: &Request,
         start: Start,
-        crew: &mut Crew,
+        other_ranks: &mut OtherRanks,
         loader_key: Option<&str>,
         fork: Option<(&Protection, &[Layer])>,
     ) -> Result<(Outcome, Notes)> {
-        let watch = Watch::start(request);
+        let watchdog = Watchdog::start(request);
         let view = fork
             .map(|(protection, stack)| {
-                protection.view(stack, &socket_folders([&self.control, &self.trials, crew.listener()]))
+                protection.view(stack, &socket_folders([&self.control, &self.trials, other_ranks.listener()]))
             })
             .transpose()?;
         let control = self.link.as_mut().context("the script is not connected")?;
         if fork.is_some() {
             control.pass(&open_log(&request.log)?);
         }
+        let loader_key = loader_key.map(String::from);
         control.send(&Order::Trial { socket: self.trials.path(), loader_key, fork: view })?;
         let mut notes = Notes::default();
-        let outcome = self.follow(start, crew, watch, fork.is_some(), &mut notes);
+        let outcome = self.follow(start, other_ranks, watchdog, fork.is_some(), &mut notes);
         if fork.is_some() {
             // The socket has closed, on which the trial also ends itself, unless it hangs.
             self.exit(Duration::ZERO, true, &mut notes);
             if let Some(group) = notes.group.take().filter(|_| notes.exit.is_none()) {
                 group.kill();
             }
-            if outcome.is_ok() && self.exit(EXIT_PATIENCE, true, &mut notes).is_none() {
+            if outcome.is_ok() && self.exit(EXIT_TIMEOUT, true, &mut notes).is_none() {
                 self.parked = None;
             }
         } else {
             // A script that fails takes its launcher with it, which must not pass as one that goes on.
             let untrained = outcome.as_ref().is_ok_and(|outcome| outcome.ready.is_none());
-            let patience = if untrained && self.has_launcher() { DYING_PATIENCE } else { Duration::ZERO };
-            self.exit(patience, false, &mut notes);
+            let timeout =
+                if untrained && self.has_launcher() { LAUNCHER_EXIT_TIMEOUT } else { Duration::ZERO };
+            self.exit(timeout, false, &mut notes);
         }
         notes.group = None;
         log::trim(&request.log);
@@ -199,30 +206,30 @@ impl Server {
     fn follow(
         &mut self,
         start: Start,
-        crew: &mut Crew,
-        watch: Watch,
+        other_ranks: &mut OtherRanks,
+        watchdog: Watchdog,
         forked: bool,
         notes: &mut Notes,
     ) -> Result<Outcome> {
         loop {
             let exit = self.exit(Duration::ZERO, forked, notes);
             if let Some(mut link) = self.trials.accept()? {
-                return burst::drive(&mut link, start, Some(crew), watch, &mut |patience| {
-                    self.exit(patience, forked, notes)
+                return burst::drive(&mut link, start, Some(other_ranks), watchdog, &mut |timeout| {
+                    self.exit(timeout, forked, notes)
                 });
             }
-            let gone = exit.map(|exit| vanished(Some(exit), &watch.request.log));
-            if let Some(outcome) = watch.overdue()?.or(crew.poll()?).or(gone) {
+            let gone = exit.map(|exit| outcome_of_exit(Some(exit), &watchdog.request.log));
+            if let Some(outcome) = watchdog.overdue()?.or(other_ranks.poll()?).or(gone) {
                 return Ok(outcome);
             }
         }
     }
 
-    /// Reads what has been reported, and says how the trial ended if it does within `patience`.
-    fn exit(&mut self, patience: Duration, forked: bool, notes: &mut Notes) -> Option<ExitStatus> {
+    /// Reads what has been reported, and says how the trial ended if it does within `timeout`.
+    fn exit(&mut self, timeout: Duration, forked: bool, notes: &mut Notes) -> Option<ExitStatus> {
         let began = Instant::now();
         while let Some(link) = &mut self.link {
-            let done = notes.exit.is_some() || began.elapsed() >= patience || interrupt::check().is_err();
+            let done = notes.exit.is_some() || began.elapsed() >= timeout || interrupt::check().is_err();
             if done && !link.has_input() {
                 break;
             }
@@ -241,7 +248,7 @@ impl Server {
             }
         }
         if notes.exit.is_none() && (!forked || self.link.is_none()) {
-            notes.exit = self.process.exit(patience.saturating_sub(began.elapsed()));
+            notes.exit = self.process.exit(timeout.saturating_sub(began.elapsed()));
         }
         if forked && self.link.is_none() {
             self.parked = None;

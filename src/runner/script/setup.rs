@@ -1,14 +1,14 @@
 //! Shares what a script writes before it trains, so that a download or a cache is made once.
 
 use super::protect::Layer;
-use crate::runner::Script;
+use crate::workload::Script;
 
 /// Each one adds a look-up to every file that a trial opens.
 const MOST_LAYERS: usize = 16;
 
 /// Some scripts refuse to start when they find their own earlier output.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Trust {
+pub enum Sharing {
     #[default]
     Untested,
     /// A trial failed with and without the shared files.
@@ -21,25 +21,25 @@ pub struct SharedSetup {
     /// Newest first.
     layers: Vec<Layer>,
     /// The launches, by their filled command, that have left theirs.
-    donors: Vec<Script>,
-    pub trust: Trust,
+    contributors: Vec<Script>,
+    pub sharing: Sharing,
 }
 
 impl SharedSetup {
     /// The layers for a process that writes to `top` and already stands on `base`.
     pub fn stack(&self, top: Layer, base: &[Layer]) -> Vec<Layer> {
         let shared =
-            self.layers.iter().filter(|layer| self.trust != Trust::Withheld && !base.contains(layer));
+            self.layers.iter().filter(|layer| self.sharing != Sharing::Withheld && !base.contains(layer));
         std::iter::once(top).chain(shared.chain(base).cloned()).collect()
     }
 
     /// Keeps what the first trial of each command wrote before `began_at`. `launch` is the layer of
     /// its server, which has written nothing since.
     pub fn keep(&mut self, script: &Script, launch: Option<&Layer>, trial: &Layer, began_at: f64) {
-        if self.donors.contains(script) || self.layers.len() >= MOST_LAYERS {
+        if self.contributors.contains(script) || self.layers.len() >= MOST_LAYERS {
             return;
         }
-        self.donors.push(script.clone());
+        self.contributors.push(script.clone());
         for layer in launch
             .filter(|layer| layer.has_files())
             .into_iter()

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use super::package::{on_path, prepend};
 use crate::error::bad_input;
-use crate::runner::Script;
+use crate::workload::Script;
 
 /// Follows the command in the message.
 pub const REFUSAL: &str = "hands its work to Slurm, where autotune can neither protect your files nor time the training. \

@@ -5,8 +5,8 @@ use std::path::Path;
 use bytesize::ByteSize;
 
 use crate::machine;
+use crate::protocol::trial::Finding;
 use crate::runner::log;
-use crate::trial::protocol::Finding;
 use crate::trial::{Outcome, Status};
 
 /// Each worker prints a traceback of its own, and the main process adds one that names no cause.

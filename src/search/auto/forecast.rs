@@ -2,8 +2,8 @@
 
 use statrs::distribution::{ContinuousCDF, Normal};
 
-use super::belief::{Belief, MEMBERS, REPEAT_NOISE};
 use super::climb::Region;
+use super::ensemble::{Ensemble, MEMBERS, REPEAT_NOISE};
 use super::risk::changes;
 use crate::search::surrogate::{Sample, Scale, Surrogate};
 use crate::search::{History, Observation};
@@ -11,7 +11,7 @@ use crate::space::{Point, Space, Value, knob};
 
 /// The pipeline model, corrected by a surrogate of its errors.
 pub struct Forecast<'a> {
-    pub belief: Belief<'a>,
+    pub ensemble: Ensemble<'a>,
     errors: Surrogate,
     /// Where in the surrogate's uncertainty each member lies, in standard deviations.
     quantiles: [f64; MEMBERS],
@@ -21,12 +21,12 @@ pub struct Forecast<'a> {
 
 impl<'a> Forecast<'a> {
     pub fn fit(history: &'a History, cores: usize, seed: u64) -> Option<Self> {
-        let belief = Belief::fit(history, cores, seed)?;
+        let ensemble = Ensemble::fit(history, cores, seed)?;
         let worked: Vec<(&Observation, f64)> =
             history.observations.iter().filter_map(|seen| Some((seen, seen.log_rate()?))).collect();
         let best = worked.iter().map(|(_, log_rate)| *log_rate).fold(f64::MIN, f64::max);
         let modelled: Vec<f64> =
-            worked.iter().map(|(seen, _)| mean(&belief.log_rates(&seen.point))).collect();
+            worked.iter().map(|(seen, _)| mean(&ensemble.log_rates(&seen.point))).collect();
         // A loser's error says little about the leaders, and a sudden slowdown may be the machine's.
         let errors = worked.iter().zip(&modelled).map(|((seen, log_rate), modelled)| Sample {
             point: &seen.point,
@@ -46,13 +46,18 @@ impl<'a> Forecast<'a> {
             (seen, smoothed.min(log_rate + 2.0 * REPEAT_NOISE.hypot(seen.noise())))
         });
         let quantile = |member: usize| Normal::standard().inverse_cdf((member as f64 + 0.5) / MEMBERS as f64);
-        Some(Self { belief, errors, quantiles: std::array::from_fn(quantile), measured: measured.collect() })
+        Some(Self {
+            ensemble,
+            errors,
+            quantiles: std::array::from_fn(quantile),
+            measured: measured.collect(),
+        })
     }
 
     /// Equally likely log rates for each point.
     pub fn log_rates(&self, points: &[Point]) -> Vec<[f64; MEMBERS]> {
         let rates = points.iter().zip(self.errors.predict(points)).map(|(point, error)| {
-            let modelled = self.belief.log_rates(point);
+            let modelled = self.ensemble.log_rates(point);
             std::array::from_fn(|member| modelled[member] + error.mean + error.sd * self.quantiles[member])
         });
         rates.collect()
@@ -61,15 +66,16 @@ impl<'a> Forecast<'a> {
     /// The fastest trial in `region`, and its log rate.
     pub fn leader(&self, region: &Region) -> Option<(&'a Observation, f64)> {
         let inside = self.measured.iter().filter(|(seen, _)| region.holds(&seen.point));
-        let worth =
-            |(seen, log_rate): &(&Observation, f64)| log_rate - burden(region.untried.space(), &seen.point);
+        let worth = |(seen, log_rate): &(&Observation, f64)| {
+            log_rate - complexity_penalty(region.untried.space(), &seen.point)
+        };
         inside.max_by(|a, b| worth(a).total_cmp(&worth(b))).copied()
     }
 }
 
 /// The log rate that a point must gain to make up for its workers, its queue and its changes.
 /// Without it, a model that cannot tell 12 workers from 32 would try 32.
-pub fn burden(space: &Space, point: &Point) -> f64 {
+pub fn complexity_penalty(space: &Space, point: &Point) -> f64 {
     let number = |name| space.value(point, name).and_then(Value::as_number);
     let workers = number(knob::NUM_WORKERS).unwrap_or(0.0);
     let queue = workers * number(knob::PREFETCH_FACTOR).unwrap_or(2.0);

@@ -1,9 +1,9 @@
 //! `auto`: Bayesian optimisation, which uses the structure of the job when trials really train.
 
-mod belief;
 mod climb;
 mod cost;
 mod effects;
+mod ensemble;
 mod forecast;
 mod pipeline;
 mod risk;

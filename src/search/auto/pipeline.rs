@@ -3,7 +3,7 @@
 
 use crate::space::{Point, Space, Stage, knob};
 
-/// The number of unknown quantities in a [`Job`].
+/// The number of unknown quantities in a [`PipelineModel`].
 pub const UNKNOWNS: usize = 13;
 /// The batch size assumed when it is no knob.
 const USUAL_BATCH: f64 = 32.0;
@@ -51,7 +51,7 @@ pub struct Outcome {
 
 /// One guess at the unknown quantities.
 #[derive(Clone, Copy, Debug)]
-pub struct Job {
+pub struct PipelineModel {
     setting: Setting,
     /// The time that one process takes to load, and the share of it that uses a core.
     load_s: f64,
@@ -77,7 +77,7 @@ pub struct Job {
     overlap: f64,
 }
 
-impl Job {
+impl PipelineModel {
     /// The job whose quantities lie `scores` standard deviations from their priors' centres.
     pub fn new(setting: Setting, scores: &[f64]) -> Self {
         let size =

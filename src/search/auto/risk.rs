@@ -54,7 +54,7 @@ impl<'a> Risk<'a> {
     /// `None` for a point that is sure to run out of memory.
     pub fn odds(&self, point: &Point) -> Option<f64> {
         (!self.rules_out(point))
-            .then(|| self.failures.iter().map(|failure| 1.0 - failure.threat(point)).product())
+            .then(|| self.failures.iter().map(|failure| 1.0 - failure.failure_chance(point)).product())
     }
 
     fn no_lighter(&self, point: &Point, full: &Point) -> bool {
@@ -113,7 +113,7 @@ impl<'a> Failure<'a> {
     }
 
     /// The chance that `point` fails for the same reason.
-    fn threat(&self, point: &Point) -> f64 {
+    fn failure_chance(&self, point: &Point) -> f64 {
         let shared = self.suspects.iter().filter(|suspect| suspect.levels.contains(&point.0[suspect.axis]));
         let blame: f64 = shared.map(|suspect| suspect.blame).sum();
         if self.explained {

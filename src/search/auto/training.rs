@@ -4,10 +4,10 @@
 use rand::Rng;
 
 use super::SMALL_GAIN;
-use super::belief::MEMBERS;
 use super::climb::Region;
 use super::cost::Cost;
-use super::forecast::{Forecast, burden, mean};
+use super::ensemble::MEMBERS;
+use super::forecast::{Forecast, complexity_penalty, mean};
 use super::risk::{Risk, changes};
 use crate::search::untried::Untried;
 use crate::search::{History, Observation, Proposal};
@@ -37,7 +37,7 @@ pub fn propose(history: &History, cores: usize, seed: u64) -> Option<Proposal> {
         return Some(probe);
     }
     let Some(forecast) = Forecast::fit(history, cores, seed) else {
-        return search.rescue(rng).map(Proposal::trial);
+        return search.find_working_point(rng).map(Proposal::trial);
     };
     let (recipe, work) = (search.held(Effect::Batch), search.held(Effect::Work));
     let goals = if recipe == work {
@@ -116,9 +116,9 @@ impl Search<'_> {
         let guess_first = inline
             && first.wait_share.is_some_and(|share| share > 0.5)
             && observations.len() + pending.len() == 1;
-        let pressed =
+        let short_of_time =
             self.history.seconds_left.is_some_and(|left| left < 6.0 * self.cost.seconds(&first.point));
-        if guess_first || pressed || self.untried.choose(&mut self.history.rng(0)).is_none() {
+        if guess_first || short_of_time || self.untried.choose(&mut self.history.rng(0)).is_none() {
             return None;
         }
         let stage = [Stage::Model, Stage::Loader]
@@ -133,7 +133,7 @@ impl Search<'_> {
     }
 
     /// With no rate to go by: the trial least like the failures, by the baseline's recipe if it can.
-    fn rescue(&self, rng: &mut impl Rng) -> Option<Point> {
+    fn find_working_point(&self, rng: &mut impl Rng) -> Option<Point> {
         let space = self.history.space;
         let score = |point: &Point| {
             let preference = [space.keeps_recipe(point), space.same_work(point, space.baseline())];
@@ -155,14 +155,14 @@ impl Search<'_> {
             return self.enter(forecast, &region, self.history.space.baseline(), rng);
         };
         let inside = forecast.measured.iter().filter(|(seen, _)| region.holds(&seen.point));
-        let fruitless = inside.skip_while(|(_, other)| *other < log_rate - SMALL_GAIN).count() - 1;
-        let price = WORTH_A_TRIAL * (1.0 + fruitless as f64 / PATIENCE);
-        let starved = leader.wait_share.is_some_and(|share| share > 0.5);
+        let trials_without_gain = inside.skip_while(|(_, other)| *other < log_rate - SMALL_GAIN).count() - 1;
+        let price = WORTH_A_TRIAL * (1.0 + trials_without_gain as f64 / PATIENCE);
+        let waits_for_data = leader.wait_share.is_some_and(|share| share > 0.5);
         let starts_compiling = |point: &Point| {
             let mode = |point| self.history.space.value(point, knob::COMPILE);
             self.cost.compiles_anew(point) && mode(point) != mode(&leader.point)
         };
-        let mut bars = forecast.belief.log_rates(&leader.point);
+        let mut bars = forecast.ensemble.log_rates(&leader.point);
         let correction = log_rate - mean(&bars);
         bars.iter_mut().for_each(|bar| *bar += correction);
         // A trial must also beat those that are running, as each member expects them to end.
@@ -174,9 +174,10 @@ impl Search<'_> {
         bars.iter_mut().for_each(|bar| *bar += SMALL_GAIN);
 
         let score = |point: &Point, log_rates: [f64; MEMBERS]| {
-            let odds = self.odds(point).filter(|_| !(starved && starts_compiling(point)))?;
+            let odds = self.odds(point).filter(|_| !(waits_for_data && starts_compiling(point)))?;
             // Being leaner is a reason to prefer a trial, but hardly one to run it.
-            let extra = (burden(space, point) - burden(space, &leader.point)).max(-0.01);
+            let extra =
+                (complexity_penalty(space, point) - complexity_penalty(space, &leader.point)).max(-0.01);
             let gain =
                 mean(&std::array::from_fn::<_, MEMBERS, _>(|m| (log_rates[m] - extra - bars[m]).max(0.0)));
             let length = (self.cost.seconds(point) / self.cost.typical_s).max(1.0);
@@ -207,7 +208,8 @@ impl Search<'_> {
 
         let best = region.best(&[from], EFFORT, rng, |points| {
             let scores = points.iter().zip(forecast.log_rates(points)).map(|(point, rates)| {
-                let distance = 0.08 * changes(point, &carried) as f64 + burden(self.history.space, point);
+                let distance =
+                    0.08 * changes(point, &carried) as f64 + complexity_penalty(self.history.space, point);
                 self.odds(point).map_or(f64::NAN, |odds| mean(&rates) + odds.ln() - distance)
             });
             scores.collect()

@@ -5,13 +5,16 @@ mod validation;
 use anyhow::Result;
 
 use super::session::{Progress, Purpose, Session};
-use crate::analysis::diagnosis::{self, Evidence, laggard};
+use crate::analysis::diagnosis::{self, Evidence, straggler};
 use crate::analysis::{Entry, Summary};
+use crate::error::bad_input;
 use crate::error::unless_out_of_time;
 use crate::journal::{Event, Phase};
+use crate::protocol::trial::Probe;
 use crate::space::Config;
+use crate::spec::Spec;
 use crate::trial::meter::Effort;
-use crate::trial::protocol::Probe;
+use crate::workload::Workload;
 
 /// A sweep spends this long on its diagnosis, or this share of its time if that is more.
 const ALLOWANCE_S: f64 = 3.0;
@@ -21,13 +24,32 @@ const OVERRUN: f64 = 1.5;
 /// From this budget on, the search cannot use up the time for the diagnosis.
 const AMPLE_BUDGET_S: f64 = 30.0;
 
+/// Adapts a sweep's spec to the `diagnose` command, or says why it cannot be diagnosed.
+pub fn prepare(spec: &mut Spec) -> Result<()> {
+    // The probes run one after another, and each needs all the cores.
+    (spec.devices, spec.slurm.parallel) = (Vec::new(), None);
+    if matches!(spec.workload, Workload::Replay { .. }) {
+        return Err(bad_input!(
+            "a recorded table has no loader and no model to time; diagnose a sweep file with `model` or `command`"
+        ));
+    }
+    Ok(())
+}
+
+/// What `diagnose` would time, for `--dry-run`.
+pub fn probe_names(workload: &Workload) -> Vec<&'static str> {
+    let validation = matches!(workload, Workload::Script(_)).then_some(Probe::Validation);
+    let probes = [Probe::Model, Probe::Loader, Probe::Phases].into_iter().chain(validation);
+    [Phase::Baseline.name()].into_iter().chain(probes.map(Probe::name)).collect()
+}
+
 /// The whole of the `diagnose` command, which only its budget limits.
-pub fn alone(session: &mut Session) -> Result<()> {
+pub(super) fn alone(session: &mut Session) -> Result<()> {
     Prober { session, ends_s: None }.run(false)
 }
 
 /// The search reuses what is probed here.
-pub fn before_search(session: &mut Session) -> Result<()> {
+pub(super) fn before_search(session: &mut Session) -> Result<()> {
     let untouched = session.record.trials.len() == 1;
     match session.left_s().filter(|&left_s| untouched && left_s >= AMPLE_BUDGET_S) {
         Some(left_s) => Prober::within(session, left_s).run(false),
@@ -35,7 +57,7 @@ pub fn before_search(session: &mut Session) -> Result<()> {
     }
 }
 
-pub fn after_confirmation(session: &mut Session) -> Result<()> {
+pub(super) fn after_confirmation(session: &mut Session) -> Result<()> {
     let before = (session.record.trials.len(), session.record.validation.len());
     if session.record.diagnosed {
         return Ok(());
@@ -101,7 +123,7 @@ impl<'a, 'b> Prober<'a, 'b> {
             self.probe(Probe::Phases, config)?;
         }
         // A rank is called a straggler only if it lags again, which is worth more than the allowance.
-        let suspected = matches!(laggard::in_working(&self.session.record)[..], [Some(_)]);
+        let suspected = matches!(straggler::by_compute_time(&self.session.record)[..], [Some(_)]);
         if suspected && *config == self.session.record.plan.baseline {
             self.run_probe(Probe::Phases, config, self.session.left_s())?;
         }

@@ -5,11 +5,11 @@ use anyhow::Result;
 use super::Prober;
 use crate::analysis::diagnosis::validation::Pass;
 use crate::journal::{Event, Phase};
+use crate::protocol::trial::{Probe, VALIDATION_PREFIX};
 use crate::space::{Config, Value, knob};
 use crate::sweep::Progress;
 use crate::sweep::session::Purpose;
 use crate::trial::Outcome;
-use crate::trial::protocol::{Probe, VALIDATION_PREFIX};
 
 /// Other workers are tried when a pass waits for data this long, and for this share of its time.
 const LEAST_WAIT_S: f64 = 0.05;

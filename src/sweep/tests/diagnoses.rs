@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use super::pipeline::Pipeline;
+use crate::protocol::trial::Cadence;
 use crate::report::Report;
 use crate::report::terminal::{self, Screen};
-use crate::trial::protocol::Cadence;
 
 const GRID: &str = "[space]\nnum_workers = [0, 4]\n[search]\nstrategy = \"grid\"\n";
 

@@ -4,13 +4,13 @@ use anyhow::Result;
 
 use crate::journal::{self, Journal};
 use crate::machine::Machine;
+use crate::protocol::trial::{Cadence, Device, Loader, Phases, Probe, Ready, Step};
 use crate::report::Report;
 use crate::runner::{Request, Runner, Survey};
 use crate::slots;
 use crate::space::{Config, Value};
 use crate::stats::Rate;
-use crate::sweep::{self, Bench};
-use crate::trial::protocol::{Cadence, Device, Loader, Phases, Probe, Ready, Step};
+use crate::sweep::{self, Executor};
 use crate::trial::window::Reading;
 use crate::trial::{Outcome, Usage};
 
@@ -39,7 +39,7 @@ pub struct Pipeline {
     pub burst_s: f64,
 }
 
-struct Simulated(Pipeline);
+struct SimulatedPool(Pipeline);
 
 impl Pipeline {
     fn device(&self) -> Device {
@@ -111,22 +111,22 @@ impl Pipeline {
             .unwrap();
         let spec = crate::spec::read(&file).unwrap();
         for _ in 0..sweeps.unwrap_or(1) {
-            let bench = Bench {
-                pool: Box::new(slots::Simulated::new(Box::new(Simulated(self)), 1)),
+            let executor = Executor {
+                pool: Box::new(slots::SimulatedPool::new(Box::new(SimulatedPool(self)), 1)),
                 recorded: Vec::new(),
                 machine: Machine { cores: CORES, ..Machine::default() },
             };
             let (mut journal, found) = Journal::open(&out, false).unwrap();
             match sweeps {
-                Some(_) => sweep::run(&spec, bench, &out, &mut journal, found, &mut |_| {}).unwrap(),
-                None => sweep::diagnose(&spec, bench, &out, &mut journal, &mut |_| {}).unwrap(),
+                Some(_) => sweep::run(&spec, executor, &out, &mut journal, found, &mut |_| {}).unwrap(),
+                None => sweep::diagnose(&spec, executor, &out, &mut journal, &mut |_| {}).unwrap(),
             }
         }
         Report::new(journal::read(&out).unwrap())
     }
 }
 
-impl Runner for Simulated {
+impl Runner for SimulatedPool {
     fn survey(&mut self, _: &Request) -> Result<Survey> {
         let current = Config::from([("num_workers".to_owned(), self.0.workers.into())]);
         Ok(Survey { device: self.0.device(), current, ..Survey::default() })

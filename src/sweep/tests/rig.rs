@@ -8,14 +8,14 @@ use tempfile::TempDir;
 use crate::error::Interrupted;
 use crate::journal::{self, Journal};
 use crate::machine::Machine;
+use crate::protocol::trial::{Device, Loader, Ready};
 use crate::report::Report;
 use crate::runner::{Request, Runner, Survey};
 use crate::slots;
 use crate::space::{Config, Value};
 use crate::stats::Rate;
-use crate::sweep::{self, Bench};
+use crate::sweep::{self, Executor};
 use crate::trial::Outcome;
-use crate::trial::protocol::{Device, Loader, Ready};
 
 const TRIAL_S: f64 = 2.0;
 
@@ -27,7 +27,7 @@ pub struct Rig {
     pub slots: usize,
 }
 
-struct Simulated {
+struct SimulatedPool {
     truth: Truth,
     trials_until_interrupt: Option<usize>,
 }
@@ -52,7 +52,7 @@ pub fn steady(per_s: f64) -> Outcome {
     }
 }
 
-impl Runner for Simulated {
+impl Runner for SimulatedPool {
     fn survey(&mut self, _: &Request) -> Result<Survey> {
         Ok(Survey {
             device: Device { id: "cpu".to_owned(), ..Device::default() },
@@ -79,14 +79,14 @@ impl Rig {
     pub fn attempt(&self, text: &str, trials_until_interrupt: Option<usize>) -> Result<Report> {
         let (file, out) = (self.folder.path().join("sweep.toml"), self.folder.path().join("out"));
         std::fs::write(&file, format!("[workload]\nmodel = \"tiny-cnn\"\n{text}"))?;
-        let runner = Simulated { truth: Rc::clone(&self.truth), trials_until_interrupt };
-        let bench = Bench {
-            pool: Box::new(slots::Simulated::new(Box::new(runner), self.slots)),
+        let runner = SimulatedPool { truth: Rc::clone(&self.truth), trials_until_interrupt };
+        let executor = Executor {
+            pool: Box::new(slots::SimulatedPool::new(Box::new(runner), self.slots)),
             recorded: Vec::new(),
             machine: Machine { cores: 8, ..Machine::default() },
         };
         let (mut journal, found) = Journal::open(&out, false)?;
-        sweep::run(&crate::spec::read(&file)?, bench, &out, &mut journal, found, &mut |_| {})?;
+        sweep::run(&crate::spec::read(&file)?, executor, &out, &mut journal, found, &mut |_| {})?;
         Ok(Report::new(journal::read(&out)?))
     }
 

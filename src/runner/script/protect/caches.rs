@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::runner::Script;
+use crate::workload::Script;
 
 const INDUCTOR: &str = "TORCHINDUCTOR_CACHE_DIR";
 /// Used only if they exist: the variable that moves each, and its usual place.

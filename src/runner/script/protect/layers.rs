@@ -77,20 +77,20 @@ impl Drop for Folder {
     }
 }
 
-/// Deletes the files that `doomed` picks by path and time of change, and the folders that this
+/// Deletes the files that `should_delete` picks by path and time of change, and the folders that this
 /// empties. Says whether anything is left. Links are not followed.
-pub fn prune(folder: &Path, doomed: &dyn Fn(&Path, f64) -> bool) -> bool {
+pub fn prune(folder: &Path, should_delete: &dyn Fn(&Path, f64) -> bool) -> bool {
     let mut left = false;
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let (path, Ok(about)) = (entry.path(), entry.metadata()) else { continue };
         left |= if about.is_dir() {
             // An overlay's work folder has no permissions at all.
             let _ = fs::set_permissions(&path, Permissions::from_mode(about.mode() | 0o700));
-            prune(&path, doomed) || fs::remove_dir(&path).is_err()
+            prune(&path, should_delete) || fs::remove_dir(&path).is_err()
         } else {
             // Not the time of modification, which unpacking an archive sets to the past.
             let changed = about.ctime() as f64 + about.ctime_nsec() as f64 * 1e-9;
-            !doomed(&path, changed) || fs::remove_file(&path).is_err()
+            !should_delete(&path, changed) || fs::remove_file(&path).is_err()
         };
     }
     left

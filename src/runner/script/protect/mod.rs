@@ -13,15 +13,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use serde::Serialize;
 
 use self::caches::Caches;
 pub use self::layers::Layer;
 use self::layers::Layers;
 use self::overlay::Overlay;
 use crate::error::bad_input;
-use crate::platform::{self, Plan};
-use crate::runner::Script;
+use crate::platform::{self};
+use crate::protocol::control::View;
+use crate::workload::Script;
 
 pub const VARIABLE: &str = "AUTOTUNE_PROTECTION";
 const NO_SCRATCH: &str =
@@ -36,14 +36,6 @@ enum Method {
         landlock: Option<u64>,
         because: String,
     },
-}
-
-/// How a forked trial gets its own files.
-#[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum View {
-    Overlay(Plan),
-    Layers(Vec<PathBuf>),
 }
 
 pub struct Protection {

@@ -2,25 +2,30 @@
 
 use anyhow::Result;
 
-use super::seat::Seat;
+use super::state::SlotState;
 use crate::error::bad_input;
 use crate::machine::{Machine, Share};
+use crate::protocol::trial::Device;
 use crate::runner::Survey;
 use crate::space::{Config, knob};
-use crate::trial::protocol::Device;
 
 /// The first slot that was surveyed.
-pub struct Model {
+pub struct Reference {
     name: String,
     hardware: String,
     current: Config,
 }
 
 /// Gives the survey as the sweep needs it. Without a `share`, the slots are Slurm's.
-pub fn admit(seat: &Seat, survey: Survey, share: Option<Share>, model: &mut Option<Model>) -> Result<Survey> {
-    let machine = seat.greeting.as_ref().map(|greeting| greeting.machine.clone()).unwrap_or_default();
-    let (name, own) = (seat.name(), hardware(&survey, &machine, share.is_none()));
-    let first = model.get_or_insert_with(|| Model {
+pub fn check_survey(
+    slot: &SlotState,
+    survey: Survey,
+    share: Option<Share>,
+    reference: &mut Option<Reference>,
+) -> Result<Survey> {
+    let machine = slot.info.as_ref().map(|info| info.machine.clone()).unwrap_or_default();
+    let (name, own) = (slot.name(), hardware(&survey, &machine, share.is_none()));
+    let first = reference.get_or_insert_with(|| Reference {
         name: name.clone(),
         hardware: own.clone(),
         current: survey.current.clone(),
@@ -50,22 +55,22 @@ pub fn admit(seat: &Seat, survey: Survey, share: Option<Share>, model: &mut Opti
             "the script trains on several ranks, and a slot has one device; leave --devices out"
         ));
     }
-    let baseline = survey.baseline.map(|outcome| seat.stamp(outcome));
+    let baseline = survey.baseline.map(|outcome| slot.label(outcome));
     Ok(Survey { machine: Some(Machine { share, ..machine }), baseline, ..survey })
 }
 
-/// Gives the UUID of the card that `seats[index]` trains on. Fails if another slot has the same.
-pub fn claim_card(seats: &[Seat], index: usize, device: &Device) -> Result<Option<String>> {
+/// Gives the UUID of the card that `slots[index]` trains on. Fails if another slot has the same.
+pub fn claim_card(slots: &[SlotState], index: usize, device: &Device) -> Result<Option<String>> {
     // The slot with all the cores runs alone. Slices of a card (MIG) may all report the card's UUID.
     let exempt =
-        seats[index].number.is_none() || device.name.as_ref().is_some_and(|name| name.contains("MIG"));
+        slots[index].number.is_none() || device.name.as_ref().is_some_and(|name| name.contains("MIG"));
     let Some(uuid) = device.uuid.as_ref().filter(|_| !exempt) else { return Ok(None) };
-    match seats.iter().find(|seat| seat.card.as_ref() == Some(uuid)) {
+    match slots.iter().find(|slot| slot.card.as_ref() == Some(uuid)) {
         Some(other) => Err(bad_input!(
             "{} and {} train on the same card, so each would slow the other's trials. If the script or its launcher \
              sets CUDA_VISIBLE_DEVICES itself, remove that line. Under Slurm, give each slot a card with `gpus`",
             other.name(),
-            seats[index].name()
+            slots[index].name()
         )),
         None => Ok(Some(uuid.clone())),
     }
@@ -88,11 +93,11 @@ mod tests {
 
     #[test]
     fn two_slots_never_train_on_one_card() {
-        let mut seats = [Some(0), Some(1), None].map(|number| Seat::new(number, "auto", Vec::new()));
+        let mut slots = [Some(0), Some(1), None].map(|number| SlotState::new(number, "auto", Vec::new()));
         let card = |uuid: &str| Device { uuid: Some(uuid.to_owned()), ..Device::default() };
-        seats[0].card = claim_card(&seats, 0, &card("aa")).unwrap();
-        let refusal = claim_card(&seats, 1, &card("aa")).unwrap_err().to_string();
-        assert!(refusal.starts_with("slot 0 and slot 1 train on the same card"), "{refusal}");
-        assert!(claim_card(&seats, 1, &card("bb")).is_ok() && claim_card(&seats, 2, &card("aa")).is_ok());
+        slots[0].card = claim_card(&slots, 0, &card("aa")).unwrap();
+        let failure_answer = claim_card(&slots, 1, &card("aa")).unwrap_err().to_string();
+        assert!(failure_answer.starts_with("slot 0 and slot 1 train on the same card"), "{failure_answer}");
+        assert!(claim_card(&slots, 1, &card("bb")).is_ok() && claim_card(&slots, 2, &card("aa")).is_ok());
     }
 }

@@ -17,7 +17,7 @@ const PRINTED_BYTES_PER_S: u64 = 1 << 20;
 /// With less than this, Linux evicts running programs' code, and stalls long before it kills one.
 const RESERVE_BYTES: u64 = 512 << 20;
 
-pub struct Strain {
+pub struct ResourceGuard {
     began: Instant,
     looked: Cell<Instant>,
     dropped_bytes: Cell<u64>,
@@ -25,7 +25,7 @@ pub struct Strain {
     available_bytes: Option<u64>,
 }
 
-impl Strain {
+impl ResourceGuard {
     pub fn start() -> Self {
         let (began, available_bytes) = (Instant::now(), machine::available_memory_bytes());
         Self { began, looked: Cell::new(began), dropped_bytes: Cell::new(0), available_bytes }
@@ -38,12 +38,12 @@ impl Strain {
         }
         self.looked.set(Instant::now());
         self.dropped_bytes.set(self.dropped_bytes.get() + log::trim(log));
-        flooded(self.dropped_bytes.get(), self.began.elapsed())
-            .or_else(|| starved(self.available_bytes?, machine::available_memory_bytes()?))
+        check_output(self.dropped_bytes.get(), self.began.elapsed())
+            .or_else(|| check_memory(self.available_bytes?, machine::available_memory_bytes()?))
     }
 }
 
-fn flooded(printed_bytes: u64, running: Duration) -> Option<Outcome> {
+fn check_output(printed_bytes: u64, running: Duration) -> Option<Outcome> {
     (printed_bytes > PRINTED_BYTES + PRINTED_BYTES_PER_S * running.as_secs()).then(|| {
         let (printed, seconds) = (ByteSize(printed_bytes), running.as_secs_f64());
         Outcome::failed(
@@ -54,7 +54,7 @@ fn flooded(printed_bytes: u64, running: Duration) -> Option<Outcome> {
 }
 
 /// A machine that was short of memory already is no fault of the trial's, until it takes half.
-fn starved(before_bytes: u64, now_bytes: u64) -> Option<Outcome> {
+fn check_memory(before_bytes: u64, now_bytes: u64) -> Option<Outcome> {
     (now_bytes < RESERVE_BYTES.min(before_bytes / 2)).then(|| {
         let (before, now) = (ByteSize(before_bytes), ByteSize(now_bytes));
         Outcome::failed(
@@ -73,14 +73,14 @@ mod tests {
         for (before_mib, now_mib, stopped) in
             [(16_000, 600, false), (16_000, 500, true), (400, 300, false), (400, 150, true)]
         {
-            let status = starved(before_mib << 20, now_mib << 20).map(|outcome| outcome.status);
+            let status = check_memory(before_mib << 20, now_mib << 20).map(|outcome| outcome.status);
             assert_eq!(status, stopped.then_some(Status::Oom), "{before_mib} to {now_mib}");
         }
     }
 
     #[test]
     fn a_long_run_may_print_much() {
-        assert!(flooded(1 << 30, Duration::from_secs(3600)).is_none());
-        assert!(flooded(1 << 30, Duration::from_secs(10)).is_some());
+        assert!(check_output(1 << 30, Duration::from_secs(3600)).is_none());
+        assert!(check_output(1 << 30, Duration::from_secs(10)).is_some());
     }
 }

@@ -2,8 +2,8 @@
 
 use super::objection::{Objection, SHM};
 use crate::journal::{Environment, Limits, MemoryLimit};
-use crate::runner::Workload;
 use crate::trial::Outcome;
+use crate::workload::Workload;
 
 /// A long run needs more than a burst shows: fragmentation, validation, a longer batch.
 const HEADROOM: f64 = 1.1;
@@ -37,9 +37,9 @@ struct Resource {
 
 /// The memory that a winner has to fit in.
 #[derive(Clone, Debug)]
-pub(super) struct Room(Vec<Resource>);
+pub(super) struct MemoryBudget(Vec<Resource>);
 
-impl Room {
+impl MemoryBudget {
     pub fn new(limits: &Limits, environment: &Environment, workload: &Workload) -> Self {
         let limited = |name, demand: fn(&Outcome) -> Option<Demand>, limit, capacity: Option<u64>| {
             let limit_bytes = match limit {
@@ -119,13 +119,14 @@ mod tests {
     use crate::trial::Usage;
 
     /// On a machine with 1,000 bytes of each kind.
-    fn room(gpu_memory: Option<MemoryLimit>, baseline: &Outcome) -> Room {
+    fn memory(gpu_memory: Option<MemoryLimit>, baseline: &Outcome) -> MemoryBudget {
         let mut environment = Environment::default();
         (environment.device.memory_bytes, environment.machine.memory_bytes) = (Some(1000), Some(1000));
         let workload = Workload::Native { model: "tiny-cnn".into(), data: None };
-        let mut room = Room::new(&Limits { gpu_memory, ..Limits::default() }, &environment, &workload);
-        room.note_baseline(baseline);
-        room
+        let mut memory =
+            MemoryBudget::new(&Limits { gpu_memory, ..Limits::default() }, &environment, &workload);
+        memory.note_baseline(baseline);
+        memory
     }
 
     fn gpu(allocated_gpu_bytes: impl Into<Option<u64>>, reserved: u64) -> Outcome {
@@ -156,14 +157,14 @@ mod tests {
             ("a full host", None, host(950), host(953), true),
             ("a fuller host", None, host(950), host(970), false),
         ] {
-            assert_eq!(room(limit, &baseline).exceeded_by(&trial, &trial).is_none(), fits, "{case}");
+            assert_eq!(memory(limit, &baseline).exceeded_by(&trial, &trial).is_none(), fits, "{case}");
         }
     }
 
     #[test]
     fn a_long_run_may_grow_as_the_baseline_would_have() {
-        let (room, long_run) = (room(None, &gpu(600, 600)), gpu(950, 960));
-        assert_eq!(room.exceeded_by(&long_run, &gpu(600, 600)), None);
-        assert!(room.exceeded_by(&long_run, &gpu(800, 800)).is_some());
+        let (memory, long_run) = (memory(None, &gpu(600, 600)), gpu(950, 960));
+        assert_eq!(memory.exceeded_by(&long_run, &gpu(600, 600)), None);
+        assert!(memory.exceeded_by(&long_run, &gpu(800, 800)).is_some());
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::session::{Progress, Purpose, Session, log_path};
+use super::{Progress, Purpose, Session, log_path};
 use crate::error::{OutOfTime, unless_out_of_time};
 use crate::journal::{Phase, Trial};
 use crate::runner::Request;
@@ -18,7 +18,7 @@ use crate::trial::Outcome;
 /// The share of the cores that other programs must take, beyond their usual, to spoil a burst.
 const DISTURBING_SHARE: f64 = 0.2;
 
-pub struct Flight {
+pub struct RunningTrial {
     pub purpose: Purpose,
     /// It need not be a point of the space.
     pub config: Config,
@@ -32,23 +32,23 @@ pub struct Flight {
 
 impl Session<'_> {
     pub fn has_room(&self) -> bool {
-        self.flights.is_empty() || self.bench.pool.has_room()
+        self.running.is_empty() || self.executor.pool.has_room()
     }
 
     pub fn is_running(&self, point: &Point) -> bool {
         let config = self.space.config(point);
-        self.flights.iter().any(|flight| flight.purpose.probe.is_none() && flight.config == config)
+        self.running.iter().any(|trial| trial.purpose.probe.is_none() && trial.config == config)
     }
 
     /// The running trials of configurations that have had none.
     pub fn new_points_running(&self) -> usize {
-        self.flights.iter().filter(|flight| flight.purpose.phase == Phase::Search).count()
+        self.running.iter().filter(|trial| trial.purpose.phase == Phase::Search).count()
     }
 
     /// The next trial's number, unless trials overtake each other.
     pub fn next_ticket(&self) -> usize {
-        let taken = self.flights.iter().map(|flight| flight.task.ticket + 1);
-        taken.fold(self.record.trials.len() + self.flights.len(), usize::max)
+        let taken = self.running.iter().map(|trial| trial.task.ticket + 1);
+        taken.fold(self.record.trials.len() + self.running.len(), usize::max)
     }
 
     /// Starts a trial, which is dropped rather than use the last `reserve_s` of the budget.
@@ -58,7 +58,7 @@ impl Session<'_> {
         if purpose.phase == Phase::Search && !self.record.plan.is_replay() {
             request.rival = self.rival(point);
         }
-        if self.bench.pool.width() > 1 {
+        if self.executor.pool.slot_count() > 1 {
             // Its number is not known until it ends.
             request.log.set_file_name(format!("running-{}.log", self.next_ticket()));
             let _ = fs::remove_file(&request.log);
@@ -70,16 +70,16 @@ impl Session<'_> {
 
     /// Waits for a trial to end, and journals it. Gives `None` if a slot became free instead, and
     /// fails with [`OutOfTime`] for a trial that was dropped.
-    pub fn land(&mut self) -> Result<Option<Arc<Trial>>> {
-        let Some((flight, outcome)) = self.next_outcome()? else { return Ok(None) };
+    pub fn finish_next(&mut self) -> Result<Option<Arc<Trial>>> {
+        let Some((trial, outcome)) = self.next_outcome()? else { return Ok(None) };
         // A recorded trial has no log.
-        let _ = fs::rename(&flight.task.request.log, log_path(self.out, self.record.trials.len())?);
-        self.keep(flight.purpose, flight.config, outcome).map(Some)
+        let _ = fs::rename(&trial.task.request.log, log_path(self.out, self.record.trials.len())?);
+        self.keep(trial.purpose, trial.config, outcome).map(Some)
     }
 
-    pub fn land_all(&mut self) -> Result<()> {
-        while !self.flights.is_empty() {
-            unless_out_of_time(self.land())?;
+    pub fn finish_all(&mut self) -> Result<()> {
+        while !self.running.is_empty() {
+            unless_out_of_time(self.finish_next())?;
         }
         Ok(())
     }
@@ -87,7 +87,7 @@ impl Session<'_> {
     /// Runs and journals one trial while no other is running.
     pub fn measure(&mut self, purpose: Purpose, point: &Point) -> Result<()> {
         self.launch(purpose, point, 0.0, false)?;
-        while self.land()?.is_none() {}
+        while self.finish_next()?.is_none() {}
         Ok(())
     }
 
@@ -102,32 +102,32 @@ impl Session<'_> {
     }
 
     /// From here on trials run one at a time, and in one place.
-    pub fn narrow(&mut self) {
-        self.bench.pool.narrow();
+    pub fn keep_one_slot(&mut self) {
+        self.executor.pool.keep_one_slot();
     }
 
     fn submit(&mut self, purpose: Purpose, config: Config, request: Request, spare: bool) {
         let left = request.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let ends_s = left.map(|left| self.elapsed_s() + left.as_secs_f64());
         let task = Task { ticket: self.next_ticket(), request, alone: purpose.phase == Phase::Confirm };
-        self.bench.pool.submit(task.clone());
-        self.flights.push(Flight { purpose, config, spare, task, ends_s, repeated: false });
+        self.executor.pool.submit(task.clone());
+        self.running.push(RunningTrial { purpose, config, spare, task, ends_s, repeated: false });
     }
 
-    fn next_outcome(&mut self) -> Result<Option<(Flight, Outcome)>> {
-        let landed = self.bench.pool.collect(&mut |news| (self.observer)(Progress::News(news)))?;
-        let Some((ticket, outcome)) = landed else { return Ok(None) };
-        let Some(index) = self.flights.iter().position(|flight| flight.task.ticket == ticket) else {
+    fn next_outcome(&mut self) -> Result<Option<(RunningTrial, Outcome)>> {
+        let finished = self.executor.pool.collect(&mut |news| (self.observer)(Progress::News(news)))?;
+        let Some((ticket, outcome)) = finished else { return Ok(None) };
+        let Some(index) = self.running.iter().position(|trial| trial.task.ticket == ticket) else {
             return Ok(None);
         };
-        let (mut flight, outcome) = (self.flights.remove(index), outcome.ok_or(OutOfTime)?);
-        if flight.repeated || !self.was_disturbed(&outcome) {
-            return Ok(Some((flight, outcome)));
+        let (mut trial, outcome) = (self.running.remove(index), outcome.ok_or(OutOfTime)?);
+        if trial.repeated || !self.was_disturbed(&outcome) {
+            return Ok(Some((trial, outcome)));
         }
         let left = |ends_s: f64| Duration::try_from_secs_f64(ends_s - self.elapsed_s()).unwrap_or_default();
-        flight.task.request.deadline = flight.ends_s.map(|ends_s| Instant::now() + left(ends_s));
-        self.bench.pool.submit(flight.task.clone());
-        self.flights.push(Flight { repeated: true, ..flight });
+        trial.task.request.deadline = trial.ends_s.map(|ends_s| Instant::now() + left(ends_s));
+        self.executor.pool.submit(trial.task.clone());
+        self.running.push(RunningTrial { repeated: true, ..trial });
         Ok(None)
     }
 

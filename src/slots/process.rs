@@ -15,24 +15,24 @@ use crate::runner::guardian::{self, Guarded};
 use crate::runner::interrupt;
 
 /// For a slot to delete its files, which `srun` gives it no time for once it is signalled.
-const PATIENCE: Duration = Duration::from_secs(10);
-const PATIENCE_AFTER_CTRL_C: Duration = Duration::from_millis(1200);
+const TIMEOUT: Duration = Duration::from_secs(10);
+const TIMEOUT_AFTER_CTRL_C: Duration = Duration::from_millis(1200);
 /// For `srun` to give its allocation back.
 const RELEASE: Duration = Duration::from_millis(500);
 
 /// From the slot with this process id. `None` says that it has ended.
-pub type Mail = (u32, Option<Answer>);
+pub type Reply = (u32, Option<Answer>);
 
 /// Dropping it ends the slot. `srun` cancels the job or step that it made, and no other.
-pub struct Slot {
+pub struct SlotProcess {
     child: Child,
     /// Until it has answered. A slot that runs sees its input close, but one in a queue does not.
     queued: Option<Guarded>,
-    dismissed: Option<Instant>,
+    stop_requested: Option<Instant>,
 }
 
-impl Slot {
-    pub fn start(mut command: Command, log: &Path, mail: Sender<Mail>) -> io::Result<Self> {
+impl SlotProcess {
+    pub fn start(mut command: Command, log: &Path, replies: Sender<Reply>) -> io::Result<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(log)?).process_group(0);
         guardian::start();
         let mut child = command.spawn()?;
@@ -40,9 +40,9 @@ impl Slot {
         let (id, output) = (child.id(), child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
         std::thread::spawn(move || {
             let answers = wire::read(BufReader::new(output)).map(Some).chain([None]);
-            answers.for_each(|answer| drop(mail.send((id, answer))));
+            answers.for_each(|answer| drop(replies.send((id, answer))));
         });
-        Ok(Self { child, queued, dismissed: None })
+        Ok(Self { child, queued, stop_requested: None })
     }
 
     pub fn id(&self) -> u32 {
@@ -62,11 +62,11 @@ impl Slot {
     }
 
     /// Tells it to end, and does not wait.
-    pub fn dismiss(&mut self) {
+    pub fn request_stop(&mut self) {
         if self.child.stdin.take().is_some() && self.queued.is_some() {
             self.terminate();
         }
-        self.dismissed.get_or_insert_with(Instant::now);
+        self.stop_requested.get_or_insert_with(Instant::now);
     }
 
     /// Never SIGKILL, after which `srun` would leave its job behind.
@@ -76,8 +76,8 @@ impl Slot {
 
     fn ends_within(&mut self, more: Duration) -> bool {
         while self.child.try_wait().is_ok_and(|status| status.is_none()) {
-            let patience = if interrupt::check().is_ok() { PATIENCE } else { PATIENCE_AFTER_CTRL_C };
-            if self.dismissed.is_none_or(|since| since.elapsed() > patience + more) {
+            let timeout = if interrupt::check().is_ok() { TIMEOUT } else { TIMEOUT_AFTER_CTRL_C };
+            if self.stop_requested.is_none_or(|since| since.elapsed() > timeout + more) {
                 return false;
             }
             std::thread::sleep(Duration::from_millis(5));
@@ -86,9 +86,9 @@ impl Slot {
     }
 }
 
-impl Drop for Slot {
+impl Drop for SlotProcess {
     fn drop(&mut self) {
-        self.dismiss();
+        self.request_stop();
         if !self.ends_within(Duration::ZERO) {
             self.terminate();
             self.ends_within(RELEASE);

@@ -1,11 +1,11 @@
 //! Adds what the other ranks of a distributed job saw to the outcome of the first.
 
-use crate::trial::protocol::{Finding, Phases, Probe, Step};
+use crate::protocol::trial::{Finding, Phases, Probe, Step};
 use crate::trial::{Outcome, Rank};
 
 /// What one of them has reported.
 #[derive(Default)]
-pub struct Tally {
+pub struct RankTotals {
     pub steps: Vec<Step>,
     /// Each with the number of steps that had arrived before it.
     pub phases: Vec<(usize, Phases)>,
@@ -32,7 +32,7 @@ fn seconds(steps: &[Step]) -> f64 {
 }
 
 /// The first rank's steps count its samples once for each rank, and this corrects that guess.
-pub fn combine(mut outcome: Outcome, others: &[&Tally], probe: Option<Probe>) -> Outcome {
+pub fn combine(mut outcome: Outcome, others: &[&RankTotals], probe: Option<Probe>) -> Outcome {
     outcome.findings.extend(others.iter().flat_map(|other| other.findings.clone()));
     for other in others {
         let usage = &mut outcome.usage;
@@ -72,8 +72,8 @@ pub fn combine(mut outcome: Outcome, others: &[&Tally], probe: Option<Probe>) ->
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::trial::{Loader, Ready};
     use crate::stats::Rate;
-    use crate::trial::protocol::{Loader, Ready};
     use crate::trial::window::Reading;
 
     fn steps(count: usize, samples: u64, duration_s: f64, wait_s: f64) -> Vec<Step> {
@@ -93,7 +93,7 @@ mod tests {
             steps: steps(12, 16, 0.1, 0.0),
             ..Outcome::default()
         };
-        combine(first, &[&Tally { steps: second, ..Tally::default() }], probe)
+        combine(first, &[&RankTotals { steps: second, ..RankTotals::default() }], probe)
     }
 
     #[test]
@@ -112,10 +112,10 @@ mod tests {
 
     #[test]
     fn gpu_memory_is_that_of_the_fullest_rank() {
-        let rank = |reserved, allocated| Tally {
+        let rank = |reserved, allocated| RankTotals {
             peak_gpu_bytes: Some(reserved),
             allocated_gpu_bytes: Some(allocated),
-            ..Tally::default()
+            ..RankTotals::default()
         };
         let usage = combine(Outcome::default(), &[&rank(9, 4), &rank(7, 6)], None).usage;
         assert_eq!((usage.peak_gpu_bytes, usage.allocated_gpu_bytes), (Some(9), Some(6)));

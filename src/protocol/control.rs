@@ -1,28 +1,28 @@
-//! The messages between `autotune` and the script's fork server, `harness/.../server.py`.
+//! The messages between `autotune` and the script's fork server, `modes/server.py`.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::protect::View;
+use crate::platform::Plan;
 
 /// To a script that has stopped at its fork point.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Order<'a> {
+pub enum Order {
     /// Import these, and park again.
-    Preload { modules: &'a [String] },
+    Preload { modules: Vec<String> },
     /// Run on until this loader is first used, and park again.
-    Advance { loader_key: &'a str },
+    Advance { loader_key: String },
     /// This process does not train. Let it finish, so that its launcher goes on.
     Release,
     /// Run a trial that reports to `socket`. With `fork`, the trial's log comes as a file
     /// descriptor. Without it, the process becomes the trial.
-    Trial { socket: PathBuf, loader_key: Option<&'a str>, fork: Option<View> },
+    Trial { socket: PathBuf, loader_key: Option<String>, fork: Option<View> },
 }
 
 /// From the server or from its trial, which share the connection.
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Report {
     /// `obstacle` says why this process cannot be forked.
@@ -48,7 +48,7 @@ pub enum Report {
 }
 
 /// What a trial learnt on the way to its first step.
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Started {
     /// When training began, in seconds since 1970. What was written earlier is set-up.
     pub began_at: f64,
@@ -59,9 +59,17 @@ pub struct Started {
 }
 
 /// How to ask the same question outside the protection.
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct CudaCheck {
     pub python: PathBuf,
     /// The trial's `CUDA_VISIBLE_DEVICES`.
     pub visible: Option<String>,
+}
+
+/// How a forked trial gets its own files.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum View {
+    Overlay(Plan),
+    Layers(Vec<PathBuf>),
 }

@@ -4,23 +4,23 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::{Landed, News, Pool, Task};
+use super::{FinishedTask, News, Pool, Task};
 use crate::error::unless_out_of_time;
 use crate::runner::{Request, Runner, Survey};
 
-pub struct Lone {
+pub struct LocalPool {
     runner: Box<dyn Runner>,
     task: Option<Task>,
     began: Instant,
 }
 
-impl Lone {
+impl LocalPool {
     pub fn new(runner: Box<dyn Runner>, began: Instant) -> Self {
         Self { runner, task: None, began }
     }
 }
 
-impl Pool for Lone {
+impl Pool for LocalPool {
     fn survey(&mut self, baseline: &Request, _: News) -> Result<Survey> {
         self.runner.survey(baseline)
     }
@@ -29,7 +29,7 @@ impl Pool for Lone {
         self.task = Some(task);
     }
 
-    fn collect(&mut self, _: News) -> Result<Option<Landed>> {
+    fn collect(&mut self, _: News) -> Result<Option<FinishedTask>> {
         let run = |task: Task| Ok((task.ticket, unless_out_of_time(self.runner.run(&task.request))?));
         self.task.take().map(run).transpose()
     }

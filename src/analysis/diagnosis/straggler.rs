@@ -9,26 +9,26 @@ const LAG: f64 = 0.25;
 
 /// A rank that stands out, with its share of the time and the median of the others'.
 #[derive(Clone, Copy)]
-pub struct Laggard {
+pub struct Straggler {
     pub rank: usize,
     pub own: f64,
     pub usual: f64,
 }
 
-fn outlier(ranks: &[Rank], share: impl Fn(&Rank) -> Option<f64>) -> Option<Laggard> {
+fn outlier(ranks: &[Rank], share: impl Fn(&Rank) -> Option<f64>) -> Option<Straggler> {
     let mut shares: Vec<f64> = ranks.iter().map(share).collect::<Option<_>>()?;
     let rank = (0..shares.len()).max_by(|&a, &b| shares[a].total_cmp(&shares[b]))?;
     let (own, usual) = (shares.remove(rank), median(&shares)?);
-    (own - usual >= LAG).then_some(Laggard { rank, own, usual })
+    (own - usual >= LAG).then_some(Straggler { rank, own, usual })
 }
 
 /// By the time spent waiting for batches.
-pub fn in_loading(outcome: &Outcome) -> Option<Laggard> {
+pub fn by_data_wait(outcome: &Outcome) -> Option<Straggler> {
     outlier(&outcome.ranks, |rank| rank.wait_share)
 }
 
 /// By the time not spent waiting for the others, in each probe that has split the baseline's steps.
-pub fn in_working(record: &Record) -> Vec<Option<Laggard>> {
+pub fn by_compute_time(record: &Record) -> Vec<Option<Straggler>> {
     let splits = record
         .trials
         .iter()

@@ -8,69 +8,46 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
 use super::link::{Link, Listener, Received};
-use super::tally::{self, Tally};
+use super::rank_totals::{self, RankTotals};
 use super::{Request, process, readback};
-use crate::trial::protocol::{Command, Event, Start, Step};
+use crate::protocol::ranks::{RankMessage, RankStart};
+use crate::protocol::trial::{Command, Event, Start, Step};
 use crate::trial::{Outcome, Status};
 
-#[derive(Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-enum Word {
-    Joined {
-        rank: usize,
-        pid: u32,
-    },
-    /// From the process that started the rank. A negative code is a signal.
-    Died {
-        rank: usize,
-        code: i32,
-    },
-    /// From a process that the trial started before it had made a step of its own.
-    ChildTrains,
-    #[serde(untagged)]
-    Trial(Event),
-}
-
-/// What a rank is told when it joins.
-#[derive(Serialize)]
-struct Briefing {
-    #[serde(flatten)]
-    start: Start,
-    loader_key: Option<String>,
-    /// A long run's steps would pile up.
-    #[serde(skip)]
+/// What the ranks of the current trial are to do.
+struct RankSettings {
+    message: RankStart,
+    /// False in a long run, whose steps would use more and more memory.
     keeps_steps: bool,
-    #[serde(skip)]
     log: PathBuf,
 }
 
-struct Member {
+struct RankConnection {
     /// `None` once it has closed.
     link: Option<Link>,
     /// `None` until it has joined.
     pid: Option<u32>,
     rank: usize,
-    tally: Tally,
+    totals: RankTotals,
 }
 
-pub struct Crew {
+pub struct OtherRanks {
     listener: Listener,
-    briefing: Option<Briefing>,
-    members: Vec<Member>,
+    settings: Option<RankSettings>,
+    connections: Vec<RankConnection>,
     fault: Option<Outcome>,
     /// A process that is no rank has made a backward pass.
     pub child_trains: bool,
 }
 
-impl Crew {
+impl OtherRanks {
     pub fn open() -> Result<Self> {
         Ok(Self {
             listener: Listener::open()?,
-            briefing: None,
-            members: Vec::new(),
+            settings: None,
+            connections: Vec::new(),
             fault: None,
             child_trains: false,
         })
@@ -83,39 +60,45 @@ impl Crew {
     /// Forgets the ranks of the trial before.
     pub fn begin(&mut self, request: &Request, start: &Start, loader_key: Option<String>) -> Result<()> {
         while self.listener.accept_now()?.is_some() {}
-        (self.members, self.fault, self.child_trains) = (Vec::new(), None, false);
+        (self.connections, self.fault, self.child_trains) = (Vec::new(), None, false);
         let start = Start { inspect: false, ..start.clone() };
         let (keeps_steps, log) = (request.sustain.is_none(), request.log.clone());
-        self.briefing = Some(Briefing { start, loader_key, keeps_steps, log });
+        self.settings = Some(RankSettings { message: RankStart { start, loader_key }, keeps_steps, log });
         Ok(())
     }
 
     /// Takes in what has arrived, without waiting. Gives the first failure of a rank, from then on.
     pub fn poll(&mut self) -> Result<Option<Outcome>> {
-        let Some(briefing) = &self.briefing else { return Ok(None) };
+        let Some(settings) = &self.settings else { return Ok(None) };
         while let Some(link) = self.listener.accept_now()? {
-            self.members.push(Member { link: Some(link), pid: None, rank: 0, tally: Tally::default() });
+            self.connections.push(RankConnection {
+                link: Some(link),
+                pid: None,
+                rank: 0,
+                totals: RankTotals::default(),
+            });
         }
-        for member in &mut self.members {
-            if let Some(failure) = member.listen(briefing, &mut self.child_trains)? {
-                let message = failure.message.map(|why| format!("rank {}: {why}", member.rank));
+        for connection in &mut self.connections {
+            if let Some(failure) = connection.listen(settings, &mut self.child_trains)? {
+                let message = failure.message.map(|why| format!("rank {}: {why}", connection.rank));
                 self.fault.get_or_insert(Outcome { message, ..failure });
             }
         }
         // A launcher may first run a job that does not train.
-        self.members.retain(|member| member.link.is_some() || !member.tally.steps.is_empty());
+        self.connections
+            .retain(|connection| connection.link.is_some() || !connection.totals.steps.is_empty());
         Ok(self.fault.clone())
     }
 
     pub fn send(&mut self, command: &Command) -> Result<()> {
-        self.members
+        self.connections
             .iter_mut()
-            .filter_map(|member| member.link.as_mut())
+            .filter_map(|connection| connection.link.as_mut())
             .try_for_each(|link| link.send(command))
     }
 
     pub fn pids(&self) -> impl Iterator<Item = u32> {
-        self.members.iter().filter_map(|member| member.pid)
+        self.connections.iter().filter_map(|connection| connection.pid)
     }
 
     /// Makes the first rank's outcome that of the whole job.
@@ -130,29 +113,33 @@ impl Crew {
             );
             return Outcome::failed(Status::Unsupported, why);
         }
-        self.members.sort_by_key(|member| member.rank);
-        let others = self.members.iter().filter(|member| member.pid.is_some()).map(|member| &member.tally);
-        let probe = self.briefing.as_ref().and_then(|briefing| briefing.start.probe);
-        tally::combine(outcome, &others.collect::<Vec<_>>(), probe)
+        self.connections.sort_by_key(|connection| connection.rank);
+        let others = self
+            .connections
+            .iter()
+            .filter(|connection| connection.pid.is_some())
+            .map(|connection| &connection.totals);
+        let probe = self.settings.as_ref().and_then(|settings| settings.message.start.probe);
+        rank_totals::combine(outcome, &others.collect::<Vec<_>>(), probe)
     }
 }
 
-impl Member {
+impl RankConnection {
     /// Gives the outcome of a rank that has failed.
-    fn listen(&mut self, briefing: &Briefing, child_trains: &mut bool) -> Result<Option<Outcome>> {
+    fn listen(&mut self, settings: &RankSettings, child_trains: &mut bool) -> Result<Option<Outcome>> {
         while let Some(link) = self.link.as_mut().filter(|link| link.has_input()) {
             match link.receive() {
-                Received::Message(Word::Joined { rank, pid }) => {
+                Received::Message(RankMessage::Joined { rank, pid }) => {
                     (self.rank, self.pid) = (rank, Some(pid));
-                    link.send(briefing)?;
+                    link.send(&settings.message)?;
                 }
-                Received::Message(Word::Died { rank, code }) => {
+                Received::Message(RankMessage::Died { rank, code }) => {
                     self.rank = rank;
-                    return Ok(Some(died(code, &briefing.log)));
+                    return Ok(Some(died(code, &settings.log)));
                 }
-                Received::Message(Word::ChildTrains) => *child_trains = true,
-                Received::Message(Word::Trial(event)) => {
-                    if let Some(failure) = self.take(event, briefing) {
+                Received::Message(RankMessage::ChildTrains) => *child_trains = true,
+                Received::Message(RankMessage::Trial(event)) => {
+                    if let Some(failure) = self.take(event, settings) {
                         return Ok(Some(failure));
                     }
                 }
@@ -166,22 +153,22 @@ impl Member {
         Ok(None)
     }
 
-    fn take(&mut self, event: Event, briefing: &Briefing) -> Option<Outcome> {
-        let tally = &mut self.tally;
+    fn take(&mut self, event: Event, settings: &RankSettings) -> Option<Outcome> {
+        let totals = &mut self.totals;
         match event {
-            Event::Ready(ready) if briefing.start.probe.is_none() => {
-                let mismatch = readback::mismatch(&briefing.start.config, &ready);
+            Event::Ready(ready) if settings.message.start.probe.is_none() => {
+                let mismatch = readback::mismatch(&settings.message.start.config, &ready);
                 return mismatch.map(|why| Outcome::failed(Status::Unsupported, why));
             }
             Event::Failed { kind, message } => return Some(Outcome::failed(kind.into(), message)),
-            Event::Steps { steps } if briefing.keeps_steps || tally.steps.is_empty() => {
-                tally.steps.extend(steps.into_iter().filter(Step::is_possible));
+            Event::Steps { steps } if settings.keeps_steps || totals.steps.is_empty() => {
+                totals.steps.extend(steps.into_iter().filter(Step::is_possible));
             }
-            Event::Phases(phases) => tally.phases.push((tally.steps.len(), phases)),
+            Event::Phases(phases) => totals.phases.push((totals.steps.len(), phases)),
             Event::GpuMemory { peak_bytes, allocated_bytes } => {
-                (tally.peak_gpu_bytes, tally.allocated_gpu_bytes) = (Some(peak_bytes), allocated_bytes);
+                (totals.peak_gpu_bytes, totals.allocated_gpu_bytes) = (Some(peak_bytes), allocated_bytes);
             }
-            Event::Finding(finding) => tally.findings.push(finding),
+            Event::Finding(finding) => totals.findings.push(finding),
             _ => {}
         }
         None
@@ -192,5 +179,5 @@ fn died(code: i32, log: &Path) -> Outcome {
     // A rank that exits has said why, but after a signal the log's last line may be any rank's.
     let (status, log) =
         if code < 0 { (code.saturating_neg(), Path::new("")) } else { ((code & 0xff) << 8, log) };
-    process::vanished(Some(ExitStatus::from_raw(status)), log)
+    process::outcome_of_exit(Some(ExitStatus::from_raw(status)), log)
 }

@@ -1,23 +1,26 @@
 //! One run of the command: says what a trial is to do, and journals it before anyone sees it.
 
+mod estimates;
+mod running;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::Bench;
-use super::flights::Flight;
+use self::running::RunningTrial;
+use super::Executor;
 use crate::analysis::winners::{self, Scope};
 use crate::analysis::{Entry, Standings};
 use crate::error::OutOfTime;
 use crate::journal::{Event, Journal, Phase, Record, Trial, folder};
+use crate::protocol::trial::Probe;
 use crate::runner::Request;
 use crate::search::StrategyName;
 use crate::space::{Config, Point, Space};
 use crate::trial::Outcome;
 use crate::trial::meter::{Effort, Rival};
-use crate::trial::protocol::Probe;
 
 /// The share of the budget, up to half a second, that is kept for writing the reports.
 const REPORT_SHARE: f64 = 0.05;
@@ -72,8 +75,8 @@ pub struct Session<'a> {
     pub space: Space,
     pub record: Record,
     pub standings: Standings,
-    pub flights: Vec<Flight>,
-    pub bench: Bench,
+    pub running: Vec<RunningTrial>,
+    pub executor: Executor,
     pub out: &'a Path,
     journal: &'a mut Journal,
     /// The running time of earlier runs of the command.
@@ -89,7 +92,7 @@ pub fn log_path(out: &Path, trial: usize) -> Result<PathBuf> {
 
 impl<'a> Session<'a> {
     pub fn new(
-        bench: Bench,
+        executor: Executor,
         space: Space,
         out: &'a Path,
         journal: &'a mut Journal,
@@ -98,12 +101,12 @@ impl<'a> Session<'a> {
         observer: &'a mut dyn FnMut(Progress),
     ) -> Self {
         observer(Progress::Started { record: &record, points: space.size() });
-        let (standings, flights) = (Standings::new(&record), Vec::new());
-        Self { space, standings, record, flights, bench, out, journal, spent_s, observer }
+        let (standings, running) = (Standings::new(&record), Vec::new());
+        Self { space, standings, record, running, executor, out, journal, spent_s, observer }
     }
 
     pub fn elapsed_s(&self) -> f64 {
-        self.spent_s + self.bench.pool.elapsed_s()
+        self.spent_s + self.executor.pool.elapsed_s()
     }
 
     /// What is left of the budget, if there is one.
@@ -159,7 +162,7 @@ impl<'a> Session<'a> {
                 Phase::Confirm | Phase::Verify => Effort::CONFIRM,
             },
             rival: None,
-            patience: self.patience(config),
+            timeouts: self.timeouts(config),
             deadline: left.map(|left| Instant::now() + left),
             sustain: None,
             log: log_path(self.out, id)?,

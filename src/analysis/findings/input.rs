@@ -2,11 +2,11 @@
 
 use crate::analysis::{Entry, Standings};
 use crate::journal::Record;
+use crate::protocol::inspection::{Inspection, Loading};
 use crate::space::{Config, Value, knob};
 use crate::trial::Outcome;
-use crate::trial::inspection::{Inspection, Loading};
 
-pub struct Case<'a> {
+pub struct FindingInput<'a> {
     pub record: &'a Record,
     pub standings: &'a Standings,
     /// The winners that differ from the baseline.
@@ -14,7 +14,7 @@ pub struct Case<'a> {
     pub inspection: Inspection,
 }
 
-impl<'a> Case<'a> {
+impl<'a> FindingInput<'a> {
     pub fn new(record: &'a Record, standings: &'a Standings, winners: &[&Config]) -> Self {
         let changed = winners.iter().filter(|&&config| *config != record.plan.baseline);
         let recommended = changed.filter_map(|config| standings.get(&standings.space.point(config)?));

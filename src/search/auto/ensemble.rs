@@ -12,7 +12,7 @@ use rand_chacha::ChaCha8Rng;
 use rand_distr::StandardNormal;
 
 use super::effects::{self, Term};
-use super::pipeline::{Job, Knobs, Outcome, Setting, UNKNOWNS};
+use super::pipeline::{Knobs, Outcome, PipelineModel, Setting, UNKNOWNS};
 use crate::search::{History, Observation};
 use crate::space::{Point, Space, Stage};
 
@@ -24,9 +24,9 @@ const MOST_TRIALS: usize = 32;
 /// Misfits of more standard deviations than this pull no harder (Huber's loss).
 const OUTLIER: f64 = 2.0;
 
-pub struct Belief<'a> {
+pub struct Ensemble<'a> {
     model: Model<'a>,
-    members: Vec<Guess>,
+    members: Vec<Member>,
 }
 
 struct Model<'a> {
@@ -36,8 +36,8 @@ struct Model<'a> {
 }
 
 /// A job and the gain of each term.
-struct Guess {
-    job: Job,
+struct Member {
+    pipeline: PipelineModel,
     gains: Vec<f64>,
 }
 
@@ -56,7 +56,7 @@ struct Datum {
     precisions: [f64; 3],
 }
 
-impl<'a> Belief<'a> {
+impl<'a> Ensemble<'a> {
     /// `None` until a trial has worked.
     pub fn fit(history: &History<'a>, cores: usize, seed: u64) -> Option<Self> {
         let model = Model::new(history, cores.max(1) as f64)?;
@@ -73,9 +73,11 @@ impl<'a> Belief<'a> {
         for pair in 0..MEMBERS / 2 {
             // The same draws for every proposal, so that a decision changes only with the data.
             let mut rng = ChaCha8Rng::seed_from_u64(seed ^ ((pair as u64) << 32));
-            let shake = zeros.map(|_| rng.sample::<f64, _>(StandardNormal));
+            let perturbation = zeros.map(|_| rng.sample::<f64, _>(StandardNormal));
             members.extend(
-                [-&shake, shake].map(|shake| model.guess(&model.descend(&data, &shake, centre.clone(), 6))),
+                [-&perturbation, perturbation].map(|perturbation| {
+                    model.member(&model.descend(&data, &perturbation, centre.clone(), 6))
+                }),
             );
         }
         Some(Self { model, members })
@@ -85,8 +87,8 @@ impl<'a> Belief<'a> {
     pub fn log_rates(&self, point: &Point) -> [f64; MEMBERS] {
         let input = self.model.input(point);
         std::array::from_fn(|index| {
-            let guess = &self.members[index];
-            -guess.job.run(&input.knobs, input.slowdowns(&guess.gains), None).time_s.ln()
+            let member = &self.members[index];
+            -member.pipeline.run(&input.knobs, input.slowdowns(&member.gains), None).time_s.ln()
         })
     }
 }
@@ -118,8 +120,8 @@ impl Input {
 }
 
 impl Datum {
-    fn predict(&self, job: &Job, slowdowns: [f64; 2]) -> [f64; 3] {
-        readings(job.run(&self.input.knobs, slowdowns, self.probe))
+    fn predict(&self, pipeline: &PipelineModel, slowdowns: [f64; 2]) -> [f64; 3] {
+        readings(pipeline.run(&self.input.knobs, slowdowns, self.probe))
     }
 }
 
@@ -167,24 +169,24 @@ impl<'a> Model<'a> {
         Some(Datum { input, probe, readings: readings(outcome), precisions })
     }
 
-    fn guess(&self, scores: &DVector<f64>) -> Guess {
+    fn member(&self, scores: &DVector<f64>) -> Member {
         let gains =
             self.terms.iter().zip(&scores.as_slice()[UNKNOWNS..]).map(|(term, &score)| term.gain(score).0);
-        Guess { job: Job::new(self.setting, scores.as_slice()), gains: gains.collect() }
+        Member { pipeline: PipelineModel::new(self.setting, scores.as_slice()), gains: gains.collect() }
     }
 
-    /// Gauss-Newton steps, halved until they help. `shake` moves the priors, then the readings.
+    /// Gauss-Newton steps, halved until they help. `perturbation` moves the priors, then the readings.
     fn descend(
         &self,
         data: &[Datum],
-        shake: &DVector<f64>,
+        perturbation: &DVector<f64>,
         mut scores: DVector<f64>,
         steps: usize,
     ) -> DVector<f64> {
         let size = scores.len();
-        let prior = shake.rows(0, size);
+        let prior = perturbation.rows(0, size);
         let assess = |scores: &DVector<f64>| {
-            let misfits = self.misfits(data, scores) + shake.rows(size, 3 * data.len());
+            let misfits = self.misfits(data, scores) + perturbation.rows(size, 3 * data.len());
             let loss = misfits.iter().map(|m| m.abs().min(OUTLIER) * (2.0 * m.abs() - m.abs().min(OUTLIER)));
             (loss.sum::<f64>() + (scores - prior).norm_squared(), misfits)
         };
@@ -213,9 +215,9 @@ impl<'a> Model<'a> {
 
     /// Predicted less measured, in standard deviations: three for each datum.
     fn misfits(&self, data: &[Datum], scores: &DVector<f64>) -> DVector<f64> {
-        let guess = self.guess(scores);
+        let member = self.member(scores);
         let misfits = data.iter().flat_map(|datum| {
-            let predicted = datum.predict(&guess.job, datum.input.slowdowns(&guess.gains));
+            let predicted = datum.predict(&member.pipeline, datum.input.slowdowns(&member.gains));
             [0, 1, 2]
                 .map(|reading| (predicted[reading] - datum.readings[reading]) * datum.precisions[reading])
         });
@@ -225,27 +227,27 @@ impl<'a> Model<'a> {
     /// The derivatives of the misfits, with a row for each score.
     fn slopes(&self, data: &[Datum], scores: &DVector<f64>) -> DMatrix<f64> {
         const NUDGE: f64 = 1e-4;
-        let guess = self.guess(scores);
-        let nudged_jobs: [Job; UNKNOWNS] = std::array::from_fn(|unknown| {
+        let member = self.member(scores);
+        let nudged_pipelines: [PipelineModel; UNKNOWNS] = std::array::from_fn(|unknown| {
             let nudged: [f64; UNKNOWNS] =
                 std::array::from_fn(|i| scores[i] + NUDGE * f64::from(i == unknown));
-            Job::new(self.setting, &nudged)
+            PipelineModel::new(self.setting, &nudged)
         });
         let mut slopes = DMatrix::zeros(scores.len(), 3 * data.len());
         for (index, datum) in data.iter().enumerate() {
-            let [load, model] = datum.input.slowdowns(&guess.gains);
-            let here = datum.predict(&guess.job, [load, model]);
+            let [load, model] = datum.input.slowdowns(&member.gains);
+            let here = datum.predict(&member.pipeline, [load, model]);
             let mut record = |row: usize, there: [f64; 3], factor: f64| {
                 for reading in 0..3 {
                     let slope = (there[reading] - here[reading]) / NUDGE * datum.precisions[reading];
                     slopes[(row, 3 * index + reading)] = factor * slope;
                 }
             };
-            for (row, job) in nudged_jobs.iter().enumerate() {
-                record(row, datum.predict(job, [load, model]), 1.0);
+            for (row, pipeline) in nudged_pipelines.iter().enumerate() {
+                record(row, datum.predict(pipeline, [load, model]), 1.0);
             }
             let faster = [[load * (1.0 - NUDGE), model], [load, model * (1.0 - NUDGE)]];
-            let faster = faster.map(|slowdowns| datum.predict(&guess.job, slowdowns));
+            let faster = faster.map(|slowdowns| datum.predict(&member.pipeline, slowdowns));
             for &(term, half, weight) in &datum.input.acting {
                 let row = UNKNOWNS + term;
                 record(row, faster[half], weight * self.terms[term].gain(scores[row]).1);

@@ -8,20 +8,21 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 
 use super::Task;
-use super::slot::{Mail, Slot};
+use super::process::{Reply, SlotProcess};
 use super::slurm::Srun;
-use super::wire::{self, Greeting, Order};
+use super::wire::{self, Order, SlotInfo};
 use crate::error::bad_input;
 use crate::platform;
-use crate::runner::{Request, Workload, log};
+use crate::runner::{Request, log};
 use crate::trial::Outcome;
+use crate::workload::Workload;
 
 /// A seat is given up when it loses this many slots in a row with no trial finished.
 const MOST_LOSSES: usize = 3;
 const LAST_LINES: usize = 5;
 
 /// What a slot is asked to do.
-pub enum Errand {
+pub enum SlotTask {
     /// The sweep's own survey.
     Survey(Request),
     /// The survey that any other slot needs before its trials.
@@ -29,7 +30,7 @@ pub enum Errand {
     Trial(Task),
 }
 
-impl Errand {
+impl SlotTask {
     pub fn request(&mut self) -> &mut Request {
         match self {
             Self::Survey(request) | Self::WarmUp(request) | Self::Trial(Task { request, .. }) => request,
@@ -37,39 +38,39 @@ impl Errand {
     }
 }
 
-pub struct Seat {
+pub struct SlotState {
     /// `None` for the seat that has all the cores.
     pub number: Option<usize>,
     pub device: String,
     /// Empty where the slot is not confined here.
     cores: Vec<usize>,
-    pub slot: Option<Slot>,
-    pub greeting: Option<Box<Greeting>>,
+    pub process: Option<SlotProcess>,
+    pub info: Option<Box<SlotInfo>>,
     pub surveyed: bool,
     /// The UUID of the card that its slot trains on.
     pub card: Option<String>,
-    pub errand: Option<Errand>,
+    pub task: Option<SlotTask>,
     pub losses: usize,
 }
 
-impl Seat {
+impl SlotState {
     pub fn new(number: Option<usize>, device: &str, cores: Vec<usize>) -> Self {
         let device = device.to_owned();
         Self {
             number,
             device,
             cores,
-            slot: None,
-            greeting: None,
+            process: None,
+            info: None,
             surveyed: false,
             card: None,
-            errand: None,
+            task: None,
             losses: 0,
         }
     }
 
     pub fn name(&self) -> String {
-        let node = self.greeting.as_ref().and_then(|greeting| greeting.node.as_ref());
+        let node = self.info.as_ref().and_then(|info| info.node.as_ref());
         let place = Some(&self.device).filter(|device| device.contains(':')).or(node);
         let place = place.map(|place| format!(" on {place}")).unwrap_or_default();
         self.number
@@ -84,16 +85,16 @@ impl Seat {
         ))
     }
 
-    pub fn stamp(&self, outcome: Outcome) -> Outcome {
-        let node = self.greeting.as_ref().and_then(|greeting| greeting.node.clone());
+    pub fn label(&self, outcome: Outcome) -> Outcome {
+        let node = self.info.as_ref().and_then(|info| info.node.clone());
         Outcome { slot: self.number, node, ..outcome }
     }
 
     pub fn is_free(&self) -> bool {
-        self.greeting.is_some() && self.errand.is_none()
+        self.info.is_some() && self.task.is_none()
     }
 
-    pub fn fill(&mut self, srun: Option<&Srun>, logs: &Path, mail: &Sender<Mail>) -> Result<()> {
+    pub fn start_process(&mut self, srun: Option<&Srun>, logs: &Path, replies: &Sender<Reply>) -> Result<()> {
         let program = std::env::current_exe().context("cannot find the autotune binary")?;
         let mut here = Command::new(&program);
         here.arg(wire::COMMAND);
@@ -101,7 +102,7 @@ impl Seat {
             platform::keep_to_cores(&mut here, &self.cores);
         }
         let command = srun.map_or(here, |srun| srun.command(&program));
-        self.slot = Some(match Slot::start(command, &self.log(logs, ""), mail.clone()) {
+        self.process = Some(match SlotProcess::start(command, &self.log(logs, ""), replies.clone()) {
             Err(error) if srun.is_some() && error.kind() == std::io::ErrorKind::NotFound => {
                 return Err(bad_input!(
                     "--slurm needs `srun`, which is not on the PATH; run it on a cluster's login node"
@@ -112,12 +113,12 @@ impl Seat {
         Ok(())
     }
 
-    pub fn send(&mut self, mut errand: Errand, workload: &Workload) -> Result<()> {
-        let (survey, request) = (!matches!(errand, Errand::Trial(_)), errand.request().clone());
+    pub fn send(&mut self, mut task: SlotTask, workload: &Workload) -> Result<()> {
+        let (survey, request) = (!matches!(task, SlotTask::Trial(_)), task.request().clone());
         let left = request.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let order = Order { workload: workload.clone(), device: self.device.clone(), survey, request, left };
-        self.errand = Some(errand);
-        let sent = self.slot.as_mut().map_or(Ok(()), |slot| slot.send(&order));
+        self.task = Some(task);
+        let sent = self.process.as_mut().map_or(Ok(()), |process| process.send(&order));
         sent.with_context(|| format!("cannot give {} its trial", self.name()))
     }
 
@@ -128,14 +129,14 @@ impl Seat {
     }
 
     /// What its slot was doing for the sweep, and will not finish.
-    pub fn abandon(&mut self) -> Option<Errand> {
-        self.errand.take().filter(|errand| !matches!(errand, Errand::WarmUp(_)))
+    pub fn take_unfinished_task(&mut self) -> Option<SlotTask> {
+        self.task.take().filter(|task| !matches!(task, SlotTask::WarmUp(_)))
     }
 
     /// Its slot has ended unasked. Fails if another is not worth asking for.
-    pub fn vacate(&mut self, logs: &Path) -> Result<()> {
-        let (name, started) = (self.name(), self.greeting.take().is_some());
-        (self.slot, self.surveyed, self.card, self.losses) = (None, false, None, self.losses + 1);
+    pub fn handle_exit(&mut self, logs: &Path) -> Result<()> {
+        let (name, started) = (self.name(), self.info.take().is_some());
+        (self.process, self.surveyed, self.card, self.losses) = (None, false, None, self.losses + 1);
         let said = log::tail(&self.log(logs, ""), LAST_LINES);
         let said: String = said.iter().map(|line| format!("\n    {line}")).collect();
         match started {

@@ -1,0 +1,46 @@
+//! A recommended configuration, and how well its gain is proven.
+
+use serde::Serialize;
+
+use super::job::Projection;
+use crate::space::{Config, Value};
+use crate::stats::paired::Speedup;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Faster,
+    NoProvenGain,
+    Unconfirmed,
+}
+
+/// A configuration with its rate: the mean of its confirmation runs, else of its search trial.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Setting {
+    pub config: Config,
+    pub samples_per_s: Option<f64>,
+}
+
+/// A winner.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Winner {
+    #[serde(flatten)]
+    pub setting: Setting,
+    pub verdict: Verdict,
+    /// With `no-proven-gain`, this is of the candidate that was turned down.
+    pub speedup: Option<Speedup>,
+    pub changes: Vec<Change>,
+    /// The learning rate needs a look.
+    pub changes_recipe: bool,
+    pub job: Option<Projection>,
+}
+
+/// One knob in which a winner differs from the baseline.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Change {
+    pub knob: String,
+    pub from: Value,
+    pub to: Value,
+    /// The winner's rate over its rate without this change, from the search trials.
+    pub contribution: Option<f64>,
+}

@@ -1,0 +1,13 @@
+//! The messages between `autotune` and the processes that it starts, each one line of JSON.
+//!
+//! The Python harness has the same messages in its `protocol` package. Both sides are tested against
+//! the examples in `tests/fixtures/protocol/`.
+
+pub mod control;
+pub mod doctor;
+pub mod inspection;
+mod probe;
+pub mod ranks;
+pub mod real_run;
+pub mod span;
+pub mod trial;

@@ -1,0 +1,34 @@
+//! The messages between `autotune` and the other ranks of a distributed script.
+
+use serde::{Deserialize, Serialize};
+
+use super::trial::{Event, Start};
+
+/// From a process of a trial other than the first rank.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum RankMessage {
+    Joined {
+        rank: usize,
+        pid: u32,
+    },
+    /// From the process that started the rank. A negative code is a signal.
+    Died {
+        rank: usize,
+        code: i32,
+    },
+    /// From a process that the trial started before it had made a step of its own.
+    ChildTrains,
+    /// After joining, a rank speaks the trial protocol.
+    #[serde(untagged)]
+    Trial(Event),
+}
+
+/// The answer to [`RankMessage::Joined`].
+#[derive(Serialize, Deserialize)]
+pub struct RankStart {
+    #[serde(flatten)]
+    pub start: Start,
+    /// Identifies the training loader, once a trial has found it.
+    pub loader_key: Option<String>,
+}

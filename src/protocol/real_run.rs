@@ -1,0 +1,27 @@
+//! The messages between `autotune run` and the harness inside the user's real training.
+
+use serde::{Deserialize, Serialize};
+
+use super::span::Span;
+use super::trial::Device;
+use crate::space::Config;
+
+/// What the harness is to apply. It is passed in the variable `AUTOTUNE_SETTINGS`.
+#[derive(Serialize, Deserialize)]
+pub struct Settings {
+    pub config: Config,
+    /// Identifies the training loader, as the sweep's baseline reported it.
+    pub loader_key: Option<String>,
+    /// The path of the Unix socket to which the harness sends each [`Entry`].
+    pub socket: String,
+}
+
+/// The steps since the previous entry.
+#[derive(Serialize, Deserialize)]
+pub struct Entry {
+    /// The process that trains.
+    pub pid: u32,
+    pub device: Device,
+    /// Each step counts as one sample.
+    pub span: Span,
+}

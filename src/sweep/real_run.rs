@@ -1,0 +1,130 @@
+//! Runs the user's real training with a sweep's winner, and adds the run to the sweep's journal.
+
+use std::collections::BTreeSet;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Result, ensure};
+
+use super::results;
+use crate::analysis::endurance::{LongRun, RealRun, VerifyVerdict};
+use crate::analysis::{Standings, Summary, Winner};
+use crate::error::bad_input;
+use crate::journal::folder::{LOGS, replace};
+use crate::journal::{Event, Journal, Plan, Record, Run};
+use crate::protocol::trial::{Finding, Ready};
+use crate::runner::script;
+use crate::trial::timeline::Timeline;
+use crate::workload::{Script, Workload};
+
+/// Findings are held back until a run is this long or has ended. In a shorter run, a brief dip in the
+/// rate could pass for a lasting slowdown.
+const SILENT_FOR_S: f64 = 300.0;
+
+/// How the caller presents the run.
+#[derive(Clone, Copy)]
+pub struct Outputs {
+    pub show_finding: fn(&Finding),
+    pub timeline_csv: fn(&Timeline) -> String,
+    /// Rebuilds the files of the results folder.
+    pub write_reports: fn(Record, &Path) -> Result<()>,
+}
+
+/// A real training that is ready to start.
+pub struct Training<'a> {
+    pub winner: &'a Winner,
+    /// `verify` has run these settings, and they did not hold.
+    pub failed_verification: bool,
+    plan: &'a Plan,
+    script: &'a Script,
+    baseline: &'a Ready,
+    out: &'a Path,
+}
+
+impl<'a> Training<'a> {
+    /// Fails unless the results in `out` are of a script whose baseline has trained.
+    pub fn choose(
+        record: &'a Record,
+        standings: &'a Standings,
+        summary: &'a Summary,
+        allow_recipe_change: bool,
+        out: &'a Path,
+    ) -> Result<Self> {
+        let Workload::Script(script) = &record.plan.workload else {
+            return Err(bad_input!(
+                "{} holds no command to run; `run` takes the results of `tune`, or of a sweep file with `command`",
+                out.display()
+            ));
+        };
+        let baseline = standings.baseline().and_then(|entry| entry.outcome().ready.as_deref());
+        let baseline = baseline.ok_or_else(|| results::unfinished(out))?;
+        let winner = summary.recommended(allow_recipe_change);
+        let verified = summary.verify.as_ref().filter(|verify| verify.config == winner.setting.config);
+        let failed_verification = verified.is_some_and(|verify| verify.verdict == VerifyVerdict::DoesNotHold);
+        Ok(Self { winner, failed_verification, plan: &record.plan, script, baseline, out })
+    }
+
+    /// Gives the script's own exit code, and separately whether the run could be recorded.
+    pub fn run(&self, outputs: Outputs) -> Result<(u8, Result<()>)> {
+        let (plan, config) = (self.plan, &self.winner.setting.config);
+        let mut monitor = Monitor { out: self.out, outputs, snapshot: None, shown: BTreeSet::new() };
+        let (status, timeline) = script::run_for_real(
+            self.script,
+            &plan.device,
+            &plan.to_apply(config),
+            self.baseline,
+            &mut |timeline| monitor.update(timeline),
+        )?;
+        // A shell reports a death by signal as 128 plus the signal's number.
+        let code = status.code().or(status.signal().map(|signal| 128 + signal));
+        let exit_code = code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1);
+        let Some(timeline) = timeline else { return Ok((exit_code, Ok(()))) };
+        LongRun::new(&timeline).findings(RealRun::RATE_UNIT).iter().for_each(outputs.show_finding);
+        let recorded = self.record(Run { config: config.clone(), exit_code, timeline }, outputs);
+        if let (Ok(()), Some(snapshot)) = (&recorded, monitor.snapshot) {
+            let _ = std::fs::remove_file(snapshot);
+        }
+        Ok((exit_code, recorded))
+    }
+
+    fn record(&self, run: Run, outputs: Outputs) -> Result<()> {
+        let (mut journal, mut record) = Journal::reopen(self.out)?;
+        ensure!(
+            record.plan.workload == self.plan.workload,
+            "{} now holds a sweep of another command",
+            self.out.display()
+        );
+        let event = Event::Run(Box::new(run));
+        journal.append(&event)?;
+        record.apply(event);
+        (outputs.write_reports)(record, self.out)
+    }
+}
+
+/// Follows a run that is still going. It does not lock the journal, which other runs and sweeps may need.
+struct Monitor<'a> {
+    out: &'a Path,
+    outputs: Outputs,
+    /// A CSV file of the timeline so far, which survives if `autotune` is killed with the job.
+    snapshot: Option<PathBuf>,
+    /// The codes of the findings that the user has seen.
+    shown: BTreeSet<String>,
+}
+
+impl Monitor<'_> {
+    fn update(&mut self, timeline: &Timeline) {
+        let name = || {
+            format!("run-{}-{}.csv", humantime::format_rfc3339_seconds(SystemTime::now()), std::process::id())
+        };
+        let file = self.snapshot.get_or_insert_with(|| self.out.join(LOGS).join(name().replace(':', "")));
+        // If the disk is full, the next update tries again.
+        let _ = replace(file, (self.outputs.timeline_csv)(timeline).as_bytes());
+        let long_run = LongRun::new(timeline);
+        for finding in long_run.findings(RealRun::RATE_UNIT) {
+            if long_run.duration_s >= SILENT_FOR_S && self.shown.insert(finding.code.clone()) {
+                (self.outputs.show_finding)(&finding);
+            }
+        }
+    }
+}
