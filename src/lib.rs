@@ -5,10 +5,14 @@
 
 mod analysis;
 mod cli;
+mod device;
 mod doctor;
 mod error;
 mod figures;
+#[cfg(test)]
+mod import_order;
 mod journal;
+mod known_errors;
 mod machine;
 mod platform;
 mod protocol;
@@ -32,6 +36,9 @@ pub use cli::main;
 /// What `autotune-native` shares with `autotune`. Not an API.
 #[doc(hidden)]
 pub mod worker {
+    pub use crate::device::DeviceId;
+    pub use crate::known_errors::KnownError;
+    pub use crate::platform::available_memory_bytes;
     pub use crate::protocol::{inspection, trial as protocol};
     pub use crate::space::{Config, Value, knob};
 }

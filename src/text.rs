@@ -22,16 +22,12 @@ pub fn read(path: &Path, max_bytes: u64) -> Result<String> {
             ByteSize(max_bytes)
         ));
     }
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')),
-    };
-    let text =
-        text.ok_or_else(|| bad_input!("{name} is not UTF-8 text; save it again with the UTF-8 encoding"))?;
+    // A byte-order mark makes this decode UTF-16 instead, and is dropped.
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    // UTF-16 without the mark can pass for UTF-8 with NUL characters.
+    let text = Some(text)
+        .filter(|text| !malformed && !text.contains('\0'))
+        .ok_or_else(|| bad_input!("{name} is not UTF-8 text; save it again with the UTF-8 encoding"))?;
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     Ok(unfenced(&text).map(str::to_owned).unwrap_or(text))
 }

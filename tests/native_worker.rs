@@ -185,7 +185,7 @@ fn absent_knobs_take_the_announced_defaults() {
     native.sort_unstable();
     assert_eq!(defaults.keys().collect::<Vec<_>>(), native);
     assert_eq!(inert.keys().collect::<Vec<_>>(), [knob::CUDNN_BENCHMARK, knob::PIN_MEMORY]);
-    assert_eq!((device.id.as_str(), device.cpu_reason), ("cpu", None));
+    assert_eq!((device.id, device.cpu_reason), ("cpu".into(), None));
 
     let start = Start {
         config: Config::new(),
@@ -270,7 +270,9 @@ fn missing_cuda_is_an_error_when_asked_for_and_a_reason_otherwise() {
     assert!(kind == Failure::Unsupported && names_cause(&message), "{message}");
     let bench = Bench { hide_gpus: true, ..Bench::new("auto") };
     let Event::Prepared { device, .. } = bench.prepare().event() else { panic!() };
-    assert!(device.id == "mps" || (device.id == "cpu" && names_cause(&device.cpu_reason.unwrap())));
+    assert!(
+        device.id == "mps".into() || (device.id == "cpu".into() && names_cause(&device.cpu_reason.unwrap()))
+    );
 }
 
 #[test]
@@ -310,7 +312,7 @@ fn cuda_knobs_take_effect_and_the_device_is_waited_for_only_on_request() {
         let burst = worker.burst(400);
         assert_effective(&burst, words);
         let device = &burst.ready.device;
-        assert!(device.id == "cuda:0" && device.name.is_some(), "{device:?}");
+        assert!(device.id == "cuda:0".into() && device.name.is_some(), "{device:?}");
         assert!((1..device.memory_bytes.unwrap()).contains(&burst.peak_gpu_bytes));
         assert!((1..=burst.peak_gpu_bytes).contains(&burst.allocated_gpu_bytes.unwrap()));
         let synced = burst.steps.iter().enumerate().filter(|(_, step)| step.synced);

@@ -24,8 +24,8 @@ pub fn facts(record: &Record) -> Vec<(String, String)> {
     let cudnn_tf32 = baseline.and_then(|trial| trial.outcome.ready.as_ref()?.cudnn_tf32);
     let mut facts = vec![
         ("workload", Some(subject(&plan.workload))),
-        ("device", Some(device.id.clone())),
-        ("GPU", device.name.clone().filter(|_| device.id != "cpu")),
+        ("device", Some(device.id.to_string())),
+        ("GPU", device.name.clone().filter(|_| device.id.is_accelerator())),
         ("GPU memory", size(device.memory_bytes)),
         ("torch", device.torch_version.clone()),
         ("cuDNN's TF32", cudnn_tf32.map(|on| if on { "on, also with fp32" } else { "off" }.to_owned())),

@@ -11,6 +11,7 @@ use super::job::Projection;
 use super::verdict::{Change, Setting, Verdict, Winner};
 use super::winners::{self, Scope};
 use super::{Standings, findings};
+use crate::device::DeviceId;
 use crate::journal::{Ending, Record};
 use crate::protocol::trial::Finding;
 use crate::search::StrategyName;
@@ -36,7 +37,7 @@ pub struct Coverage {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Summary {
     pub format: u32,
-    pub device: String,
+    pub device: DeviceId,
     pub device_name: Option<String>,
     /// Why the CPU was used, when nobody asked for it.
     pub cpu_reason: Option<String>,
@@ -91,7 +92,7 @@ impl Summary {
             device_name: device
                 .name
                 .clone()
-                .or_else(|| record.environment.machine.cpu.clone().filter(|_| device.id == "cpu")),
+                .or_else(|| record.environment.machine.cpu.clone().filter(|_| device.id.is_cpu())),
             cpu_reason: device.cpu_reason.clone(),
             cudnn_tf32: standings.baseline().and_then(|entry| entry.outcome().ready.as_ref()?.cudnn_tf32),
             rate_unit: if counts_steps { "steps/s" } else { "samples/s" },

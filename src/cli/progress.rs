@@ -112,7 +112,7 @@ impl Display {
         };
         let place = match record.environment.machine.share {
             Some(share) => format!("{} devices like {}", share.slots, device.id),
-            None => device.id.clone(),
+            None => device.id.to_string(),
         };
         self.line(&format!("Searching {points} points with {} on {place}{resumed}.", plan.search.strategy));
     }

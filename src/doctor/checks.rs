@@ -4,8 +4,10 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use super::{Facts, Found};
+use crate::known_errors::KnownError;
 use crate::machine::gpu::{Gpu, NvmlFailure};
 use crate::protocol::doctor::Interpreter;
+use crate::runner::script::{ProtectionKind, ProtectionSummary};
 
 const OLDEST_PYTHON: (u32, u32) = (3, 9);
 const OLDEST_TORCH: (u32, u32) = (2, 4);
@@ -146,12 +148,12 @@ fn script_runner(facts: &Facts) -> Verdict {
         ),
         (None, Some(cuda)) => {
             let fix = match () {
-                () if why.contains("too old") => {
+                () if KnownError::DriverTooOld.is_in(why) => {
                     format!(
                         "Update the NVIDIA driver, or install a torch built for a CUDA older than {cuda}."
                     )
                 }
-                () if why.contains("no kernel image") => {
+                () if KnownError::NoKernelImage.is_in(why) => {
                     "This build has no code for the card. Install a torch built for another CUDA version."
                         .to_owned()
                 }
@@ -175,7 +177,10 @@ fn native_runner(facts: &Facts) -> Verdict {
     };
     let detail = format!("torch {}", device.torch_version.as_deref().unwrap_or("of unknown version"));
     match &device.cpu_reason {
-        None => ok(format!("{detail} computes on {}", device.name.as_ref().unwrap_or(&device.id))),
+        None => ok(format!(
+            "{detail} computes on {}",
+            device.name.clone().unwrap_or_else(|| device.id.to_string())
+        )),
         Some(_) if !has_gpu(facts) => ok(format!("{detail} sees no CUDA, and trains on the CPU")),
         Some(why) => {
             let (cause, fix) = why.split_once("; ").unwrap_or((why, WITHOUT));
@@ -236,11 +241,13 @@ fn protection(facts: &Facts) -> Verdict {
         Found::No { error } => {
             problem(error.clone(), "Check AUTOTUNE_PROTECTION, TMPDIR and the current folder.")
         }
-        Found::Yes(method) if method.starts_with("overlay") => ok(method.clone()),
-        Found::Yes(method) if method.starts_with("landlock") => note(method.clone(), OVERLAY),
-        Found::Yes(method) => note(
-            method.clone(),
-            &format!("Tune in a copy of the project if such a program saves files. {OVERLAY}"),
-        ),
+        Found::Yes(ProtectionSummary { kind, description }) => match kind {
+            ProtectionKind::Overlay => ok(description.clone()),
+            ProtectionKind::Landlock => note(description.clone(), OVERLAY),
+            ProtectionKind::Redirect => note(
+                description.clone(),
+                &format!("Tune in a copy of the project if such a program saves files. {OVERLAY}"),
+            ),
+        },
     }
 }

@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 pub use checks::{Check, Level, checks};
 use serde::Serialize;
 
+use crate::device::DeviceId;
 use crate::machine::{Machine, gpu};
 use crate::protocol::doctor::Interpreter;
 use crate::protocol::trial::Device;
@@ -51,7 +52,7 @@ pub struct Facts {
     pub cuda_visible_devices: Option<String>,
     pub script_runner: Found<Interpreter>,
     pub native_runner: Found<Device>,
-    pub file_protection: Found<String>,
+    pub file_protection: Found<script::ProtectionSummary>,
     pub free_temporary_bytes: Found<u64>,
 }
 
@@ -66,11 +67,10 @@ impl Facts {
         });
         let here = std::env::current_dir().context("the current folder is gone");
         let here = here.map(|folder| Script { command: Vec::new(), env: BTreeMap::new(), folder });
-        let cpuinfo = fs::read_to_string("/proc/cpuinfo").ok();
+
         Self {
             machine: Machine::detect(),
-            online_cores: cpuinfo
-                .map(|text| text.lines().filter(|line| line.starts_with("processor")).count()),
+            online_cores: crate::platform::proc::online_cores(),
             nvml_error: gpu::nvml_failure(),
             pci_gpus: pci_gpus(Path::new("/sys/bus/pci/devices")),
             cuda_visible_devices: std::env::var("CUDA_VISIBLE_DEVICES").ok(),
@@ -101,7 +101,7 @@ fn ask_native() -> Result<Device> {
         inspect: false,
         log: scratch.path().join("log"),
     };
-    Ok(NativeRunner::new("tiny-cnn", Some(data), "auto")?.survey(&request)?.device)
+    Ok(NativeRunner::new("tiny-cnn", Some(data), &DeviceId::Auto)?.survey(&request)?.device)
 }
 
 fn pci_gpus(bus: &Path) -> usize {

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::machine::gpu::{Gpu, NvmlFailure};
+use crate::runner::script::{ProtectionKind, ProtectionSummary};
 
 fn python(change: impl Fn(&mut Interpreter)) -> Found<Interpreter> {
     let [torch, built_for_cuda, gpu] = ["2.10.0+cu128", "12.8", "A100"].map(|text| Some(text.to_owned()));
@@ -37,9 +38,13 @@ fn healthy() -> Facts {
         cuda_visible_devices: None,
         script_runner: python(|_| {}),
         native_runner: Found::Yes(Device { id: "cuda:0".into(), ..Device::default() }),
-        file_protection: Found::Yes("overlay".into()),
+        file_protection: protected_by(ProtectionKind::Overlay),
         free_temporary_bytes: Found::Yes(100 << 30),
     }
+}
+
+fn protected_by(kind: ProtectionKind) -> Found<ProtectionSummary> {
+    Found::Yes(ProtectionSummary { kind, description: format!("{kind:?}") })
 }
 
 /// The change must trouble exactly one check.
@@ -106,7 +111,7 @@ fn a_tight_container_is_told_what_to_raise() {
     check(|facts| facts.machine.memory_bytes = Some(1 << 30), "memory", Level::Problem, "limit");
     check(|facts| facts.machine.cores = 2, "cores", Level::Note, "for 2,");
     check(
-        |facts| facts.file_protection = Found::Yes("redirect".into()),
+        |facts| facts.file_protection = protected_by(ProtectionKind::Redirect),
         "file protection",
         Level::Note,
         "copy",

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::device::DeviceId;
 use crate::protocol::trial::Finding;
 use crate::search::StrategyName;
 use crate::space::{Axis, Config, Point, Space};
@@ -13,7 +14,7 @@ use crate::workload::Workload;
 pub struct Plan {
     pub workload: Workload,
     /// As the user wrote it.
-    pub device: String,
+    pub device: DeviceId,
     /// An inert knob has the baseline's level only.
     pub axes: Vec<Axis>,
     /// Has a level of every axis.

@@ -69,7 +69,7 @@ pub(super) fn driver_version() -> Option<String> {
 
 /// The card on which process `pid` trains, if it is an NVIDIA card that can be told from the rest.
 pub fn sensor(device: &Device, pid: Option<u32>) -> Option<Box<dyn Sensor>> {
-    let mut cards = device.id.starts_with("cuda").then(cards)?;
+    let mut cards = device.id.is_cuda().then(cards)?;
     let identify = |card: &nvml_wrapper::Device| Identity {
         uuid: card.uuid().unwrap_or_default(),
         pids: card.running_compute_processes().into_iter().flatten().map(|process| process.pid).collect(),

@@ -8,6 +8,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::platform;
+
 pub const SHM_FIX: &str = "Enlarge it (`docker run --shm-size=8g` or `--ipc=host`; in Kubernetes, an emptyDir with \
                            `medium: Memory`), or lower num_workers, prefetch_factor or batch_size.";
 
@@ -41,7 +43,7 @@ impl Machine {
     pub fn detect() -> Self {
         Self {
             os: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
-            cpu: field("/proc/cpuinfo", "model name"),
+            cpu: platform::proc::cpu_name(),
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             memory_bytes: memory_bytes(),
             shm_bytes: free_shm_bytes(),
@@ -56,27 +58,13 @@ pub fn free_shm_bytes() -> Option<u64> {
     rustix::fs::statvfs("/dev/shm").ok().map(|shm| shm.f_bavail * shm.f_frsize)
 }
 
-/// What programs can still take without swapping.
-pub fn available_memory_bytes() -> Option<u64> {
-    meminfo_bytes("MemAvailable")
-}
-
 /// The most that this process and its children may have.
 pub fn memory_bytes() -> Option<u64> {
     let own_groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    meminfo_bytes("MemTotal").into_iter().chain(cgroup_memory(Path::new("/sys/fs/cgroup"), &own_groups)).min()
-}
-
-fn meminfo_bytes(key: &str) -> Option<u64> {
-    let kilobytes: u64 = field("/proc/meminfo", key)?.trim_end_matches(" kB").parse().ok()?;
-    Some(kilobytes * 1024)
-}
-
-fn field(file: &str, key: &str) -> Option<String> {
-    let text = fs::read_to_string(file).ok()?;
-    let (_, value) =
-        text.lines().filter_map(|line| line.split_once(':')).find(|(name, _)| name.trim() == key)?;
-    Some(value.trim().to_owned())
+    platform::total_memory_bytes()
+        .into_iter()
+        .chain(cgroup_memory(Path::new("/sys/fs/cgroup"), &own_groups))
+        .min()
 }
 
 /// The tightest memory limit of this process's control group and those above it, version 1 or 2.

@@ -1,34 +1,36 @@
 //! Picks the device, says why CUDA cannot be used, and waits for the device's work.
 
 use anyhow::{Result, anyhow, bail};
-use autotune::worker::protocol;
+use autotune::worker::{DeviceId, KnownError, protocol};
 use tch::{Device, Kind, Tensor};
 
 use crate::bridge::{self, cuda};
 use crate::fault;
 
-/// The device for `auto`, `cpu`, `cuda`, `cuda:N` or `mps`, with its description.
-pub fn resolve(request: &str) -> Result<(Device, protocol::Device)> {
+/// The device that `request` names or picks, with its description.
+pub fn resolve(request: &DeviceId) -> Result<(Device, protocol::Device)> {
     let refuse = |cause: &str| fault::unsupported(format!("device `{request}` cannot be used: {cause}"));
-    let index =
-        if request == "cuda" { Some(0) } else { request.strip_prefix("cuda:").and_then(|n| n.parse().ok()) };
-    match (request, index) {
-        (_, Some(index)) => open_card(index).map_err(|error| refuse(&fault::one_line(&error))),
-        ("cpu", _) => Ok((Device::Cpu, describe(Device::Cpu))),
-        ("auto" | "mps", _) if tch::utils::has_mps() => Ok((Device::Mps, describe(Device::Mps))),
-        ("mps", _) => Err(refuse("it needs a Mac with Apple silicon")),
-        ("auto", _) => Ok(open_card(0).unwrap_or_else(|error| {
+    match request {
+        DeviceId::Cuda(number) => {
+            open_card(number.unwrap_or(0)).map_err(|error| refuse(&fault::one_line(&error)))
+        }
+        DeviceId::Cpu => Ok((Device::Cpu, describe(DeviceId::Cpu))),
+        DeviceId::Auto | DeviceId::Mps if tch::utils::has_mps() => Ok((Device::Mps, describe(DeviceId::Mps))),
+        DeviceId::Mps => Err(refuse("it needs a Mac with Apple silicon")),
+        DeviceId::Auto => Ok(open_card(0).unwrap_or_else(|error| {
             let cpu_reason = Some(fault::one_line(&error));
-            (Device::Cpu, protocol::Device { cpu_reason, ..describe(Device::Cpu) })
+            (Device::Cpu, protocol::Device { cpu_reason, ..describe(DeviceId::Cpu) })
         })),
-        _ => Err(refuse("the choices are auto, cpu, cuda, cuda:N and mps")),
+        DeviceId::Replay | DeviceId::Other(_) => {
+            Err(refuse("the choices are auto, cpu, cuda, cuda:N and mps"))
+        }
     }
 }
 
-pub fn id(device: Device) -> String {
+pub fn id(device: Device) -> DeviceId {
     match device {
-        Device::Cuda(index) => format!("cuda:{index}"),
-        other => format!("{other:?}").to_lowercase(),
+        Device::Cuda(index) => DeviceId::Cuda(index.try_into().ok()),
+        other => format!("{other:?}").to_lowercase().into(),
     }
 }
 
@@ -41,11 +43,12 @@ pub fn wait(device: Device) -> Result<()> {
     Ok(())
 }
 
-fn describe(device: Device) -> protocol::Device {
-    protocol::Device { id: id(device), torch_version: Some(bridge::torch_version()), ..Default::default() }
+fn describe(id: DeviceId) -> protocol::Device {
+    protocol::Device { id, torch_version: Some(bridge::torch_version()), ..Default::default() }
 }
 
-fn open_card(index: usize) -> Result<(Device, protocol::Device)> {
+fn open_card(number: u8) -> Result<(Device, protocol::Device)> {
+    let index = usize::from(number);
     let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
     let count =
         cuda::count().map_err(|error| anyhow!(explain(&fault::one_line(&error), visible.as_deref())))?;
@@ -59,27 +62,31 @@ fn open_card(index: usize) -> Result<(Device, protocol::Device)> {
         bail!("{name}: {}", explain(&fault::one_line(&error.into()), None));
     }
     let (name, uuid, memory_bytes) = (Some(name), Some(format!("{uuid:032x}")), Some(memory_bytes));
-    Ok((device, protocol::Device { name, uuid, memory_bytes, ..describe(device) }))
+    Ok((device, protocol::Device { name, uuid, memory_bytes, ..describe(id(device)) }))
 }
 
 /// The cause and the fix, from libtorch's complaint (`c10/cuda/CUDAFunctions.cpp`).
 fn explain(complaint: &str, visible: Option<&str>) -> String {
-    let says = |phrase| complaint.contains(phrase);
+    let says = |error: KnownError| error.is_in(complaint);
     match visible {
-        _ if says("without CUDA") => format!("{complaint}; install a CUDA build of it and build again"),
+        _ if says(KnownError::NoCudaBuild) => {
+            format!("{complaint}; install a CUDA build of it and build again")
+        }
         Some(cards @ ("" | "-1")) => format!("CUDA_VISIBLE_DEVICES=\"{cards}\" hides every GPU; unset it"),
-        _ if says("no NVIDIA driver") => {
+        _ if says(KnownError::NoDriver) => {
             "no NVIDIA driver is installed (in a container, start it with `--gpus all`)".into()
         }
-        _ if says("too old") => format!(
+        _ if says(KnownError::DriverTooOld) => format!(
             "{}; update it, or install a build of PyTorch for an older CUDA",
             complaint.split(". ").next().unwrap_or(complaint).replacen("The", "the", 1)
         ),
-        _ if says("no kernel image") => {
+        _ if says(KnownError::NoKernelImage) => {
             "this build of PyTorch has no code for the card; install one for another CUDA version".into()
         }
-        Some(cards) if says("No CUDA GPUs") => format!("CUDA_VISIBLE_DEVICES=\"{cards}\" matches no GPU"),
-        None if says("No CUDA GPUs") => "the NVIDIA driver sees no GPU; check `nvidia-smi`".into(),
+        Some(cards) if says(KnownError::NoVisibleGpu) => {
+            format!("CUDA_VISIBLE_DEVICES=\"{cards}\" matches no GPU")
+        }
+        None if says(KnownError::NoVisibleGpu) => "the NVIDIA driver sees no GPU; check `nvidia-smi`".into(),
         _ => complaint.into(),
     }
 }

@@ -4,19 +4,10 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Error, Result, anyhow};
+use autotune::worker::KnownError;
 use autotune::worker::protocol::{Event, Failure};
 
 const MAX_CHARACTERS: usize = 600;
-/// In lower case. cuBLAS, cuFFT and cuDNN 8 say `ALLOC_FAILED`, and cuDNN 9 says `ALLOCATION_FAILED`.
-const OUT_OF_MEMORY: [&str; 7] = [
-    "out of memory",
-    "out_of_memory",
-    "can't allocate memory",
-    "cannot allocate memory",
-    "bad_alloc",
-    "alloc_failed",
-    "allocation_failed",
-];
 
 /// An error whose kind is known where it arises.
 #[derive(Debug)]
@@ -59,16 +50,15 @@ pub fn one_line(error: &Error) -> String {
 
 pub fn event(error: &Error) -> Event {
     let mut message = one_line(error);
-    let lower = message.to_lowercase();
-    let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
+
     let kind = if let Some(Fault(kind, _)) = error.downcast_ref() {
         *kind
-    } else if mentions(&OUT_OF_MEMORY) {
+    } else if KnownError::OutOfMemory.is_in(&message) {
         // What comes before is a source location, and what comes after is the allocator's ledger.
         let cause = message.split_once("DefaultCPUAllocator: ").map_or(message.as_str(), |(_, rest)| rest);
         message = cause.split(". ").take(2).collect::<Vec<_>>().join(". ");
         Failure::Oom
-    } else if mentions(&["not implemented for", "not supported", "does not support"]) {
+    } else if KnownError::Unsupported.is_in(&message) {
         Failure::Unsupported
     } else {
         Failure::Crashed

@@ -2,18 +2,24 @@
 //!
 //! Those run between fork and exec, where nothing may be allocated.
 
-use std::ffi::CString;
-use std::fs::File;
+use std::ffi::{CStr, CString};
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use landlock::{
+    ABI, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetError, RulesetStatus,
+};
 use rustix::fs::{Mode, OFlags};
-use rustix::thread::CpuSet;
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::process::chdir;
+use rustix::thread::{
+    CapabilitySet, CapabilitySets, CpuSet, UnshareFlags, configure_capability_in_ambient_set,
+    set_capabilities, unshare_unsafe,
+};
 
 use super::Plan;
 
@@ -21,20 +27,15 @@ pub mod mount_flags {
     pub use libc::{MS_BIND, MS_MOVE, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY, MS_REC, MS_REMOUNT};
 }
 
-/// CHOWN, DAC_OVERRIDE, DAC_READ_SEARCH, FOWNER, FSETID and SYS_ADMIN. They count inside the user
-/// namespace only, and let each forked trial mount overlays of its own.
-const CAPABILITIES: [u32; 6] = [0, 1, 2, 3, 4, 21];
-const CAPABILITY_VERSION: u32 = 0x2008_0522;
+/// These count inside the user namespace only, and let each forked trial mount overlays of its own.
+const CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
+    .union(CapabilitySet::DAC_OVERRIDE)
+    .union(CapabilitySet::DAC_READ_SEARCH)
+    .union(CapabilitySet::FOWNER)
+    .union(CapabilitySet::FSETID)
+    .union(CapabilitySet::SYS_ADMIN);
 
-/// Writing a file, and bits 4 to 13: removing, creating and moving. From `linux/landlock.h`.
-const LANDLOCK_WRITES: u64 = 1 << 1 | 0x3ff0;
-const LANDLOCK_TRUNCATE: u64 = 1 << 14;
-
-fn check(result: impl Into<i64>) -> io::Result<i64> {
-    Some(result.into()).filter(|&result| result >= 0).ok_or_else(io::Error::last_os_error)
-}
-
-fn text(path: &Path) -> io::Result<CString> {
+fn c_path(path: &Path) -> io::Result<CString> {
     Ok(CString::new(path.as_os_str().as_bytes())?)
 }
 
@@ -43,13 +44,13 @@ pub fn mount_before(command: &mut Command, plan: &Plan, folder: &Path) -> io::Re
     let mut mounts = Vec::new();
     for mount in &plan.mounts {
         mounts.push((
-            text(&mount.source)?,
-            text(&mount.target)?,
-            mount.flags,
+            c_path(&mount.source)?,
+            c_path(&mount.target)?,
+            MountFlags::from_bits_retain(mount.flags as u32),
             CString::new(mount.options.as_str())?,
         ));
     }
-    let (scratch, folder) = (text(&plan.scratch)?, text(folder)?);
+    let (scratch, folder) = (c_path(&plan.scratch)?, c_path(folder)?);
     let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     let identity = [
         (c"/proc/self/setgroups", "deny".to_owned()),
@@ -57,107 +58,91 @@ pub fn mount_before(command: &mut Command, plan: &Plan, folder: &Path) -> io::Re
         (c"/proc/self/gid_map", format!("{group} {group} 1")),
     ];
     let enter = move || {
-        // SAFETY: every pointer is to a live C string, or to a buffer of the length given.
-        unsafe {
-            // Root needs no user namespace, and would lose access to other users' files in one.
-            if libc::unshare(libc::CLONE_NEWNS) != 0 {
-                check(libc::unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWNS))?;
-                for (file, line) in &identity {
-                    let file = check(libc::open(file.as_ptr(), libc::O_WRONLY | libc::O_CLOEXEC))? as i32;
-                    check(libc::write(file, line.as_ptr().cast(), line.len()) as i64)?;
-                }
-                keep_capabilities()?;
+        // SAFETY: neither flag unshares the table of file descriptors.
+        let unshare = |flags| unsafe { unshare_unsafe(flags) };
+        // Root needs no user namespace, and would lose access to other users' files in one.
+        if unshare(UnshareFlags::NEWNS).is_err() {
+            unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS)?;
+            for (file, line) in &identity {
+                write_setting(file, line.as_bytes())?;
             }
-            let none = std::ptr::null();
-            check(libc::mount(none, c"/".as_ptr(), none, libc::MS_REC | libc::MS_PRIVATE, none.cast()))?;
-            check(libc::chdir(scratch.as_ptr()))?;
-            for (source, target, flags, options) in &mounts {
-                check(libc::mount(
-                    source.as_ptr(),
-                    target.as_ptr(),
-                    c"overlay".as_ptr(),
-                    *flags,
-                    options.as_ptr().cast(),
-                ))?;
-            }
-            check(libc::chdir(folder.as_ptr())).map(drop)
+            keep_capabilities()?;
         }
+        mount_change(c"/", MountPropagationFlags::REC | MountPropagationFlags::PRIVATE)?;
+        chdir(scratch.as_c_str())?;
+        for (source, target, flags, options) in &mounts {
+            mount(source.as_c_str(), target.as_c_str(), c"overlay", *flags, options.as_c_str())?;
+        }
+        Ok(chdir(folder.as_c_str())?)
     };
     // SAFETY: `enter` only makes system calls.
     unsafe { command.pre_exec(enter) };
     Ok(())
 }
 
+fn write_setting(file: &CStr, value: &[u8]) -> io::Result<()> {
+    let file = rustix::fs::open(file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+    rustix::io::write(file, value)?;
+    Ok(())
+}
+
+/// Makes the capabilities ambient, so that they survive `exec`.
 fn keep_capabilities() -> io::Result<()> {
-    let mask: u32 = CAPABILITIES.iter().map(|bit| 1 << bit).sum();
-    let (mut header, sets) = ([CAPABILITY_VERSION, 0], [mask, mask, mask, 0, 0, 0]);
-    // SAFETY: the arrays have the layout of the kernel's header and of its two sets of words.
-    unsafe {
-        check(libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr()))?;
-        for bit in CAPABILITIES {
-            check(libc::prctl(
-                libc::PR_CAP_AMBIENT,
-                libc::PR_CAP_AMBIENT_RAISE as u64,
-                u64::from(bit),
-                0u64,
-                0u64,
-            ))?;
-        }
+    set_capabilities(
+        None,
+        CapabilitySets { effective: CAPABILITIES, permitted: CAPABILITIES, inheritable: CAPABILITIES },
+    )?;
+    for capability in CAPABILITIES {
+        configure_capability_in_ambient_set(capability, true)?;
     }
     Ok(())
 }
 
-/// The kinds of writing that Landlock can deny here. Its first version forbids every move from
-/// one folder to another, and so does not count.
-pub fn landlock_rights() -> Option<u64> {
-    // SAFETY: with this flag the call reads no memory and returns a version number.
-    let version = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, 1u32) };
-    (version >= 2).then_some(if version >= 3 { LANDLOCK_WRITES | LANDLOCK_TRUNCATE } else { LANDLOCK_WRITES })
+/// Rules that deny all writing. Landlock's version 1 forbids every move from one folder to another, so
+/// version 2 is required. Truncating is denied too where the kernel has version 3.
+fn deny_writing() -> Result<RulesetCreated, RulesetError> {
+    Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::from_write(ABI::V2))?
+        .set_compatibility(CompatLevel::BestEffort)
+        .handle_access(AccessFs::from_write(ABI::V3))?
+        .create()
 }
 
-/// Denies `command` all writing outside `writable`. Reading and ioctl stay free.
-pub fn landlock_before(command: &mut Command, rights: u64, writable: &[PathBuf]) -> io::Result<()> {
-    #[repr(C, packed)]
-    struct Beneath(u64, i32);
+pub fn has_landlock() -> bool {
+    deny_writing().is_ok()
+}
 
-    // SAFETY: the call reads the 8 bytes of `rights`, and returns a descriptor that nothing else owns.
-    let rules = unsafe {
-        OwnedFd::from_raw_fd(check(libc::syscall(
-            libc::SYS_landlock_create_ruleset,
-            &raw const rights,
-            8usize,
-            0u32,
-        ))? as i32)
-    };
+/// Denies `command` all writing outside `writable`. Reading and ioctl stay allowed.
+pub fn landlock_before(command: &mut Command, writable: &[PathBuf]) -> io::Result<()> {
+    let mut rules = deny_writing().map_err(io::Error::other)?;
     for path in writable.iter().filter(|path| path.is_dir()) {
-        let folder = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
-        let rule = Beneath(rights, folder.as_raw_fd());
-        // SAFETY: `rule` has the layout of `landlock_path_beneath_attr`.
-        check(unsafe {
-            libc::syscall(libc::SYS_landlock_add_rule, rules.as_raw_fd(), 1u32, &raw const rule, 0u32)
-        })?;
+        let folder = PathFd::new(path).map_err(io::Error::other)?;
+        rules = rules
+            .add_rule(PathBeneath::new(folder, AccessFs::from_write(ABI::V3)))
+            .map_err(io::Error::other)?;
     }
-    // SAFETY: two system calls that take no pointer.
-    unsafe {
-        command.pre_exec(move || {
-            check(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1u64, 0u64, 0u64, 0u64))?;
-            check(libc::syscall(libc::SYS_landlock_restrict_self, rules.as_raw_fd(), 0u32)).map(drop)
-        });
-    }
+    // Each child takes the rules from its own copy of this memory.
+    let mut rules = Some(rules);
+    let restrict = move || match rules.take().map(RulesetCreated::restrict_self) {
+        Some(Ok(status)) if status.ruleset != RulesetStatus::NotEnforced => Ok(()),
+        Some(Err(_)) => Err(io::Error::last_os_error()),
+        _ => Err(io::ErrorKind::Unsupported.into()),
+    };
+    // SAFETY: the rules are built already, so `restrict` only makes system calls.
+    unsafe { command.pre_exec(restrict) };
     Ok(())
 }
 
 /// Makes `command` and its children the kernel's first victims, before the user's other programs.
 pub fn prefer_for_oom_kill(command: &mut Command) {
-    let offer = || {
-        let file =
-            rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
+    let raise_score = || {
         // A sandbox may refuse this, and the trial is still worth running.
-        let _ = file.and_then(|file| rustix::io::write(file, b"1000"));
+        let _ = write_setting(c"/proc/self/oom_score_adj", b"1000");
         Ok(())
     };
-    // SAFETY: `offer` only makes system calls.
-    unsafe { command.pre_exec(offer) };
+    // SAFETY: `raise_score` only makes system calls.
+    unsafe { command.pre_exec(raise_score) };
 }
 
 /// Confines `command` and its children to these cores.

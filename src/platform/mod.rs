@@ -9,6 +9,11 @@ compile_error!("autotune needs Linux or macOS; on Windows, install it inside WSL
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod system;
 
+#[cfg_attr(not(target_os = "linux"), path = "no_proc.rs")]
+pub mod proc;
+
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -30,4 +35,43 @@ pub struct Plan {
     /// What a forked trial unmounts first: its server's overlays.
     pub detach: Vec<PathBuf>,
     pub mounts: Vec<Mount>,
+}
+
+/// The memory of one process, in bytes.
+pub struct ProcessMemory {
+    pub resident: u64,
+    pub peak_resident: u64,
+    /// The resident part that is not mapped from a file.
+    pub anonymous: Option<u64>,
+}
+
+/// A process's memory in bytes, with each shared page divided among the processes that share it.
+pub struct ProportionalMemory {
+    pub resident: u64,
+    /// The resident part that is mapped from files. It is 0 before Linux 5.3, which does not say.
+    pub mapped_files: u64,
+    pub swapped: u64,
+}
+
+/// How a process was started.
+pub struct Invocation {
+    pub arguments: Vec<String>,
+    pub variables: HashMap<OsString, OsString>,
+}
+
+/// What programs can still take without swapping.
+pub fn available_memory_bytes() -> Option<u64> {
+    meminfo_bytes("MemAvailable:")
+}
+
+pub fn total_memory_bytes() -> Option<u64> {
+    meminfo_bytes("MemTotal:")
+}
+
+/// `procfs` refuses the whole file if any line that it expects is missing, as happens in sandboxes
+/// that imitate `/proc`. The memory limits must work there too.
+fn meminfo_bytes(key: &str) -> Option<u64> {
+    let text = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let kilobytes = text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next())?;
+    Some(1024 * kilobytes.parse::<u64>().ok()?)
 }

@@ -24,11 +24,11 @@ pub fn mount_before(_: &mut Command, _: &Plan, _: &Path) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-pub fn landlock_rights() -> Option<u64> {
-    None
+pub fn has_landlock() -> bool {
+    false
 }
 
-pub fn landlock_before(_: &mut Command, _: u64, _: &[PathBuf]) -> io::Result<()> {
+pub fn landlock_before(_: &mut Command, _: &[PathBuf]) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 

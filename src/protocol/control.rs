@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::platform::Plan;
 
+/// The exit code of a forked trial that could not mount the overlays of its [`View`].
+pub const MOUNT_FAILED_EXIT_CODE: i32 = 119;
+
 /// To a script that has stopped at its fork point.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]

@@ -10,4 +10,6 @@ mod probe;
 pub mod ranks;
 pub mod real_run;
 pub mod span;
+#[cfg(test)]
+mod tests;
 pub mod trial;

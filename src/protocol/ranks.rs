@@ -6,8 +6,17 @@ use super::trial::{Event, Start};
 
 /// From a process of a trial other than the first rank.
 #[derive(Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
+#[serde(untagged)]
 pub enum RankMessage {
+    Rank(RankEvent),
+    /// After joining, a rank speaks the trial protocol.
+    Trial(Event),
+}
+
+/// What happens to the processes themselves.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum RankEvent {
     Joined {
         rank: usize,
         pid: u32,
@@ -19,12 +28,9 @@ pub enum RankMessage {
     },
     /// From a process that the trial started before it had made a step of its own.
     ChildTrains,
-    /// After joining, a rank speaks the trial protocol.
-    #[serde(untagged)]
-    Trial(Event),
 }
 
-/// The answer to [`RankMessage::Joined`].
+/// The answer to [`RankEvent::Joined`].
 #[derive(Serialize, Deserialize)]
 pub struct RankStart {
     #[serde(flatten)]

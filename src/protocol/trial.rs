@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inspection::Inspection;
 pub use super::probe::{Cadence, Phases, Probe};
+use crate::device::DeviceId;
 use crate::space::Config;
 
 pub const VERSION: u32 = 1;
@@ -66,8 +67,8 @@ pub struct NativeJob {
     pub model: String,
     /// An image folder; `None` for the generated set.
     pub data: Option<PathBuf>,
-    /// `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-    pub device: String,
+
+    pub device: DeviceId,
     /// Where [`Command::Prepare`] writes the list of samples that each trial then reads.
     pub index: PathBuf,
 }
@@ -136,8 +137,7 @@ pub enum Failure {
 /// Where training runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Device {
-    /// `cpu`, `cuda:N` or `mps`.
-    pub id: String,
+    pub id: DeviceId,
     /// The card's name.
     pub name: Option<String>,
     /// The card's UUID in hexadecimal, by which the driver knows it.
@@ -146,7 +146,21 @@ pub struct Device {
     pub memory_bytes: Option<u64>,
     /// Why this is the CPU, when nobody asked for the CPU.
     pub cpu_reason: Option<String>,
+    /// The same for code to read. The native worker sends none, and older journals hold none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_reason_code: Option<CpuReason>,
     pub torch_version: Option<String>,
+}
+
+/// Why a script trains on the CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CpuReason {
+    /// CUDA works, but the script does not move its model there.
+    ModelOnCpu,
+    NoCudaDevice,
+    /// This PyTorch was built without CUDA.
+    NoCudaBuild,
 }
 
 /// What took effect, read back from the live objects.

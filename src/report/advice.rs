@@ -1,4 +1,4 @@
-//! The edits to the user's script that apply a winner.
+//! Words the edits that apply a winner to the user's script. The table of knobs says what they are.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,133 +6,87 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::Report;
-use crate::analysis::{Change, Winner};
-use crate::space::{Value, knob};
+use crate::analysis::Winner;
+use crate::space::Value;
+use crate::space::knob::edit::{Change, Edit, Place};
+use crate::space::knob::{self, InScript};
 use crate::workload::{Script, Workload};
 
-/// Code for one place in the script.
+/// Code for one place in the script, as the reports show it.
 #[derive(Debug, PartialEq, Eq, Serialize)]
-pub struct Edit {
+pub struct EditLine {
     /// Such as `train.py:41, in the DataLoader`.
     pub place: String,
     pub code: String,
 }
 
 /// Empty unless the workload is a script.
-pub fn edits(report: &Report, winner: &Winner) -> Vec<Edit> {
+pub fn edits(report: &Report, winner: &Winner) -> Vec<EditLine> {
     let Workload::Script(script) = &report.record.plan.workload else { return Vec::new() };
     let ready = report.standings.baseline().and_then(|entry| entry.outcome().ready.as_ref());
+    let (placeholders, device) = (script.placeholders(), &report.summary.device);
+    let cudnn_tf32_off = ready.is_some_and(|ready| ready.cudnn_tf32 == Some(false));
+    let (mut edits, mut command_changes) = (Vec::new(), false);
+    for change in &winner.changes {
+        let (knob, from, to) = (&change.knob, &change.from, &change.to);
+        match knob::find(knob).map(|row| row.script) {
+            Some(InScript::Injected(edits_for)) if !placeholders.contains(knob) => {
+                edits.extend(edits_for(&Change { knob, from, to, device, cudnn_tf32_off }));
+            }
+            _ => command_changes = true,
+        }
+    }
     let sites = ready.map(|ready| ready.sites.clone()).unwrap_or_default();
-    let passed = script.placeholders();
-    let (by_command, injected): (Vec<&Change>, Vec<&Change>) =
-        winner.changes.iter().partition(|change| passed.contains(&change.knob));
-    let mut edits = in_code(&injected, &Places { sites, folder: &script.folder }, &report.summary.device);
-    let to_tf32 = |change: &&Change| change.knob == knob::PRECISION && change.to.as_text() == Some("tf32");
-    if ready.is_some_and(|ready| ready.cudnn_tf32 == Some(false)) && injected.iter().any(to_tf32) {
-        let code = "torch.backends.cudnn.allow_tf32 = True".to_owned();
-        edits.push(Edit { place: "where the script turns it off".to_owned(), code });
+    let mut lines = Places { sites, folder: &script.folder }.lines(&edits);
+    if command_changes {
+        let code = command_line(&script.filled(&winner.setting.config).0);
+        lines.push(EditLine { place: "the command".to_owned(), code });
     }
-    if !by_command.is_empty() {
-        edits.push(Edit {
-            place: "the command".to_owned(),
-            code: command_line(&script.filled(&winner.setting.config).0),
-        });
-    }
-    edits
+    lines
 }
 
+/// The `file:line` at which the script builds its loader, model and optimizer.
 struct Places<'a> {
     sites: BTreeMap<String, String>,
     folder: &'a Path,
 }
 
 impl Places<'_> {
-    fn at(&self, site: &str, what: &str) -> String {
-        let short = |place: &String| {
-            Path::new(place).strip_prefix(self.folder).unwrap_or(Path::new(place)).display().to_string()
+    /// The loader's arguments come first, together on one line.
+    fn lines(&self, edits: &[Edit]) -> Vec<EditLine> {
+        let (of_loader, others): (Vec<&Edit>, Vec<&Edit>) =
+            edits.iter().partition(|edit| matches!(edit, Edit::SetKeyword { call: Place::LoaderCall, .. }));
+        let no_workers =
+            edits.contains(&Edit::set_keyword(Place::LoaderCall, knob::NUM_WORKERS, &Value::Int(0)));
+        let note = if no_workers { "  # and no prefetch_factor or persistent_workers" } else { "" };
+        let arguments: Vec<String> = of_loader.iter().map(|edit| self.line(edit).code).collect();
+        let loader =
+            of_loader.first().map(|edit| EditLine { code: arguments.join(", ") + note, ..self.line(edit) });
+        loader.into_iter().chain(others.iter().map(|edit| self.line(edit))).collect()
+    }
+
+    fn line(&self, edit: &Edit) -> EditLine {
+        let (place, code) = match edit {
+            Edit::SetKeyword { call, name, value } => (call, format!("{name}={}", value.to_python())),
+            Edit::Insert { place, code } => (place, code.clone()),
+            Edit::Remove { place, code } => (place, format!("# remove {code}")),
         };
-        self.sites.get(site).map_or_else(|| what.to_owned(), |place| format!("{}, {what}", short(place)))
+        EditLine { place: self.describe(*place), code }
     }
-}
 
-pub fn python(value: &Value) -> String {
-    match value {
-        Value::Bool(flag) => if *flag { "True" } else { "False" }.to_owned(),
-        other => other.to_string(),
-    }
-}
-
-fn in_code(changes: &[&Change], places: &Places, device: &str) -> Vec<Edit> {
-    let loader_knobs = [
-        knob::BATCH_SIZE,
-        knob::NUM_WORKERS,
-        knob::PREFETCH_FACTOR,
-        knob::PERSISTENT_WORKERS,
-        knob::PIN_MEMORY,
-    ];
-    let of_loader = changes.iter().filter(|change| loader_knobs.contains(&change.knob.as_str()));
-    let arguments: Vec<String> =
-        of_loader.map(|change| format!("{}={}", change.knob, python(&change.to))).collect();
-    let mut edits = Vec::new();
-    if !arguments.is_empty() {
-        let inline =
-            changes.iter().any(|change| change.knob == knob::NUM_WORKERS && change.to == Value::Int(0));
-        let note = if inline { "  # and no prefetch_factor or persistent_workers" } else { "" };
-        edits.push(Edit {
-            place: places.at("loader", "in the DataLoader"),
-            code: arguments.join(", ") + note,
-        });
-    }
-    let device_type = device.split(':').next().unwrap_or(device);
-    edits.extend(changes.iter().flat_map(|change| statements(change, places, device_type)));
-    edits
-}
-
-fn statements(change: &Change, places: &Places, device_type: &str) -> Vec<Edit> {
-    let edit = |place: &str, code: &str| Edit { place: place.to_owned(), code: code.to_owned() };
-    let (top, model) = ("at the top", places.at("model", "after building the model"));
-    let autocast = |dtype: &str| {
-        edit("around the forward pass", &format!("with torch.autocast(\"{device_type}\", torch.{dtype}):"))
-    };
-    // `Module.compile` captures nothing in a model made of torch's own classes, and the wrapper
-    // would rename the keys of a checkpoint.
-    let compiled = |options: &str| {
-        edit(&model, &format!("compiled = torch.compile(model{options})  # call this, and save `model`"))
-    };
-    let to = python(&change.to);
-    match (change.knob.as_str(), to.as_str()) {
-        (knob::THREADS, count) => vec![edit(top, &format!("torch.set_num_threads({count})"))],
-        (knob::CUDNN_BENCHMARK, flag) => vec![edit(top, &format!("torch.backends.cudnn.benchmark = {flag}"))],
-        (knob::PRECISION, "bf16") => vec![autocast("bfloat16")],
-        (knob::PRECISION, "fp16") => vec![
-            autocast("float16"),
-            edit("before the loop", &format!("scaler = torch.amp.GradScaler(\"{device_type}\")")),
-            edit(
-                "for backward and step",
-                "scaler.scale(loss).backward(); scaler.step(optimizer); scaler.update()",
-            ),
-            edit("before any clipping", "scaler.unscale_(optimizer)"),
-        ],
-        (knob::PRECISION, full) => {
-            let matmul = if full == "tf32" { "high" } else { "highest" };
-            let mixed = matches!(change.from.as_text(), Some("fp16" | "bf16"));
-            let set = (full == "tf32" || !mixed)
-                .then(|| edit(top, &format!("torch.set_float32_matmul_precision(\"{matmul}\")")));
-            mixed
-                .then(|| edit("around the forward pass", "# remove torch.autocast"))
-                .into_iter()
-                .chain(set)
-                .collect()
+    fn describe(&self, place: Place) -> String {
+        let (site, words) = match place {
+            Place::LoaderCall => (self.sites.get("loader"), "in the DataLoader"),
+            Place::OptimizerCall => (self.sites.get("optimizer"), "in the optimizer"),
+            Place::AfterModel => (self.sites.get("model"), "after building the model"),
+            Place::Top => (None, "at the top"),
+            Place::AroundForward => (None, "around the forward pass"),
+            Place::Described(words) => (None, words),
+        };
+        match site.map(Path::new) {
+            Some(site) => format!("{}, {words}", site.strip_prefix(self.folder).unwrap_or(site).display()),
+            None => words.to_owned(),
         }
-        (knob::COMPILE, "False") => vec![edit(&model, "# remove torch.compile")],
-        (knob::COMPILE, "True") => vec![compiled("")],
-        (knob::COMPILE, mode) => vec![compiled(&format!(", mode=\"{mode}\""))],
-        (knob::CHANNELS_LAST, "True") => vec![edit(&model, "model.to(memory_format=torch.channels_last)")],
-        (knob::CHANNELS_LAST, _) => vec![edit(&model, "# remove memory_format=torch.channels_last")],
-        (knob::FUSED_OPTIMIZER, flag) => {
-            vec![edit(&places.at("optimizer", "in the optimizer"), &format!("fused={flag}"))]
-        }
-        _ => Vec::new(),
     }
 }
 

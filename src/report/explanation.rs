@@ -181,7 +181,7 @@ fn cpu(report: &Report, diagnosis: &Diagnosis) -> Option<String> {
 }
 
 fn gpu(report: &Report, diagnosis: &Diagnosis) -> Option<String> {
-    let device = Some(&report.record.environment.device).filter(|device| device.id.starts_with("cuda"))?;
+    let device = Some(&report.record.environment.device).filter(|device| device.id.is_cuda())?;
     let busy = diagnosis.gpu_busy_share.map(|share| format!("busy {} of the time", figures::percent(share)));
     let of = device.memory_bytes.map(|bytes| format!(" of {}", ByteSize(bytes))).unwrap_or_default();
     let memory = diagnosis.gpu_used_bytes.map(|bytes| format!("{}{of} in use", ByteSize(bytes)));

@@ -23,6 +23,13 @@ pub fn next_steps(report: &Report, diagnosis: &Diagnosis) -> Vec<String> {
     let more = |count: Option<u64>| {
         count.map_or("Raise num_workers".to_owned(), |count| format!("Try num_workers={count}"))
     };
+    let has_spare_cores = diagnosis.workers < cores && cores > 1;
+    let suggests_workers = match diagnosis.bottleneck {
+        Bottleneck::LoaderIo | Bottleneck::LoaderOverhead(Overhead::Workers) => true,
+        Bottleneck::LoaderCpu => has_spare_cores,
+        Bottleneck::Compute => notable_loading(diagnosis).is_some(),
+        Bottleneck::LoaderOverhead(Overhead::Restarts | Overhead::Indexing) | Bottleneck::Transfer => false,
+    };
     let mut steps = match diagnosis.bottleneck {
         Bottleneck::LoaderIo => vec![
             format!(
@@ -32,12 +39,12 @@ pub fn next_steps(report: &Report, diagnosis: &Diagnosis) -> Vec<String> {
             "Or keep the data on a local disk, in a few large files.".to_owned(),
         ],
         Bottleneck::LoaderCpu => {
-            let room = diagnosis.workers < cores && cores > 1;
             let count = needed.map(|count| count.min(cores));
-            let cheaper = (!room || needed.is_none_or(|needed| needed >= cores)).then(|| {
+            let cheaper = (!has_spare_cores || needed.is_none_or(|needed| needed >= cores)).then(|| {
                 "Make samples cheaper: store them smaller or decoded, or augment on the GPU.".to_owned()
             });
-            room.then(|| format!("{}; there are {cores} cores{each}.", more(count)))
+            has_spare_cores
+                .then(|| format!("{}; there are {cores} cores{each}.", more(count)))
                 .into_iter()
                 .chain(cheaper)
                 .collect()
@@ -59,10 +66,10 @@ pub fn next_steps(report: &Report, diagnosis: &Diagnosis) -> Vec<String> {
             "Try pin_memory=True, and copy with non_blocking=True.".to_owned(),
             "Send less: keep images as uint8 and convert them on the device.".to_owned(),
         ],
-        Bottleneck::Compute => for_compute(diagnosis, environment.device.id.starts_with("cuda")),
+        Bottleneck::Compute => for_compute(diagnosis, environment.device.id.is_cuda()),
     };
     let loader = report.standings.baseline().and_then(|entry| entry.outcome().loader());
-    if loader.is_some_and(|loader| loader.streams) && steps.iter().any(|step| step.contains("num_workers")) {
+    if loader.is_some_and(|loader| loader.streams) && suggests_workers {
         steps.push(
             "Each worker repeats an IterableDataset unless it is split by get_worker_info().".to_owned(),
         );
@@ -70,6 +77,10 @@ pub fn next_steps(report: &Report, diagnosis: &Diagnosis) -> Vec<String> {
     steps.extend(for_validation(diagnosis));
     steps.push(format!("To find the best settings and prove the gain: {}", tuning_command(report)));
     steps
+}
+
+fn notable_loading(diagnosis: &Diagnosis) -> Option<f64> {
+    diagnosis.loader_share.filter(|&share| share >= NOTABLE_SHARE)
 }
 
 fn for_compute(diagnosis: &Diagnosis, cuda: bool) -> Vec<String> {
@@ -83,8 +94,7 @@ fn for_compute(diagnosis: &Diagnosis, cuda: bool) -> Vec<String> {
         _ if cuda => "Try bf16 or fp16, compiling, channels_last and a fused optimizer.",
         _ => "Try bf16, compiling and the number of threads.",
     };
-    let loading = diagnosis.loader_share.filter(|&share| share >= NOTABLE_SHARE);
-    let loading = loading.map(|share| {
+    let loading = notable_loading(diagnosis).map(|share| {
         format!("Loading still costs {} of the time: try another num_workers.", figures::percent(share))
     });
     [model.to_owned()].into_iter().chain(loading).collect()
@@ -95,7 +105,7 @@ pub fn for_validation(diagnosis: &Diagnosis) -> Option<String> {
     let Validation::Measured(measured) = &diagnosis.validation else { return None };
     let better = measured.recommended.as_ref()?;
     let arguments: Vec<String> =
-        better.config.iter().map(|(name, value)| format!("{name}={}", advice::python(value))).collect();
+        better.config.iter().map(|(name, value)| format!("{name}={}", value.to_python())).collect();
     let site = measured.site.as_ref().map(|site| format!(" ({site})")).unwrap_or_default();
     let gain = better.samples_per_s / measured.own.samples_per_s;
     Some(format!("Give the validation loader{site} {}: it ran {gain:.1}x faster.", arguments.join(", ")))

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::Report;
-use super::advice::{self, Edit};
+use super::advice::{self, EditLine};
 use crate::analysis::{Change, Verdict, Winner};
 use crate::figures;
 use crate::journal::Ending;
@@ -29,7 +29,7 @@ pub struct Answer {
     pub evidence: Option<String>,
     /// Each as the knob, its change and what that gains.
     pub changes: Vec<[String; 3]>,
-    pub edits: Vec<Edit>,
+    pub edits: Vec<EditLine>,
     pub remarks: Vec<String>,
 }
 

@@ -16,7 +16,7 @@ const TIMEOUT_STEPS: f64 = 4.0;
 
 /// The trial stands whatever goes wrong here, so a failure is only a missing answer.
 pub fn ask(link: &mut Link, measured: &Outcome, request: &Request) -> Result<Option<Box<Inspection>>> {
-    let on_device = measured.ready.as_ref().is_some_and(|ready| ready.device.id != "cpu");
+    let on_device = measured.ready.as_ref().is_some_and(|ready| ready.device.id.is_accelerator());
     link.send(&Command::Inspect { reads: on_device })?;
     let began = Instant::now();
     let timeout_s = TIMEOUT_S + TIMEOUT_STEPS * measured.step_s().unwrap_or(0.0);

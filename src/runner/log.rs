@@ -6,24 +6,12 @@ use std::path::Path;
 
 use bytesize::ByteSize;
 
+use crate::known_errors::KnownError;
+
 const MAX_BYTES: u64 = 4 << 20;
 /// What stays at each end of a log that has grown past its limit.
 const KEPT_BYTES: u64 = 256 << 10;
 const TAIL_BYTES: u64 = 8192;
-/// How the lines start that PyTorch adds below an error, whatever its cause.
-const BOILERPLATE: [&str; 9] = [
-    "Search for `cuda",
-    "CUDA kernel errors might be asynchronously reported",
-    "For debugging consider passing CUDA_LAUNCH_BLOCKING",
-    "Compile with `TORCH_USE_CUDA_DSA`",
-    "Device-side assertion",
-    "Exception raised from ",
-    "frame #",
-    "<omitting python frames>",
-    "Set TORCHDYNAMO_VERBOSE",
-];
-/// Below this come the driver's own lines, which have no fixed form.
-const DRIVER_LOG: &str = "The CUDA driver logged these messages";
 
 fn last_bytes(mut file: &File, count: u64) -> io::Result<Vec<u8>> {
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(count)))?;
@@ -67,8 +55,8 @@ pub fn tail(log: &Path, count: usize) -> Vec<String> {
 /// The last line that may say why a program failed.
 pub fn last_error_line(log: &Path) -> Option<String> {
     let mut lines = tail(log, usize::MAX);
-    let latest_error = lines.iter().rposition(|line| line.contains("Traceback (most recent call last)"));
-    if let Some(start) = lines.iter().rposition(|line| line.contains(DRIVER_LOG))
+    let latest_error = lines.iter().rposition(|line| KnownError::TracebackStart.is_in(line));
+    if let Some(start) = lines.iter().rposition(|line| KnownError::DriverLogStart.is_in(line))
         && Some(start) > latest_error
     {
         lines.truncate(start);
@@ -77,7 +65,7 @@ pub fn last_error_line(log: &Path) -> Option<String> {
         // In a distributed job each line starts as `[rank0]: `.
         let rank_prefixed = line.strip_prefix("[rank").and_then(|rest| rest.split_once("]:"));
         let text = rank_prefixed.map_or(line.as_str(), |(_, text)| text).trim();
-        !text.is_empty() && !BOILERPLATE.iter().any(|start| text.starts_with(start))
+        !text.is_empty() && !KnownError::GenericAdvice.starts(text)
     })
 }
 
@@ -92,7 +80,7 @@ mod tests {
             CUDA kernel errors might be asynchronously reported at some other API call\n\
             For debugging consider passing CUDA_LAUNCH_BLOCKING=1\n\
             Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.\n\n";
-        let driver = format!("{DRIVER_LOG}, which may provide useful details:\nReturning 3 from cuInit\n");
+        let driver = "The CUDA driver logged these messages, which may provide useful details:\nReturning 3 from cuInit\n";
         let error = format!("Traceback (most recent call last):\n{cause}\n{advice}");
         for (output, expected) in [
             (error.clone(), cause),

@@ -30,6 +30,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::device::DeviceId;
 use crate::machine::Machine;
 use crate::protocol::trial::{Device, Finding, Probe, Start};
 use crate::space::Config;
@@ -102,7 +103,7 @@ pub trait Runner {
 }
 
 /// The runner for `workload`, with its trials on `device`.
-pub fn open(workload: &Workload, device: &str) -> Result<Box<dyn Runner>> {
+pub fn open(workload: &Workload, device: &DeviceId) -> Result<Box<dyn Runner>> {
     Ok(match workload {
         Workload::Native { model, data } => Box::new(native::NativeRunner::new(model, data.clone(), device)?),
         Workload::Script(script) => Box::new(script::ScriptRunner::new(script, device)?),

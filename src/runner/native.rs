@@ -11,16 +11,15 @@ use super::burst::{self, Watchdog};
 use super::link::{Link, Listener, Received};
 use super::process::{Process, outcome_of_exit};
 use super::{Request, Runner, Survey};
+use crate::device::DeviceId;
 use crate::error::bad_input;
+use crate::known_errors::KnownError;
 use crate::protocol::trial::{Command, Event, NativeJob, SOCKET_VARIABLE, Start};
 use crate::trial::Outcome;
 
 const WORKER: &str = "autotune-native";
 /// Names another worker binary than the one beside `autotune`.
 const WORKER_VARIABLE: &str = "AUTOTUNE_NATIVE";
-/// What the dynamic loaders of Linux and macOS say of a library that is missing or of another version.
-const LOADER_ERRORS: [&str; 4] =
-    ["loading shared libraries", "undefined symbol", "not found (required by", "dyld"];
 const WRONG_LIBTORCH: &str = "\nThe PyTorch that it was built for is missing or has changed. Install autotune \
     again (`uv tool install --reinstall`), or in a checkout remove .venv and run scripts/autotune";
 
@@ -38,7 +37,7 @@ enum Launch {
 }
 
 impl NativeRunner {
-    pub fn new(model: &str, data: Option<PathBuf>, device: &str) -> Result<Self> {
+    pub fn new(model: &str, data: Option<PathBuf>, device: &DeviceId) -> Result<Self> {
         let beside =
             std::env::current_exe().context("cannot find the autotune binary")?.with_file_name(WORKER);
         let worker = std::env::var_os(WORKER_VARIABLE).map_or(beside, PathBuf::from);
@@ -54,7 +53,7 @@ impl NativeRunner {
         let job = NativeJob {
             model: model.to_owned(),
             data,
-            device: device.to_owned(),
+            device: device.clone(),
             index: scratch.path().join("index"),
         };
         Ok(Self { worker, job, _scratch: scratch })
@@ -85,7 +84,7 @@ impl Runner for NativeRunner {
         let watchdog = Watchdog::start(baseline);
         let broken = |outcome: Outcome| {
             let why = outcome.message.unwrap_or_default();
-            let fix = if LOADER_ERRORS.iter().any(|sign| why.contains(sign)) { WRONG_LIBTORCH } else { "" };
+            let fix = if KnownError::WrongLibrary.is_in(&why) { WRONG_LIBTORCH } else { "" };
             anyhow::anyhow!("{WORKER} cannot start: {why}{fix}")
         };
         let (mut process, mut link) = match self.launch(baseline, &watchdog)? {

@@ -2,9 +2,9 @@
 //!
 //! Page faults are no guide, since the first reading of any mapped file causes them too.
 
-use std::fs;
 use std::time::Instant;
 
+use crate::platform::proc;
 use crate::trial::Usage;
 
 /// A shorter trial is too short to divide by.
@@ -19,13 +19,7 @@ pub struct Paging {
 
 impl Paging {
     pub fn take() -> Self {
-        // In a container the first is its own account, and the second the whole host's.
-        let stalls = ["/sys/fs/cgroup/memory.pressure", "/proc/pressure/memory"];
-        Self {
-            at: Instant::now(),
-            stalled_us: stalls.iter().find_map(|file| stalled_us(&fs::read_to_string(file).ok()?)),
-            swapped_pages: fs::read_to_string("/proc/vmstat").ok().and_then(|text| swapped_pages(&text)),
-        }
+        Self { at: Instant::now(), stalled_us: proc::memory_stall_us(), swapped_pages: proc::swapped_pages() }
     }
 
     /// What has happened between this moment and `later`.
@@ -43,16 +37,6 @@ impl Paging {
     }
 }
 
-/// The time for which some task was reclaiming memory, swapping in, or reading evicted pages again.
-fn stalled_us(pressure: &str) -> Option<u64> {
-    pressure.lines().find(|line| line.starts_with("some"))?.rsplit_once("total=")?.1.parse().ok()
-}
-
-fn swapped_pages(vmstat: &str) -> Option<u64> {
-    let count = |key| vmstat.lines().find_map(|line| line.strip_prefix(key)?.parse::<u64>().ok());
-    Some(count("pswpin ")? + count("pswpout ")?)
-}
-
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
@@ -64,12 +48,11 @@ mod tests {
         let began = Instant::now();
         let at = |seconds, stalled: u64, pages: u64| Paging {
             at: began + Duration::from_secs(seconds),
-            stalled_us: stalled_us(&format!("some avg10=0.00 total={stalled}\nfull avg10=0.00 total=7\n")),
-            swapped_pages: swapped_pages(&format!("pgpgin 9\npswpin {pages}\npswpout {pages}\n")),
+            stalled_us: Some(stalled),
+            swapped_pages: Some(2 * pages),
         };
         let usage = at(0, 100, 5).until(&at(2, 500_100, 105));
         assert_eq!(usage.memory_stall_share, Some(0.25));
         assert_eq!(usage.swap_bytes_per_s, Some(100.0 * rustix::param::page_size() as f64));
-        assert_eq!((stalled_us(""), swapped_pages("pswpin 1\n")), (None, None));
     }
 }

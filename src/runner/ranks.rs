@@ -12,7 +12,7 @@ use anyhow::Result;
 use super::link::{Link, Listener, Received};
 use super::rank_totals::{self, RankTotals};
 use super::{Request, process, readback};
-use crate::protocol::ranks::{RankMessage, RankStart};
+use crate::protocol::ranks::{RankEvent, RankMessage, RankStart};
 use crate::protocol::trial::{Command, Event, Start, Step};
 use crate::trial::{Outcome, Status};
 
@@ -129,15 +129,15 @@ impl RankConnection {
     fn listen(&mut self, settings: &RankSettings, child_trains: &mut bool) -> Result<Option<Outcome>> {
         while let Some(link) = self.link.as_mut().filter(|link| link.has_input()) {
             match link.receive() {
-                Received::Message(RankMessage::Joined { rank, pid }) => {
+                Received::Message(RankMessage::Rank(RankEvent::Joined { rank, pid })) => {
                     (self.rank, self.pid) = (rank, Some(pid));
                     link.send(&settings.message)?;
                 }
-                Received::Message(RankMessage::Died { rank, code }) => {
+                Received::Message(RankMessage::Rank(RankEvent::Died { rank, code })) => {
                     self.rank = rank;
                     return Ok(Some(died(code, &settings.log)));
                 }
-                Received::Message(RankMessage::ChildTrains) => *child_trains = true,
+                Received::Message(RankMessage::Rank(RankEvent::ChildTrains)) => *child_trains = true,
                 Received::Message(RankMessage::Trial(event)) => {
                     if let Some(failure) = self.take(event, settings) {
                         return Ok(Some(failure));

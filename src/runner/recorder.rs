@@ -3,9 +3,12 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use rustix::time::{ClockId, clock_gettime};
+
 use super::usage::{self, UsageSnapshot};
+use crate::machine::Machine;
 use crate::machine::gpu::Sensor;
-use crate::machine::{self, Machine};
+use crate::platform;
 use crate::protocol::span::Span;
 use crate::trial::timeline::{CAPACITY, Gauge, Timeline};
 
@@ -27,12 +30,9 @@ fn period(age: Duration, cost: Duration) -> Duration {
     affordable.max(SHORTEST_PERIOD).max(age / CAPACITY as u32)
 }
 
-/// Unlike the wall clock, this leaves out the wait for a core.
+/// The CPU time of this thread. Unlike the wall clock, it leaves out the wait for a core.
 fn thread_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call writes one `timespec`, and leaves the zeros if it fails.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 impl Recorder {
@@ -66,7 +66,7 @@ impl Recorder {
                     background_share: cpu.background_share,
                     gpu: card.as_mut().map(|card| card.read()),
                 };
-                let room = host_bytes.zip(machine::available_memory_bytes()).map(|(held, free)| held + free);
+                let room = host_bytes.zip(platform::available_memory_bytes()).map(|(held, free)| held + free);
                 let mut timeline = lock(&timeline);
                 timeline.host_capacity_bytes =
                     room.or(timeline.host_capacity_bytes).into_iter().chain(memory_bytes).min();

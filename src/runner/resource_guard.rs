@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 
 use super::log;
-use crate::machine;
+use crate::platform;
 use crate::trial::{Outcome, Status};
 
 const PERIOD: Duration = Duration::from_millis(50);
@@ -27,7 +27,7 @@ pub struct ResourceGuard {
 
 impl ResourceGuard {
     pub fn start() -> Self {
-        let (began, available_bytes) = (Instant::now(), machine::available_memory_bytes());
+        let (began, available_bytes) = (Instant::now(), platform::available_memory_bytes());
         Self { began, looked: Cell::new(began), dropped_bytes: Cell::new(0), available_bytes }
     }
 
@@ -39,7 +39,7 @@ impl ResourceGuard {
         self.looked.set(Instant::now());
         self.dropped_bytes.set(self.dropped_bytes.get() + log::trim(log));
         check_output(self.dropped_bytes.get(), self.began.elapsed())
-            .or_else(|| check_memory(self.available_bytes?, machine::available_memory_bytes()?))
+            .or_else(|| check_memory(self.available_bytes?, platform::available_memory_bytes()?))
     }
 }
 

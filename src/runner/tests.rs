@@ -69,7 +69,7 @@ fn ready() -> impl Strategy<Value = Event> {
     (select(&["cpu", "mps"][..]), count(), count(), prop::option::of(count())).prop_map(
         |(device, wave, queue, batches_per_epoch)| {
             let loader = Some(Loader { wave, queue, batches_per_epoch, ..Loader::default() });
-            let device = Device { id: device.to_owned(), ..Device::default() };
+            let device = Device { id: device.into(), ..Device::default() };
             Event::Ready(Box::new(Ready { device, loader, ..Ready::default() }))
         },
     )

@@ -7,6 +7,7 @@ use std::fs;
 use std::time::Instant;
 
 use super::paging::Paging;
+use crate::platform::proc;
 use crate::trial::Usage;
 
 /// CPU time used up to one moment, in clock ticks.
@@ -24,13 +25,12 @@ pub struct UsageSnapshot {
 
 impl UsageSnapshot {
     pub fn take(pids: &[u32]) -> Self {
-        let ticks: Vec<u64> =
-            process_tree(pids).into_iter().filter_map(|pid| cpu_ticks(&pid.to_string(), 4)).collect();
+        let ticks: Vec<u64> = process_tree(pids).into_iter().filter_map(proc::process_ticks).collect();
         Self {
             at: Instant::now(),
             ours: (!ticks.is_empty()).then(|| ticks.iter().sum()),
-            main_threads: pids.iter().map(|pid| cpu_ticks(&format!("{pid}/task/{pid}"), 2)).collect(),
-            awake_ns: pids.iter().copied().map(awake_ns).collect(),
+            main_threads: pids.iter().copied().map(proc::main_thread_ticks).collect(),
+            awake_ns: pids.iter().copied().map(proc::main_thread_awake_ns).collect(),
             cores: core_ticks(),
             paging: Paging::take(),
         }
@@ -74,34 +74,15 @@ fn growth(then: &[Option<u64>], now: &[Option<u64>]) -> impl Iterator<Item = u64
 fn process_tree(pids: &[u32]) -> BTreeSet<u32> {
     let mut found = pids.to_vec();
     let mut next = 0;
-    while let Some(parent) = found.get(next) {
-        let tasks = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
-        let lists: Vec<String> =
-            tasks.filter_map(|task| fs::read_to_string(task.path().join("children")).ok()).collect();
-        found.extend(
-            lists.iter().flat_map(|list| list.split_whitespace()).filter_map(|pid| pid.parse::<u32>().ok()),
-        );
+    while let Some(&parent) = found.get(next) {
+        found.extend(proc::children(parent));
         next += 1;
     }
     // One rank may be the parent of the others.
     found.into_iter().collect()
 }
 
-/// The first `count` of: user time, system time, and the same for children that were waited for.
-fn cpu_ticks(task: &str, count: usize) -> Option<u64> {
-    let stat = fs::read_to_string(format!("/proc/{task}/stat")).ok()?;
-    // The command's name comes first and may hold spaces and brackets.
-    let fields = stat.rsplit_once(')')?.1.split_whitespace();
-    fields.skip(11).take(count).map(|field| field.parse::<u64>().ok()).sum()
-}
-
-/// A kernel that keeps no scheduler statistics writes zeros.
-fn awake_ns(pid: u32) -> Option<u64> {
-    let text = fs::read_to_string(format!("/proc/{pid}/task/{pid}/schedstat")).ok()?;
-    let times = text.split_whitespace().take(2).map(|field| field.parse::<u64>().ok());
-    times.sum::<Option<u64>>().filter(|&sum| sum > 0)
-}
-
+/// `procfs` lists the cores without their numbers, which differ from their positions when one is offline.
 fn core_ticks() -> Option<(u64, u64)> {
     let allowed = crate::platform::allowed_cores()?;
     let (mut busy, mut total) = (0, 0);
@@ -119,34 +100,25 @@ fn core_ticks() -> Option<(u64, u64)> {
     Some((busy, total))
 }
 
-fn kilobytes(pid: u32, file: &str, key: &str) -> Option<u64> {
-    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
-    text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
-}
-
-/// The family's proportional set size now, plus how far the worker itself is below its peak.
+/// The memory of the process tree now, plus how far the worker itself is below its peak.
 fn peak_bytes(pids: &[u32]) -> Option<u64> {
-    let pid = *pids.first()?;
-    let resident = kilobytes(pid, "status", "VmRSS:")?;
-    let receded = kilobytes(pid, "status", "VmHWM:")?.saturating_sub(resident);
-    let shares: u64 =
-        process_tree(pids).into_iter().filter_map(|pid| kilobytes(pid, "smaps_rollup", "Pss:")).sum();
+    let worker = proc::memory(*pids.first()?)?;
+    let tree: u64 = process_tree(pids)
+        .into_iter()
+        .filter_map(proc::proportional_memory)
+        .map(|memory| memory.resident)
+        .sum();
     // A forked trial shares pages with its idle parent, which a real run would own alone.
-    Some((shares.max(resident) + receded) * 1024)
+    Some(tree.max(worker.resident) + worker.peak_resident.saturating_sub(worker.resident))
 }
 
-/// The family's memory that the system cannot drop, with shared pages counted once, and the number
-/// of its processes. A mapped data file would pass for a leak while it is first read.
+/// The memory of the process tree that the system cannot drop, and the number of its processes.
+///
+/// Mapped files are left out, because a data file would look like a leak while it is first read.
 pub fn held_bytes(pids: &[u32]) -> Option<(u64, usize)> {
-    let held = |pid: u32| {
-        let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
-        let field = |key: &str| -> Option<u64> {
-            text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
-        };
-        // Before Linux 5.3, only the whole is given.
-        let resident = field("Pss:")?.saturating_sub(field("Pss_File:").unwrap_or(0));
-        Some(1024 * (resident + field("SwapPss:").unwrap_or(0)))
-    };
-    let shares: Vec<u64> = process_tree(pids).into_iter().filter_map(held).collect();
-    (!shares.is_empty()).then(|| (shares.iter().sum(), shares.len()))
+    let processes = process_tree(pids).into_iter().filter_map(proc::proportional_memory);
+    let held: Vec<u64> = processes
+        .map(|memory| memory.resident.saturating_sub(memory.mapped_files) + memory.swapped)
+        .collect();
+    (!held.is_empty()).then(|| (held.iter().sum(), held.len()))
 }

@@ -30,8 +30,6 @@ pub struct Observation {
     pub wait_share: Option<f64>,
     /// The average number of cores that the trial kept busy.
     pub busy_cores: Option<f64>,
-    /// The share of the time that the training thread was running rather than waiting.
-    pub computing_share: Option<f64>,
 }
 
 impl Observation {

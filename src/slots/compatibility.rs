@@ -93,7 +93,8 @@ mod tests {
 
     #[test]
     fn two_slots_never_train_on_one_card() {
-        let mut slots = [Some(0), Some(1), None].map(|number| SlotState::new(number, "auto", Vec::new()));
+        let mut slots =
+            [Some(0), Some(1), None].map(|number| SlotState::new(number, &"auto".into(), Vec::new()));
         let card = |uuid: &str| Device { uuid: Some(uuid.to_owned()), ..Device::default() };
         slots[0].card = claim_card(&slots, 0, &card("aa")).unwrap();
         let failure_answer = claim_card(&slots, 1, &card("aa")).unwrap_err().to_string();

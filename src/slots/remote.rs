@@ -13,6 +13,7 @@ use super::slurm::Srun;
 use super::state::{SlotState, SlotTask};
 use super::wire::{Answer, SlotInfo};
 use super::{FinishedTask, News, Pool, Task, devices};
+use crate::device::DeviceId;
 use crate::error::{OutOfTime, bad_input};
 use crate::machine::Share;
 use crate::runner::{Request, Survey, interrupt};
@@ -50,14 +51,14 @@ enum Done {
 
 impl RemotePool {
     /// One slot for each of `devices`, which divide this machine's `cores`.
-    pub fn sharing(workload: &Workload, devices: &[String], cores: usize) -> Result<Self> {
+    pub fn sharing(workload: &Workload, devices: &[DeviceId], cores: usize) -> Result<Self> {
         let shares = devices.iter().zip(devices::share_cores(devices.len(), cores)?).enumerate();
         let slots =
             shares.map(|(number, (device, cores))| SlotState::new(Some(number), device, cores)).collect();
         Ok(Self::new(workload, slots, None, Some(Share { slots: devices.len(), of_cores: cores })))
     }
 
-    pub fn on_slurm(workload: &Workload, device: &str, srun: Srun) -> Self {
+    pub fn on_slurm(workload: &Workload, device: &DeviceId, srun: Srun) -> Self {
         let slots = (0..srun.slots).map(|number| SlotState::new(Some(number), device, Vec::new())).collect();
         Self::new(workload, slots, Some(srun), None)
     }

@@ -11,7 +11,9 @@ use super::Task;
 use super::process::{Reply, SlotProcess};
 use super::slurm::Srun;
 use super::wire::{self, Order, SlotInfo};
+use crate::device::DeviceId;
 use crate::error::bad_input;
+use crate::known_errors::KnownError;
 use crate::platform;
 use crate::runner::{Request, log};
 use crate::trial::Outcome;
@@ -41,7 +43,7 @@ impl SlotTask {
 pub struct SlotState {
     /// `None` for the seat that has all the cores.
     pub number: Option<usize>,
-    pub device: String,
+    pub device: DeviceId,
     /// Empty where the slot is not confined here.
     cores: Vec<usize>,
     pub process: Option<SlotProcess>,
@@ -54,8 +56,8 @@ pub struct SlotState {
 }
 
 impl SlotState {
-    pub fn new(number: Option<usize>, device: &str, cores: Vec<usize>) -> Self {
-        let device = device.to_owned();
+    pub fn new(number: Option<usize>, device: &DeviceId, cores: Vec<usize>) -> Self {
+        let device = device.clone();
         Self {
             number,
             device,
@@ -71,7 +73,7 @@ impl SlotState {
 
     pub fn name(&self) -> String {
         let node = self.info.as_ref().and_then(|info| info.node.as_ref());
-        let place = Some(&self.device).filter(|device| device.contains(':')).or(node);
+        let place = self.device.card_number().map(|_| self.device.to_string()).or(node.cloned());
         let place = place.map(|place| format!(" on {place}")).unwrap_or_default();
         self.number
             .map_or(format!("the slot with all the cores{place}"), |number| format!("slot {number}{place}"))
@@ -124,8 +126,7 @@ impl SlotState {
 
     /// Whether Slurm's last words to its slot were about memory.
     pub fn ran_out_of_memory(&self, logs: &Path) -> bool {
-        let said = log::tail(&self.log(logs, ""), LAST_LINES).concat().to_lowercase();
-        ["memory limit", "out of memory", "oom-kill", "oom_kill"].iter().any(|sign| said.contains(sign))
+        KnownError::SlurmOutOfMemory.is_in(&log::tail(&self.log(logs, ""), LAST_LINES).concat())
     }
 
     /// What its slot was doing for the sweep, and will not finish.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::device::DeviceId;
 use crate::machine::Machine;
 use crate::runner::{Request, Survey};
 use crate::trial::Outcome;
@@ -18,7 +19,7 @@ const MARK: &str = "autotune-slot ";
 #[derive(Serialize, Deserialize)]
 pub struct Order {
     pub workload: Workload,
-    pub device: String,
+    pub device: DeviceId,
     /// Otherwise it is a trial.
     pub survey: bool,
     pub request: Request,

@@ -1,6 +1,19 @@
-//! The table of built-in knobs, from which validation, help and reports follow.
+//! The table of built-in knobs. Validation, the default space, the search and the reports all read it.
+//!
+//! To add a knob, add one row. It needs a constant for its name only if other code refers to it.
 
-use serde::{Deserialize, Serialize};
+mod candidates;
+pub mod edit;
+pub mod prior;
+mod row;
+#[cfg(test)]
+mod tests;
+
+use self::candidates::listed;
+pub use self::edit::HALF_PRECISIONS;
+use self::edit::{Edit, Place};
+use self::prior::{Gains, Prior, gain};
+pub use self::row::{Effect, InScript, Kind, Knob, Memory, Situation, Stage};
 
 pub const NUM_WORKERS: &str = "num_workers";
 pub const PREFETCH_FACTOR: &str = "prefetch_factor";
@@ -17,114 +30,186 @@ pub const BATCH_SIZE: &str = "batch_size";
 pub const GRAD_ACCUMULATION: &str = "grad_accumulation";
 pub const IMAGE_SIZE: &str = "image_size";
 
-/// What changing a knob does to training, from least to most invasive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Effect {
-    None,
-    /// Workers miss changes that the script makes to its dataset between epochs.
-    StaleDataset,
-    NotDeterministic,
-    Rounding,
-    /// Changes the recipe but not the work per sample. Only `best` may change it.
-    Batch,
-    /// Changes the work per sample, so rates do not compare across its values and no winner
-    /// changes it: the image size, and the user's own recipe knobs.
-    Work,
-}
-
-/// A half of the training pipeline.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Stage {
-    Loader,
-    Model,
-}
-
-impl Stage {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Loader => "loader",
-            Self::Model => "model",
-        }
-    }
-}
-
-/// The values that a knob accepts.
-#[derive(Clone, Copy, Debug)]
-pub enum Kind {
-    Flag,
-    Count {
-        min: i64,
-        max: i64,
-    },
-    Choice(&'static [&'static str]),
-    /// `false`, `true`, or a mode of the runner in use.
-    Mode {
-        native: &'static [&'static str],
-        script: &'static [&'static str],
-    },
-}
-
-/// How a knob reaches the user's script.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Script {
-    Injected,
-    Placeholder,
-}
-
-/// One row of the table.
-#[derive(Debug)]
-pub struct Knob {
-    pub name: &'static str,
-    pub kind: Kind,
-    pub effect: Effect,
-    /// The half of the pipeline whose speed it sets; `None` for both.
-    pub stage: Option<Stage>,
-    pub native: bool,
-    pub script: Script,
-}
-
-const fn count(min: i64, max: i64) -> Kind {
-    Kind::Count { min, max }
-}
-
-const fn row(
-    name: &'static str,
-    kind: Kind,
-    effect: Effect,
-    stage: Option<Stage>,
-    native: bool,
-    script: Script,
-) -> Knob {
-    Knob { name, kind, effect, stage, native, script }
-}
-
-const LOADER: Option<Stage> = Some(Stage::Loader);
-const MODEL: Option<Stage> = Some(Stage::Model);
-const PRECISIONS: Kind = Kind::Choice(&["fp32", "tf32", "fp16", "bf16"]);
-const COMPILE_MODES: Kind = Kind::Mode {
-    native: &["trace", "cuda-graph"],
-    script: &["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"],
-};
-
-#[rustfmt::skip]
 pub const TABLE: &[Knob] = &[
-    //  name                values                              effect                    stage   native script
-    row(NUM_WORKERS,        count(0, 1024),                     Effect::None,             LOADER, true,  Script::Injected),
-    row(PREFETCH_FACTOR,    count(1, 1024),                     Effect::None,             LOADER, true,  Script::Injected),
-    row(PERSISTENT_WORKERS, Kind::Flag,                         Effect::StaleDataset,     LOADER, false, Script::Injected),
-    row(PIN_MEMORY,         Kind::Flag,                         Effect::None,             None,   true,  Script::Injected),
-    row(CACHE,              Kind::Choice(&["none", "memory"]),  Effect::None,             LOADER, true,  Script::Placeholder),
-    row(THREADS,            count(1, 1024),                     Effect::None,             MODEL,  true,  Script::Injected),
-    row(CUDNN_BENCHMARK,    Kind::Flag,                         Effect::NotDeterministic, MODEL,  true,  Script::Injected),
-    row(PRECISION,          PRECISIONS,                         Effect::Rounding,         MODEL,  true,  Script::Injected),
-    row(COMPILE,            COMPILE_MODES,                      Effect::Rounding,         MODEL,  true,  Script::Injected),
-    row(CHANNELS_LAST,      Kind::Flag,                         Effect::Rounding,         MODEL,  true,  Script::Injected),
-    row(FUSED_OPTIMIZER,    Kind::Flag,                         Effect::Rounding,         MODEL,  false, Script::Injected),
-    row(BATCH_SIZE,         count(1, 1 << 24),                  Effect::Batch,            None,   true,  Script::Injected),
-    row(GRAD_ACCUMULATION,  count(1, 4096),                     Effect::Batch,            MODEL,  true,  Script::Placeholder),
-    row(IMAGE_SIZE,         count(1, 8192),                     Effect::Work,             None,   true,  Script::Placeholder),
+    Knob {
+        name: NUM_WORKERS,
+        kind: Kind::Count { min: 0, max: 1024 },
+        effect: Effect::None,
+        stage: Some(Stage::Loader),
+        native: true,
+        script: InScript::Injected(edit::loader_keyword),
+        candidates: candidates::workers,
+        prior: Prior::Modelled,
+        memory: Memory::Grows,
+    },
+    Knob {
+        name: PREFETCH_FACTOR,
+        kind: Kind::Count { min: 1, max: 1024 },
+        effect: Effect::None,
+        stage: Some(Stage::Loader),
+        native: true,
+        script: InScript::Injected(edit::loader_keyword),
+        candidates: |_| listed(&["2", "4", "8"]),
+        prior: Prior::Rising(Gains::anywhere(0.01, 0.06)),
+        memory: Memory::Grows,
+    },
+    Knob {
+        name: PERSISTENT_WORKERS,
+        kind: Kind::Flag,
+        effect: Effect::StaleDataset,
+        stage: Some(Stage::Loader),
+        native: false,
+        script: InScript::Injected(edit::loader_keyword),
+        candidates: candidates::off_and_on,
+        prior: Prior::Modelled,
+        memory: Memory::MoreWhenOn,
+    },
+    Knob {
+        name: PIN_MEMORY,
+        kind: Kind::Flag,
+        effect: Effect::None,
+        stage: None,
+        native: true,
+        script: InScript::Injected(edit::loader_keyword),
+        candidates: candidates::off_and_on,
+        prior: Prior::WhenOn(Gains { cpu: gain(0.0, 0.02), gpu: gain(0.05, 0.08) }),
+        memory: Memory::MoreWhenOn,
+    },
+    Knob {
+        name: CACHE,
+        kind: Kind::Choice(&["none", "memory"]),
+        effect: Effect::None,
+        stage: Some(Stage::Loader),
+        native: true,
+        script: InScript::Placeholder,
+        candidates: candidates::none,
+        prior: Prior::ByValue(|value| (value.as_text() != Some("none")).then_some(Gains::anywhere(1.0, 0.8))),
+        memory: Memory::Unknown,
+    },
+    Knob {
+        name: THREADS,
+        kind: Kind::Count { min: 1, max: 1024 },
+        effect: Effect::None,
+        stage: Some(Stage::Model),
+        native: true,
+        script: InScript::Injected(|change| {
+            vec![Edit::insert(Place::Top, format!("torch.set_num_threads({})", change.to))]
+        }),
+        candidates: candidates::threads,
+        prior: Prior::Rising(Gains { cpu: gain(0.0, 0.1), gpu: gain(0.0, 0.04) }),
+        memory: Memory::Negligible,
+    },
+    Knob {
+        name: CUDNN_BENCHMARK,
+        kind: Kind::Flag,
+        effect: Effect::NotDeterministic,
+        stage: Some(Stage::Model),
+        native: true,
+        script: InScript::Injected(|change| {
+            let code = format!("torch.backends.cudnn.benchmark = {}", change.to.to_python());
+            vec![Edit::insert(Place::Top, code)]
+        }),
+        candidates: candidates::off_and_on,
+        prior: Prior::WhenOn(Gains { cpu: gain(0.0, 0.02), gpu: gain(0.05, 0.08) }),
+        memory: Memory::MoreWhenOn,
+    },
+    Knob {
+        name: PRECISION,
+        kind: Kind::Choice(&["fp32", "tf32", "fp16", "bf16"]),
+        effect: Effect::Rounding,
+        stage: Some(Stage::Model),
+        native: true,
+        script: InScript::Injected(edit::precision),
+        candidates: |situation| {
+            listed(if situation.cuda { &["fp32", "tf32", "fp16", "bf16"] } else { &["fp32", "bf16"] })
+        },
+        prior: Prior::ByValue(|value| match value.as_text() {
+            Some("fp32") => None,
+            Some("tf32") => Some(Gains { cpu: gain(0.0, 0.02), gpu: gain(0.15, 0.15) }),
+            // A CPU gains only if it has instructions for the type. On a GPU, the search adds a larger
+            // gain that both half precisions share.
+            Some("bf16") => Some(Gains { cpu: gain(0.0, 0.4), gpu: gain(0.0, 0.08) }),
+            _ => Some(Gains { cpu: gain(-1.0, 0.8), gpu: gain(-0.02, 0.06) }),
+        }),
+        memory: Memory::LessWith(HALF_PRECISIONS),
+    },
+    Knob {
+        name: COMPILE,
+        kind: Kind::Mode {
+            native: &["trace", "cuda-graph"],
+            script: &["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"],
+        },
+        effect: Effect::Rounding,
+        stage: Some(Stage::Model),
+        native: true,
+        script: InScript::Injected(edit::compile),
+        candidates: |situation| {
+            if situation.cuda && !situation.native {
+                listed(&["false", "true", "reduce-overhead"])
+            } else {
+                candidates::off_and_on(situation)
+            }
+        },
+        prior: Prior::WhenOn(Gains { cpu: gain(0.08, 0.2), gpu: gain(0.2, 0.2) }),
+        memory: Memory::Unknown,
+    },
+    Knob {
+        name: CHANNELS_LAST,
+        kind: Kind::Flag,
+        effect: Effect::Rounding,
+        stage: Some(Stage::Model),
+        native: true,
+        script: InScript::Injected(edit::channels_last),
+        candidates: candidates::off_and_on,
+        prior: Prior::WhenOn(Gains { cpu: gain(0.0, 0.15), gpu: gain(0.06, 0.15) }),
+        memory: Memory::Negligible,
+    },
+    Knob {
+        name: FUSED_OPTIMIZER,
+        kind: Kind::Flag,
+        effect: Effect::Rounding,
+        stage: Some(Stage::Model),
+        native: false,
+        script: InScript::Injected(|change| {
+            vec![Edit::set_keyword(Place::OptimizerCall, "fused", change.to)]
+        }),
+        candidates: candidates::off_and_on,
+        prior: Prior::WhenOn(Gains { cpu: gain(0.04, 0.08), gpu: gain(0.05, 0.08) }),
+        memory: Memory::Unknown,
+    },
+    Knob {
+        name: BATCH_SIZE,
+        kind: Kind::Count { min: 1, max: 1 << 24 },
+        effect: Effect::Batch,
+        stage: None,
+        native: true,
+        script: InScript::Injected(edit::loader_keyword),
+        candidates: candidates::batch_sizes,
+        prior: Prior::Rising(Gains::anywhere(0.0, 0.15)),
+        memory: Memory::Grows,
+    },
+    Knob {
+        name: GRAD_ACCUMULATION,
+        kind: Kind::Count { min: 1, max: 4096 },
+        effect: Effect::Batch,
+        stage: Some(Stage::Model),
+        native: true,
+        script: InScript::Placeholder,
+        candidates: candidates::none,
+        prior: Prior::Rising(Gains::anywhere(0.05, 0.1)),
+        memory: Memory::Unknown,
+    },
+    Knob {
+        name: IMAGE_SIZE,
+        kind: Kind::Count { min: 1, max: 8192 },
+        effect: Effect::Work,
+        stage: None,
+        native: true,
+        script: InScript::Placeholder,
+        candidates: candidates::none,
+        prior: Prior::Rising(Gains::anywhere(-0.8, 1.0)),
+        memory: Memory::Grows,
+    },
 ];
 
 /// The knobs that mean nothing while `num_workers` is 0.

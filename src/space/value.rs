@@ -39,6 +39,20 @@ impl Value {
         }
     }
 
+    /// Whether this is one of `words`.
+    pub fn is_among(&self, words: &[&str]) -> bool {
+        self.as_text().is_some_and(|text| words.contains(&text))
+    }
+
+    /// The value as Python writes a flag or a number.
+    pub fn to_python(&self) -> String {
+        match self {
+            Self::Bool(true) => "True".to_owned(),
+            Self::Bool(false) => "False".to_owned(),
+            other => other.to_string(),
+        }
+    }
+
     pub fn as_bool(&self) -> Option<bool> {
         match self {
             Self::Bool(flag) => Some(*flag),

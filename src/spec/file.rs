@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use super::document::{Document, Entry, Section};
 use super::knobs::KnownKnobs;
 use super::{KnobSpec, Spec, flags, placement, quantity, results_folder};
+use crate::device::DeviceId;
 use crate::journal::{Limits, RunLength, Search};
 use crate::protocol::trial::MODELS;
 use crate::search::StrategyName;
@@ -53,7 +54,7 @@ pub(super) fn parse(path: &Path, text: &str, folder: &Path) -> Result<Spec> {
     settings.get("command").unwrap_or(heading).blame(filled)?;
     let limits = sections.section("limits", &["trial_timeout", "gpu_memory", "host_memory"])?;
     Ok(Spec {
-        device: settings.parsed("device", quantity::device)?.unwrap_or_else(|| "auto".to_owned()),
+        device: settings.parsed("device", quantity::device)?.unwrap_or(DeviceId::Auto),
         devices: Vec::new(),
         slurm: placement::slurm_table(&sections)?,
         on_slurm: false,

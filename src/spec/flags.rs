@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 
 use super::knobs::KnownKnobs;
 use super::{KnobSpec, Spec, results_folder};
+use crate::device::DeviceId;
 use crate::error::bad_input;
 use crate::journal::{Limits, Search};
 use crate::search::StrategyName;
@@ -34,7 +35,7 @@ pub fn tune(command: Vec<String>, knobs: &[String]) -> Result<Spec> {
     filled.map_err(|why| bad_input!("{why}"))?;
     let (search, limits) = (Search::default(), Limits::default());
     Ok(Spec {
-        device: "auto".to_owned(),
+        device: DeviceId::Auto,
         devices: Vec::new(),
         slurm: Default::default(),
         on_slurm: false,

@@ -77,7 +77,7 @@ impl<'a> KnownKnobs<'a> {
 
     fn row(&self, name: &str) -> Result<&'static Knob, String> {
         match knob::find(name) {
-            Some(row) if self.is_native() || row.script == knob::Script::Injected => Ok(row),
+            Some(row) if self.is_native() || row.is_settable(false) => Ok(row),
             Some(_) => Err(format!(
                 "it cannot be injected into a script; put {{{name}}} in the command where the script takes it"
             )),

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 pub use file::read;
 
+use crate::device::DeviceId;
 use crate::journal::{Limits, RunLength, Search};
 use crate::slots::slurm;
 use crate::space::{Config, Effect, Stage, Value};
@@ -20,9 +21,9 @@ use crate::workload::Workload;
 pub struct Spec {
     pub workload: Workload,
     /// The first of `devices`, if there are any.
-    pub device: String,
+    pub device: DeviceId,
     /// One for each slot, where the user has listed them.
-    pub devices: Vec<String>,
+    pub devices: Vec<DeviceId>,
     pub slurm: slurm::Settings,
     /// The table above has no effect without this.
     pub on_slurm: bool,

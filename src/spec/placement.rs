@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::document::Section;
 use super::{Spec, flags, quantity};
+use crate::device::DeviceId;
 use crate::error::bad_input;
 use crate::slots::slurm::{self, Settings};
 use crate::space::knob;
@@ -79,11 +80,11 @@ pub fn use_devices(spec: &mut Spec, names: &[String]) -> Result<()> {
 }
 
 /// Never empty.
-fn devices(names: &[String]) -> Result<Vec<String>, String> {
-    let devices: Vec<String> = names.iter().map(|name| quantity::device(name)).collect::<Result<_, _>>()?;
-    let card = |device: &String| device.strip_prefix("cuda:")?.parse::<u8>().ok();
-    let cards: Vec<u8> = devices.iter().filter_map(card).collect();
-    let cpus = devices.iter().filter(|device| *device == "cpu").count();
+fn devices(names: &[String]) -> Result<Vec<DeviceId>, String> {
+    let devices: Vec<DeviceId> = names.iter().map(|name| quantity::device(name)).collect::<Result<_, _>>()?;
+
+    let cards: Vec<u8> = devices.iter().filter_map(DeviceId::card_number).collect();
+    let cpus = devices.iter().filter(|device| device.is_cpu()).count();
     let twice = cards.iter().enumerate().find(|(index, card)| cards[..*index].contains(card));
     match (few_enough(devices.len())?, twice) {
         (_, Some((_, card))) => {
@@ -104,7 +105,7 @@ mod tests {
     #[test]
     fn devices_must_be_alike_and_each_card_is_listed_once() {
         let read = |list: &str| devices(&list.split(',').map(String::from).collect::<Vec<_>>());
-        assert_eq!(read("CUDA:1, cuda:0").unwrap(), ["cuda:1", "cuda:0"]);
+        assert_eq!(read("CUDA:1, cuda:0").unwrap(), ["cuda:1", "cuda:0"].map(DeviceId::from));
         assert!(["cpu,cpu,cpu", "mps", "cuda"].iter().all(|list| read(list).is_ok()));
         for (list, words) in [
             ("cuda:0,cpu", "like devices"),

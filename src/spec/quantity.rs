@@ -2,6 +2,7 @@
 
 use bytesize::ByteSize;
 
+use crate::device::DeviceId;
 use crate::journal::MemoryLimit;
 
 /// Far above any real use, and far below what overflows a clock.
@@ -36,11 +37,11 @@ pub fn memory(text: &str) -> Result<MemoryLimit, String> {
     })
 }
 
-pub fn device(text: &str) -> Result<String, String> {
+pub fn device(text: &str) -> Result<DeviceId, String> {
     let name = text.trim().to_lowercase();
-    let numbered = name.strip_prefix("cuda:").is_some_and(|index| index.parse::<u8>().is_ok());
-    if numbered || ["auto", "cpu", "cuda", "mps"].contains(&name.as_str()) {
-        return Ok(name);
+    let device = DeviceId::from(name.as_str());
+    if !matches!(device, DeviceId::Replay | DeviceId::Other(_)) {
+        return Ok(device);
     }
     let guess = if name == "gpu" { "did you mean `cuda`? " } else { "" };
     Err(format!("`{text}` is not a device; {guess}Accepted: auto, cpu, cuda, cuda:N, mps"))

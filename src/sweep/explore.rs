@@ -43,7 +43,7 @@ fn explore(session: &mut Session) -> Result<Ending> {
         spare: false,
         barred: Default::default(),
         cores: (!record.plan.is_replay()).then(|| record.cores_per_rank()),
-        gpu: !["cpu", "replay"].contains(&record.environment.device.id.as_str()),
+        gpu: record.environment.device.id.is_accelerator(),
         trials_left: None,
         seconds_left: None,
     };
@@ -171,7 +171,6 @@ fn observation(point: Point, outcome: &Outcome, rate: Option<Rate>) -> Observati
         cost_s: outcome.wall_s,
         wait_share: outcome.wait_share(),
         busy_cores: outcome.usage.busy_cores.map(|cores| cores / outcome.rank_count() as f64),
-        computing_share: outcome.usage.computing_share,
     }
 }
 

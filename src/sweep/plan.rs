@@ -107,10 +107,7 @@ fn add_knobs(plan: &mut Plan, spec: &Spec, survey: &Survey, machine: &Machine) {
             .map(fixed)
             .collect();
         knobs.extend(unlisted);
-        let considered = |name: &String| {
-            knob::find(name)
-                .is_some_and(|row| if native { row.native } else { row.script == knob::Script::Injected })
-        };
+        let considered = |name: &String| knob::find(name).is_some_and(|row| row.is_settable(native));
         plan.inert = survey
             .inert
             .clone()
@@ -165,7 +162,7 @@ fn fixed((name, value): (&String, &Value)) -> KnobSpec {
 
 /// Replaces a value that does nothing on this device with the one that it amounts to, and says why.
 fn drop_idle_values(name: &str, values: &mut Vec<Value>, survey: &Survey, native: bool) -> Option<String> {
-    let cuda = survey.device.id.starts_with("cuda");
+    let cuda = survey.device.id.is_cuda();
     let picked = if cuda { "cuda-graph" } else { "trace" };
     let (idle, same, why): (&str, Value, _) = match name {
         knob::PRECISION if !cuda => ("tf32", "fp32".into(), "needs CUDA"),

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::{Executor, budget};
+use crate::device::DeviceId;
 use crate::runner::Survey;
 use crate::search::StrategyName;
 use crate::slots::slurm::Srun;
@@ -16,7 +17,7 @@ use crate::workload::Workload;
 #[derive(Debug, Serialize)]
 pub struct Preview {
     /// `None` for a workload that was not run, whose device, own settings and inert knobs are unknown.
-    pub device: Option<String>,
+    pub device: Option<DeviceId>,
     pub cpu_reason: Option<String>,
     pub strategy: StrategyName,
     pub space: BTreeMap<String, Vec<Value>>,
@@ -38,7 +39,7 @@ pub fn preview(spec: &Spec, mut executor: Executor) -> Result<Preview> {
     let scratch = tempfile::tempdir().context("cannot create a temporary folder; check TMPDIR")?;
     let setup = if unseen {
         // Assuming CUDA keeps every listed value.
-        let device = crate::protocol::trial::Device { id: "cuda".to_owned(), ..Default::default() };
+        let device = crate::protocol::trial::Device { id: DeviceId::Cuda(None), ..Default::default() };
         executor.plan(spec, &Survey { device, ..Survey::default() })?
     } else {
         executor.set_up(spec, &scratch.path().join("log"), false, &mut |_| {})?

@@ -81,7 +81,7 @@ pub fn verify(
 fn check_device(before: &Device, now: &Device) -> Result<()> {
     let name = |device: &Device| match &device.name {
         Some(name) => format!("{} ({name})", device.id),
-        None => device.id.clone(),
+        None => device.id.to_string(),
     };
     if name(before) == name(now) {
         return Ok(());

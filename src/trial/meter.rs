@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::warmup;
 use super::window::{Reading, Window};
+use crate::device::DeviceId;
 use crate::protocol::trial::{Loader, Ready, Step};
 use crate::stats::Rate;
 
@@ -65,8 +66,8 @@ pub enum Timing {
 
 impl Timing {
     pub fn of(ready: &Ready) -> Self {
-        match ready.device.id.as_str() {
-            "cpu" => Self::Host,
+        match ready.device.id {
+            DeviceId::Cpu => Self::Host,
             _ if ready.timed_by_device => Self::Device,
             _ => Self::OnRequest,
         }

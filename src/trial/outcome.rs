@@ -109,6 +109,9 @@ pub struct Rank {
 pub struct Outcome {
     pub status: Status,
     pub message: Option<String>,
+    /// The script exited normally before its first step. Only the runner needs this, so it is not stored.
+    #[serde(skip)]
+    pub never_trained: bool,
     /// Present exactly when the trial has not failed.
     pub rate: Option<Rate>,
     /// Which steps the rate comes from.

@@ -4,6 +4,8 @@ mod compare;
 mod diagnose;
 mod doctor;
 mod faults;
+#[path = "../features/mod.rs"]
+mod features;
 mod placed;
 mod project;
 mod replay;

@@ -2,18 +2,14 @@
 
 use rustix::process::Signal;
 
+use crate::features;
 use crate::placed::{Placed, finish, signal, wait_for_the_end_of};
 use crate::project::{Project, expect};
 
 const TWO: &str = "--devices cpu,cpu";
 
-/// Says so, and gives false, where there is only one core.
 fn has_two_cores() -> bool {
-    let enough = std::thread::available_parallelism().unwrap().get() > 1;
-    if !enough {
-        eprintln!("skipped: one core");
-    }
-    enough
+    features::require("cores", std::thread::available_parallelism().unwrap().get() > 1)
 }
 
 #[test]

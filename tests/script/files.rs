@@ -1,15 +1,13 @@
 //! No trial harms the user's files, under any protection.
 
+use crate::features;
 use crate::project::{Project, text};
 
-/// Says so, and gives false, where the machine does not offer the method.
+/// Whether this machine has the protection. If not, the test fails unless it may be skipped.
 pub fn is_offered(method: &str) -> bool {
     let output = Project::new().tune(&[], &["true"]).env("AUTOTUNE_PROTECTION", method).output().unwrap();
     let refused = text(&output).contains(&format!("AUTOTUNE_PROTECTION={method}, but"));
-    if refused {
-        eprintln!("skipped: {}", text(&output));
-    }
-    !refused
+    features::require(method, !refused)
 }
 
 fn check(method: &str) {

@@ -5,6 +5,8 @@ mod cards;
 mod diagnosing;
 mod ending;
 mod enduring;
+#[path = "../features/mod.rs"]
+mod features;
 mod files;
 mod findings;
 mod gpu;

@@ -84,7 +84,7 @@ impl Evidence<'_> {
         let saved = self.time(self.model).map_or(waited, |model| 1.0 - model);
         // The rest is noise between bursts: a loader cannot cost more than its own time, and on a
         // CPU it costs at least its waits.
-        let on_cpu = self.baseline.ready.as_ref().is_some_and(|ready| ready.device.id == "cpu");
+        let on_cpu = self.baseline.ready.as_ref().is_some_and(|ready| ready.device.id.is_cpu());
         let most = if self.workers == 0 { waited } else { self.time(self.loader).unwrap_or(1.0) };
         saved.min(most).max(if on_cpu { waited } else { 0.0 }).clamp(0.0, 1.0)
     }

@@ -24,7 +24,7 @@ fn compile_mode(entry: &Entry) -> &str {
 
 fn changing_shapes(input: &FindingInput) -> Option<Finding> {
     let shapes = input.inspection.shapes.as_ref().filter(|shapes| shapes.distinct >= MANY_SHAPES)?;
-    let cuda = input.record.environment.device.id.starts_with("cuda");
+    let cuda = input.record.environment.device.id.is_cuda();
     let harm = |entry: &Entry| {
         let compiled = entry.outcome().steps.iter().filter(|step| step.one_off).count();
         let (harm, fix) = if cuda && input.inspection.convolutions && is_on(entry, knob::CUDNN_BENCHMARK) {
@@ -59,7 +59,7 @@ fn sync_every_step(input: &FindingInput) -> Option<Finding> {
         idle.map(|busy| format!(" The GPU was idle {} of the time.", percent(1.0 - busy)))
             .unwrap_or_default()
     );
-    (!reads.is_empty() && input.record.environment.device.id != "cpu")
+    (!reads.is_empty() && input.record.environment.device.id.is_accelerator())
         .then(|| finding("sync-every-step", message))
 }
 

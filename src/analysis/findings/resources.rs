@@ -7,7 +7,7 @@ use super::input::{FindingInput, is_on, setting, workers};
 use crate::analysis::Entry;
 use crate::figures::percent;
 use crate::machine::Share;
-use crate::protocol::trial::Finding;
+use crate::protocol::trial::{CpuReason, Finding};
 use crate::space::{Value, knob};
 use crate::workload::Workload;
 
@@ -22,15 +22,21 @@ fn gpu_unused(input: &FindingInput) -> Option<Finding> {
     let (environment, plan) = (&input.record.environment, &input.record.plan);
     let card = environment.machine.gpus.first()?;
     let reason = environment.device.cpu_reason.as_deref();
-    let reason = reason.filter(|_| environment.device.id == "cpu" && plan.device != "cpu")?;
+    let reason = reason.filter(|_| environment.device.id.is_cpu() && !plan.device.is_cpu())?;
     let fix = match plan.workload {
         // The native worker's reason ends with its fix.
         Workload::Native { .. } | Workload::Replay { .. } => "",
-        _ if reason.contains("keeps its model") => " Move the model and each batch with `.to(\"cuda\")`.",
-        _ if reason.contains("has no CUDA") => " Install a CUDA build of PyTorch.",
-        _ => {
-            " Check CUDA_VISIBLE_DEVICES, and that the driver is new enough for this PyTorch (`autotune doctor`)."
-        }
+        Workload::Script(_) => match environment.device.cpu_reason_code {
+            Some(CpuReason::ModelOnCpu) => " Move the model and each batch with `.to(\"cuda\")`.",
+            Some(CpuReason::NoCudaBuild) => " Install a CUDA build of PyTorch.",
+            Some(CpuReason::NoCudaDevice) => {
+                " Check CUDA_VISIBLE_DEVICES, and that the driver is new enough for this PyTorch (`autotune doctor`)."
+            }
+            None => {
+                " Check with `autotune doctor` that this PyTorch can use the GPU, and that the script moves the \
+                 model and each batch with `.to(\"cuda\")`."
+            }
+        },
     };
     let message = format!(
         "Training ran on the CPU although this machine has a GPU ({}): {reason}.{fix} Then tune again with --fresh, \

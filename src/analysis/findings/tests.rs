@@ -7,6 +7,7 @@ use crate::journal::{Environment, Phase, Plan, Record, Trial};
 use crate::machine::gpu::Gpu;
 use crate::machine::{Machine, Share};
 use crate::protocol::inspection::{Inspection, Loading, Part, PartKind, Read, Shapes};
+use crate::protocol::trial::CpuReason;
 use crate::protocol::trial::{Device, Loader, Phases, Ready, Step};
 use crate::space::{Axis, Config, Value, knob};
 use crate::stats::Rate;
@@ -159,16 +160,19 @@ fn a_healthy_job_gets_none_even_where_the_search_tried_too_many_workers() {
 
 #[test]
 fn gpu_unused() {
-    let on_cpu = |reason: &str| {
-        let device = Device { id: "cpu".into(), cpu_reason: Some(reason.into()), ..Device::default() };
+    let on_cpu = |cpu_reason_code| {
+        let cpu_reason = Some("the reason".into());
+        let device = Device { id: "cpu".into(), cpu_reason, cpu_reason_code, ..Device::default() };
         Job::new("").with(|job| job.environment.device = device)
     };
-    on_cpu("the script keeps its model on the CPU").raises("gpu-unused", &["A100", ".to(\"cuda\")"]);
-    on_cpu("this PyTorch has no CUDA").raises("gpu-unused", &["Install a CUDA build"]);
-    on_cpu("PyTorch finds no CUDA device").raises("gpu-unused", &["CUDA_VISIBLE_DEVICES"]);
-    on_cpu("update it").with(|job| job.native = true).raises("gpu-unused", &["update it. Then"]);
-    on_cpu("this PyTorch has no CUDA").with(|job| job.environment.machine.gpus.clear()).raises_none();
-    on_cpu("PyTorch finds no CUDA device").with(|job| job.device = "cpu").raises_none();
+    on_cpu(Some(CpuReason::ModelOnCpu)).raises("gpu-unused", &["A100", "Move the model"]);
+    on_cpu(Some(CpuReason::NoCudaBuild)).raises("gpu-unused", &["Install a CUDA build"]);
+    on_cpu(Some(CpuReason::NoCudaDevice)).raises("gpu-unused", &["CUDA_VISIBLE_DEVICES"]);
+    // An older journal has the sentence and no code.
+    on_cpu(None).raises("gpu-unused", &["the reason", "autotune doctor", ".to(\"cuda\")"]);
+    on_cpu(None).with(|job| job.native = true).raises("gpu-unused", &["the reason. Then"]);
+    on_cpu(Some(CpuReason::NoCudaBuild)).with(|job| job.environment.machine.gpus.clear()).raises_none();
+    on_cpu(Some(CpuReason::NoCudaDevice)).with(|job| job.device = "cpu").raises_none();
 }
 
 #[test]

@@ -117,9 +117,7 @@ impl Samples {
 
 /// Refuses what cannot fit. Linux would grant the memory, and then kill some process for it.
 pub fn require_memory(what: &str, bytes: f64) -> Result<()> {
-    let report = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let line = report.lines().find_map(|line| line.strip_prefix("MemAvailable:"));
-    let available = line.and_then(|line| line.split_whitespace().next()?.parse().ok()).map(ByteSize::kib);
+    let available = autotune::worker::available_memory_bytes().map(ByteSize);
     match (ByteSize(bytes as u64), available) {
         (needed, Some(available)) if needed > available => Err(fault::new(
             Failure::Oom,

@@ -103,6 +103,6 @@ mod tests {
     #[test]
     #[ignore = "needs a GPU: scripts/gpu-check"]
     fn cuda_scaler_skips_an_overflow_and_grows_again() {
-        check_scaler(crate::device::resolve("cuda").unwrap().0);
+        check_scaler(crate::device::resolve(&"cuda".into()).unwrap().0);
     }
 }

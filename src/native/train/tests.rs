@@ -64,7 +64,7 @@ fn check_against(base: &str, device: Device, cases: &[(&str, f64)]) {
 }
 
 fn gpu() -> Device {
-    device::resolve("cuda").unwrap().0
+    device::resolve(&"cuda".into()).unwrap().0
 }
 
 #[test]

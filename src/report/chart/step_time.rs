@@ -5,10 +5,11 @@ use super::marks::Mark;
 use super::rows::Rows;
 use super::scale::Scale;
 use super::style::{BODY, CATEGORIES, INK, MARGIN, MUTED, TICK, WIDTH, ink_on};
+use crate::device::DeviceId;
 use crate::figures;
 use crate::report::series::step_time::{Part, StepTimes};
 
-pub fn draw(times: &StepTimes, device: &str) -> Figure {
+pub fn draw(times: &StepTimes, device: &DeviceId) -> Figure {
     let mut notes = vec![format!(
         "For the baseline's batch of {:.0}, from each bar's first trial. Each step bears its share of the \
          loader's restart at the start of an epoch.",
@@ -17,7 +18,7 @@ pub fn draw(times: &StepTimes, device: &str) -> Figure {
     notes.extend(times.bars.iter().flat_map(|(_, parts)| parts).any(|(name, _)| *name == "forward").then(
         || "What is not data wait is split in the shares that a probe of the model alone showed.".to_owned(),
     ));
-    notes.extend((device != "cpu").then(|| {
+    notes.extend(device.is_accelerator().then(|| {
         "A GPU works on while the loop waits for data, so a short wait may cost no throughput.".to_owned()
     }));
     let mut figure = Figure::new(WIDTH, "Where a step's time goes", &notes);

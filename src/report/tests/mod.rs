@@ -65,7 +65,7 @@ fn record(knobs: &[Knob], truth: impl Fn(&Config) -> Option<Outcome>) -> Record 
     };
     let plan = Plan {
         workload: Workload::Native { model: "tiny-cnn".to_owned(), data: None },
-        device: "cpu".to_owned(),
+        device: "cpu".into(),
         axes: knobs.iter().map(axis).collect(),
         baseline: knobs.iter().map(|&(name, list)| (name.to_owned(), values(list).remove(0))).collect(),
         own: Config::new(),

@@ -21,7 +21,7 @@ fn tuned_script(findings: usize) -> Report {
     let command = ["python", "train.py"].map(String::from).to_vec();
     record.plan.workload =
         Workload::Script(Script { command, env: Default::default(), folder: "/job".into() });
-    record.environment.device.id = "cuda:0".to_owned();
+    record.environment.device.id = "cuda:0".into();
     let finding =
         |index| Finding { code: format!("code-{index}"), message: "\u{1b}[2Jwordy ".repeat(20) + "end" };
     record.plan.findings = (0..findings).map(finding).collect();

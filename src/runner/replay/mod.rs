@@ -9,12 +9,13 @@ use anyhow::Result;
 pub use table::Table;
 
 use super::{Request, Runner, Survey, interrupt};
+use crate::device::DeviceId;
 use crate::protocol::trial::Device;
 use crate::trial::{Outcome, Status};
 
 impl Runner for Table {
     fn survey(&mut self, _baseline: &Request) -> Result<Survey> {
-        Ok(Survey { device: Device { id: "replay".to_owned(), ..Device::default() }, ..Survey::default() })
+        Ok(Survey { device: Device { id: DeviceId::Replay, ..Device::default() }, ..Survey::default() })
     }
 
     fn run(&mut self, request: &Request) -> Result<Outcome> {

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 
 use super::package::{VISIBLE_DEVICES, choose_card};
 use super::protect::{self, Protection};
+use crate::device::DeviceId;
 use crate::error::bad_input;
 use crate::machine::{cuda, gpu};
 use crate::protocol::control::CudaCheck;
@@ -57,7 +58,7 @@ fn starts_cuda(check: &CudaCheck, script: &Script) -> bool {
 }
 
 /// Fails if `asked` is a numbered card and the script has trained on another.
-pub fn check_choice(asked: &str, used: &Device, script: &Script) -> Result<()> {
+pub fn check_choice(asked: &DeviceId, used: &Device, script: &Script) -> Result<()> {
     let (Some(chosen), Some(uuid)) = (choose_card(asked, script.visible_cards().as_deref())?, &used.uuid)
     else {
         return Ok(());

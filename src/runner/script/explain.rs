@@ -6,6 +6,7 @@ use std::process::ExitStatus;
 use super::protect::{self, Protection};
 use super::submission;
 use crate::error::bad_input;
+use crate::known_errors::KnownError;
 use crate::runner::log;
 use crate::runner::process::outcome_of_exit;
 use crate::text::printable;
@@ -13,12 +14,11 @@ use crate::trial::{Outcome, Status};
 use crate::workload::Script;
 
 const TAIL_LINES: usize = 15;
-const NEVER_TRAINED: &str = "ended without a training step";
 
 /// The outcome of a script that exited before its first whole step.
 pub fn ended_untrained(exit: ExitStatus, log: &Path) -> Outcome {
     if exit.success() {
-        Outcome::failed(Status::Crashed, NEVER_TRAINED)
+        Outcome { never_trained: true, ..Outcome::failed(Status::Crashed, "ended without a training step") }
     } else {
         outcome_of_exit(Some(exit), log)
     }
@@ -36,7 +36,7 @@ pub fn baseline_failed(
     protection: &Protection,
 ) -> anyhow::Error {
     let (tail, why) = (output_tail(log), outcome.message.as_deref().unwrap_or("failed"));
-    let cause = if tail.contains("No module named 'torch'") {
+    let cause = if KnownError::NoTorch.is_in(&tail) {
         // The wheel installs `autotune` into an environment that has PyTorch.
         let ours = std::env::current_exe().map(|program| program.with_file_name("python")).ok();
         let ours = ours.filter(|python| python.is_file() && python.with_file_name("torchrun").is_file());
@@ -47,11 +47,11 @@ pub fn baseline_failed(
         )
     } else if submission::was_refused(&tail) {
         submission::REFUSAL.to_owned()
-    } else if why == NEVER_TRAINED {
+    } else if outcome.never_trained {
         format!(
             "{why}: autotune saw no backward pass of PyTorch. Check that the command trains, and has not already finished"
         )
-    } else if protection.refuses_writes() && tail.contains("Permission denied") {
+    } else if protection.refuses_writes() && KnownError::PermissionDenied.is_in(&tail) {
         format!(
             "failed: {why}\nThe file protection refuses writes that do not come from Python. {}=redirect lets them reach your files",
             protect::VARIABLE

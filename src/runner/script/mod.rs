@@ -24,14 +24,16 @@ use self::card::CudaOutside;
 pub use self::interpreter::describe_python;
 use self::package::Package;
 use self::protect::Protection;
-pub use self::protect::protection_for;
+pub use self::protect::{ProtectionKind, ProtectionSummary, protection_for};
 pub use self::real::run_for_real;
 use self::server::{Parked, Server};
 use self::setup::{SharedSetup, Sharing};
 use super::ranks::OtherRanks;
 use super::{Request, Runner, Survey};
+use crate::device::DeviceId;
 use crate::error::bad_input;
-use crate::protocol::control::{Order, Started};
+use crate::known_errors::KnownError;
+use crate::protocol::control::{MOUNT_FAILED_EXIT_CODE, Order, Started};
 use crate::protocol::trial::{Finding, Probe, Start};
 use crate::space::{Config, Stage, Value, knob};
 use crate::trial::meter::Effort;
@@ -68,7 +70,7 @@ pub struct ScriptRunner {
     protection: Protection,
     package: Package,
     script: Script,
-    device: String,
+    device: DeviceId,
     /// `None` until a trial has trained, and `Some(None)` for a loop with no DataLoader.
     loader_key: Option<Option<String>>,
     late_imports: Vec<String>,
@@ -82,13 +84,14 @@ pub struct ScriptRunner {
     cuda_outside: CudaOutside,
     /// The latest trial saw files that another launch or trial had left.
     saw_shared_files: bool,
+    /// The latest trial could not mount its overlays.
+    mount_failed: bool,
     /// What the next outcome has to say about a change of protection.
     fell_back: Option<Finding>,
 }
 
 impl ScriptRunner {
-    /// `device` is `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-    pub fn new(script: &Script, device: &str) -> Result<Self> {
+    pub fn new(script: &Script, device: &DeviceId) -> Result<Self> {
         submission::check(script)?;
         Ok(Self {
             servers: Vec::new(),
@@ -97,7 +100,7 @@ impl ScriptRunner {
             protection: Protection::choose(script)?,
             package: Package::unpack()?,
             script: script.clone(),
-            device: device.to_owned(),
+            device: device.clone(),
             loader_key: None,
             late_imports: Vec::new(),
             advance: false,
@@ -109,6 +112,7 @@ impl ScriptRunner {
             fresh_because: None,
             cuda_outside: CudaOutside::default(),
             saw_shared_files: false,
+            mount_failed: false,
             fell_back: None,
         })
     }
@@ -121,7 +125,7 @@ impl ScriptRunner {
         }
         let output = explain::output_tail(&request.log);
         let untrained = outcome.ready.is_none();
-        if self.protection.fall_back(&output) {
+        if self.protection.fall_back(self.mount_failed, &output) {
             self.servers.clear();
             self.setup = SharedSetup::default();
             // A change during the first trial is in the survey.
@@ -131,7 +135,7 @@ impl ScriptRunner {
             });
         } else if untrained
             && self.saw_shared_files
-            && (self.setup.sharing == Sharing::Untested || output.contains("xists"))
+            && (self.setup.sharing == Sharing::Untested || KnownError::AlreadyExists.is_in(&output))
         {
             self.servers.retain(|server| server.stack.len() == 1);
             self.setup.sharing = Sharing::Withheld;
@@ -151,6 +155,7 @@ impl ScriptRunner {
         self.other_ranks.begin(request, &start, self.loader_key.clone().flatten())?;
         let mut server = self.server_for(script, request)?;
         self.saw_shared_files = server.stack.len() > 1;
+        self.mount_failed = false;
         loop {
             let parked = match self.prepare(&mut server, request)? {
                 Ok(parked) => parked,
@@ -191,6 +196,8 @@ impl ScriptRunner {
                     drop(server);
                     return self.attempt(request);
                 }
+                self.mount_failed =
+                    forked && notes.exit.and_then(|exit| exit.code()) == Some(MOUNT_FAILED_EXIT_CODE);
                 let clean = notes.exit.filter(|exit| exit.success());
                 if server.has_launcher()
                     && if forked { clean.is_some() } else { notes.exit.is_none() && server.is_running() }
@@ -312,8 +319,7 @@ impl Runner for ScriptRunner {
                 &self.protection,
             ));
         };
-        let kind = |device: &str| device.split(':').next().map(String::from);
-        if self.device != "auto" && kind(&self.device) != kind(&ready.device.id) {
+        if self.device != DeviceId::Auto && self.device.kind() != ready.device.id.kind() {
             let reason =
                 ready.device.cpu_reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
             return Err(bad_input!(
@@ -356,7 +362,7 @@ impl Runner for ScriptRunner {
         if let Some(ready) = outcome
             .ready
             .as_mut()
-            .filter(|ready| ready.device.id.starts_with("cuda") && self.device.starts_with("cuda:"))
+            .filter(|ready| ready.device.id.is_cuda() && self.device.card_number().is_some())
         {
             // The script sees the chosen card as its only one.
             ready.device.id.clone_from(&self.device);

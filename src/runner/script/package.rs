@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use include_dir::{Dir, include_dir};
 use tempfile::TempDir;
 
+use crate::device::DeviceId;
 use crate::error::bad_input;
 use crate::workload::Script;
 
@@ -70,7 +71,7 @@ impl Package {
     }
 
     /// The user's command, whose placeholders are filled, with the harness on its Python path.
-    pub fn command(&self, script: &Script, device: &str) -> Result<Command> {
+    pub fn command(&self, script: &Script, device: &DeviceId) -> Result<Command> {
         let (program, arguments) =
             script.command.split_first().ok_or_else(|| bad_input!("the command is empty"))?;
         // Where a relative program is looked for is otherwise up to the platform.
@@ -134,16 +135,12 @@ pub fn prepend(folder: &Path, list: Option<OsString>) -> OsString {
 }
 
 /// The script picks its own device, so a choice is made by hiding the other cards.
-pub fn choose_card(device: &str, visible: Option<&str>) -> Result<Option<String>> {
-    match (device.strip_prefix("cuda:"), visible) {
-        (None, _) => Ok((device == "cpu").then(String::new)),
-        (Some(index), None) => Ok(Some(index.to_owned())),
+pub fn choose_card(device: &DeviceId, visible: Option<&str>) -> Result<Option<String>> {
+    match (device.card_number(), visible) {
+        (None, _) => Ok(device.is_cpu().then(String::new)),
+        (Some(index), None) => Ok(Some(index.to_string())),
         (Some(index), Some(list)) => {
-            let card = index
-                .parse()
-                .ok()
-                .and_then(|index| list.split(',').nth(index))
-                .filter(|card| !card.is_empty());
+            let card = list.split(',').nth(index.into()).filter(|card| !card.is_empty());
             let card =
                 card.ok_or_else(|| bad_input!("there is no {device} among {VISIBLE_DEVICES}={list}"))?;
             Ok(Some(card.to_owned()))
@@ -182,10 +179,10 @@ mod tests {
 
     #[test]
     fn a_card_is_counted_among_the_visible_ones() {
-        assert_eq!(choose_card("auto", Some("2,3")).unwrap(), None);
-        assert_eq!(choose_card("cpu", None).unwrap().unwrap(), "");
-        assert_eq!(choose_card("cuda:1", None).unwrap().unwrap(), "1");
-        assert_eq!(choose_card("cuda:1", Some("2,3")).unwrap().unwrap(), "3");
-        assert!(choose_card("cuda:2", Some("2,3")).is_err());
+        assert_eq!(choose_card(&"auto".into(), Some("2,3")).unwrap(), None);
+        assert_eq!(choose_card(&"cpu".into(), None).unwrap().unwrap(), "");
+        assert_eq!(choose_card(&"cuda:1".into(), None).unwrap().unwrap(), "1");
+        assert_eq!(choose_card(&"cuda:1".into(), Some("2,3")).unwrap().unwrap(), "3");
+        assert!(choose_card(&"cuda:2".into(), Some("2,3")).is_err());
     }
 }

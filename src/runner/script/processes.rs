@@ -1,6 +1,7 @@
 //! Looks from outside at a launch's processes, and at what they leave behind.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
 
@@ -8,29 +9,22 @@ use anyhow::Result;
 
 use crate::error::bad_input;
 use crate::machine;
+use crate::platform;
+use crate::platform::proc;
 
 /// Fails if PyTorch runs in the process group, and only without the harness. The script would
 /// otherwise train to its end, unmeasured.
 pub fn check_attached(group: u32, harness: &Path) -> Result<()> {
-    let read = |folder: &Path, name| {
-        String::from_utf8_lossy(&fs::read(folder.join(name)).unwrap_or_default()).into_owned()
-    };
     let harness = harness.to_string_lossy();
     let mut cause = None;
-    for folder in fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.path()) {
-        let stat = read(&folder, "stat");
-        let its_group = stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(2)?.parse().ok());
-        if its_group != Some(group) || !read(&folder, "maps").contains("libtorch_python") {
-            continue;
-        }
-        let environment = read(&folder, "environ");
-        let variable = |name| environment.split('\0').find(|line| line.starts_with(name));
-        cause = if let Some(flag) = isolating_flag(&read(&folder, "cmdline")) {
+    for process in proc::processes_using(group, "libtorch_python") {
+        let variable = |name| process.variables.get(OsStr::new(name)).map(|value| value.to_string_lossy());
+        cause = if let Some(flag) = isolating_flag(&process.arguments) {
             Some(format!(
                 "Python was started with -{flag}, which shuts it out. Leave that flag out while tuning"
             ))
-        } else if variable("PATH=").is_some()
-            && !variable("PYTHONPATH=").is_some_and(|line| line.contains(&*harness))
+        } else if variable("PATH").is_some()
+            && !variable("PYTHONPATH").is_some_and(|line| line.contains(&*harness))
         {
             Some(
                 "the launcher replaces PYTHONPATH. Add to it instead, as in PYTHONPATH=src:$PYTHONPATH"
@@ -44,9 +38,9 @@ pub fn check_attached(group: u32, harness: &Path) -> Result<()> {
     cause.map_or(Ok(()), |cause| Err(bad_input!("autotune cannot attach to the script: {cause}")))
 }
 
-fn isolating_flag(command_line: &str) -> Option<char> {
-    let flags = command_line
-        .split('\0')
+fn isolating_flag(arguments: &[String]) -> Option<char> {
+    let flags = arguments
+        .iter()
         .skip(1)
         .map_while(|word| word.strip_prefix('-').filter(|flags| !["c", "m"].contains(flags)));
     flags
@@ -56,11 +50,8 @@ fn isolating_flag(command_line: &str) -> Option<char> {
 
 /// Whether memory allows another launch like this process, and a trial of it.
 pub fn has_memory_for_another(pid: u32) -> bool {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    let kilobytes =
-        |line: &str| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok();
-    let used = status.lines().find_map(kilobytes).map(|kilobytes| 1024 * kilobytes);
-    used.zip(machine::available_memory_bytes().min(machine::memory_bytes()))
+    let used = proc::memory(pid).and_then(|memory| memory.anonymous);
+    used.zip(platform::available_memory_bytes().min(machine::memory_bytes()))
         .is_some_and(|(used, free)| free > 8 * used)
 }
 
@@ -86,7 +77,11 @@ mod tests {
             ("python a.py -E", None),
             ("python -Wignore::UserWarning -m a -S", None),
         ] {
-            assert_eq!(isolating_flag(&words.replace(' ', "\0")), flag, "{words}");
+            assert_eq!(
+                isolating_flag(&words.split(' ').map(String::from).collect::<Vec<_>>()),
+                flag,
+                "{words}"
+            );
         }
     }
 }

@@ -10,6 +10,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
 use super::package::{Package, cannot_start};
+use crate::device::DeviceId;
 use crate::machine::gpu;
 use crate::protocol::real_run::{Entry, Settings};
 use crate::protocol::trial::Ready;
@@ -25,7 +26,7 @@ const SHOW_EVERY: Duration = Duration::from_secs(60);
 /// `show` is given the timeline now and then, on another thread.
 pub fn run_for_real(
     script: &Script,
-    device: &str,
+    device: &DeviceId,
     config: &Config,
     baseline: &Ready,
     show: &mut (dyn FnMut(&Timeline) + Send),

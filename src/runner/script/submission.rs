@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 
 use super::package::{on_path, prepend};
 use crate::error::bad_input;
+use crate::known_errors::KnownError;
 use crate::workload::Script;
 
 /// Follows the command in the message.
@@ -19,8 +20,8 @@ pub const REFUSAL: &str = "hands its work to Slurm, where autotune can neither p
 /// Each program, and the variable that sets its `--delay-boot`.
 const PROGRAMS: [(&str, &str); 3] =
     [("srun", "SLURM_DELAY_BOOT"), ("sbatch", "SBATCH_DELAY_BOOT"), ("salloc", "SALLOC_DELAY_BOOT")];
+/// Printed by the shims and looked for in the log, since a launcher may hide their exit status.
 const SHIM_SAYS: &str = "a trial of autotune may not submit work to Slurm";
-const SLURM_SAYS: &str = "Invalid --delay-boot";
 
 /// Fails if the command itself is one of Slurm's.
 pub fn check(script: &Script) -> Result<()> {
@@ -62,5 +63,5 @@ pub fn forbid(command: &mut Command, folder: &Path) -> Result<()> {
 
 /// Whether a trial's output shows that [`forbid`] has stopped it.
 pub fn was_refused(output: &str) -> bool {
-    [SHIM_SAYS, SLURM_SAYS].iter().any(|sign| output.contains(sign))
+    output.contains(SHIM_SAYS) || KnownError::SlurmInvalidDelay.is_in(output)
 }

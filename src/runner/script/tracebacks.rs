@@ -4,6 +4,7 @@ use std::path::Path;
 
 use bytesize::ByteSize;
 
+use crate::known_errors::KnownError;
 use crate::machine;
 use crate::protocol::trial::Finding;
 use crate::runner::log;
@@ -11,15 +12,6 @@ use crate::trial::{Outcome, Status};
 
 /// Each worker prints a traceback of its own, and the main process adds one that names no cause.
 const READ_BYTES: u64 = 1 << 17;
-const SHM_FULL: [&str; 3] = [
-    "bus error encountered in worker",
-    "unable to allocate shared memory(shm)",
-    "unable to write to file </torch_",
-];
-const BOOTSTRAPPING: &str = "has finished its bootstrapping phase";
-const NOT_PICKLED: [&str; 4] =
-    ["Can't pickle", "cannot pickle", "Can't get local object", "Can't get attribute"];
-const SPAWNING: [&str; 3] = ["popen_spawn", "popen_forkserver", "multiprocessing/spawn.py"];
 
 /// Adds the finding that explains a failed trial, if its output shows a known cause.
 pub fn explain(outcome: &mut Outcome, log: &Path) {
@@ -27,7 +19,7 @@ pub fn explain(outcome: &mut Outcome, log: &Path) {
         return;
     }
     let output = log::end(log, READ_BYTES);
-    if SHM_FULL.iter().any(|sign| output.contains(sign)) {
+    if KnownError::SharedMemoryFull.is_in(&output) {
         // The main process may only have seen a worker die, or have waited for it in vain.
         outcome.status = Status::Oom;
         let free = machine::free_shm_bytes().map(|bytes| format!(" ({} free)", ByteSize(bytes)));
@@ -44,15 +36,15 @@ pub fn explain(outcome: &mut Outcome, log: &Path) {
 }
 
 fn spawn_failure(output: &str) -> Option<String> {
-    if output.contains(BOOTSTRAPPING) {
+    if KnownError::SpawnedWithoutGuard.is_in(output) {
         return Some(
             "The loader's workers are spawned, so each one imports the script, runs its training code again and \
              fails. Move that code into a function, and call it under `if __name__ == \"__main__\":`."
                 .to_owned(),
         );
     }
-    let spawned = SPAWNING.iter().any(|sign| output.contains(sign));
-    let line = output.lines().rfind(|line| spawned && NOT_PICKLED.iter().any(|sign| line.contains(sign)))?;
+    let spawned = KnownError::SpawningWorker.is_in(output);
+    let line = output.lines().rfind(|line| spawned && KnownError::NotPickled.is_in(line))?;
     Some(format!(
         "The loader's workers are spawned, so the data set, collate_fn and worker_init_fn are pickled, and that \
          failed: {:.200}. Define functions and classes at the top level of a module in place of lambdas and local \
@@ -100,6 +92,9 @@ mod tests {
 
     #[test]
     fn a_trial_that_ran_needs_no_explanation() {
-        assert_eq!(explained(Status::Ok, SHM_FULL[0]), (Status::Ok, String::new()));
+        assert_eq!(
+            explained(Status::Ok, "Unexpected bus error encountered in worker"),
+            (Status::Ok, String::new())
+        );
     }
 }

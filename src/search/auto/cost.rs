@@ -14,6 +14,15 @@ const SHORTEST_TRIAL_S: f64 = 0.05;
 /// The latest trials that the prediction looks at.
 const REMEMBERED: usize = 48;
 
+// These numbers are judgement. None was fitted to measurements of real jobs.
+
+/// `max-autotune` is taken to compile this many times as long as the default mode.
+const MAX_AUTOTUNE_FACTOR: f64 = 4.0;
+/// The weight of the typical trial's time in a prediction, where a trial of the same point has 1.
+const TYPICAL_WEIGHT: f64 = 0.1;
+/// A trial's weight shrinks by this factor for each knob in which it differs.
+const DECAY_PER_CHANGE: f64 = 0.3;
+
 pub struct Cost<'a> {
     space: &'a Space,
     compile: Option<usize>,
@@ -53,9 +62,9 @@ impl<'a> Cost<'a> {
     }
 
     pub fn seconds(&self, point: &Point) -> f64 {
-        let (mut sum, mut weights) = (0.1 * self.typical_s.ln(), 0.1);
+        let (mut sum, mut weights) = (TYPICAL_WEIGHT * self.typical_s.ln(), TYPICAL_WEIGHT);
         for (other, seconds) in &self.plain {
-            let weight = 0.3f64.powi(changes(point, other) as i32);
+            let weight = DECAY_PER_CHANGE.powi(changes(point, other) as i32);
             sum += weight * seconds.max(SHORTEST_TRIAL_S).ln();
             weights += weight;
         }
@@ -85,7 +94,7 @@ impl<'a> Cost<'a> {
         timed.reduce(f64::max).unwrap_or_else(|| {
             match self.compile.and_then(|axis| self.space.axes()[axis].levels[mode].as_text()) {
                 Some("trace" | "cuda-graph") => CAPTURE_S,
-                Some(name) if name.starts_with("max-autotune") => 4.0 * COLD_COMPILE_S,
+                Some(name) if name.starts_with("max-autotune") => MAX_AUTOTUNE_FACTOR * COLD_COMPILE_S,
                 _ => COLD_COMPILE_S,
             }
         })

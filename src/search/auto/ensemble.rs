@@ -24,6 +24,26 @@ const MOST_TRIALS: usize = 32;
 /// Misfits of more standard deviations than this pull no harder (Huber's loss).
 const OUTLIER: f64 = 2.0;
 
+// These numbers are judgement. None was fitted to measurements of real jobs.
+
+/// Added to the noise of a probe's log rate, since a half that runs alone behaves a little differently.
+const PROBE_NOISE: f64 = 0.1;
+/// Added to a trial's noise for each unit of log rate that it lies below the best. A clear loser need
+/// not be fitted exactly.
+const LOSER_NOISE: f64 = 0.04;
+/// The noise in the log odds of the share of waiting.
+const WAIT_NOISE: f64 = 0.7;
+/// The same with no workers, when waiting splits the time cleanly into loading and the model.
+const INLINE_WAIT_NOISE: f64 = 0.15;
+/// The noise in the logarithm of the busy cores.
+const CPU_NOISE: f64 = 1.0 / 3.0;
+/// The same when the loader and the model do not run at the same time.
+const SINGLE_STAGE_CPU_NOISE: f64 = 1.0 / 6.0;
+/// Keeps the log odds finite at a share of 0 or 1.
+const WAIT_OFFSET: f64 = 0.03;
+/// Keeps the logarithm finite when no core is busy.
+const CPU_OFFSET: f64 = 0.2;
+
 pub struct Ensemble<'a> {
     model: Model<'a>,
     members: Vec<Member>,
@@ -108,7 +128,11 @@ fn informative<'a>(history: &'a History) -> Vec<&'a Observation> {
 /// Rate, waiting and CPU use, on scales where their errors are about even.
 fn readings(outcome: Outcome) -> [f64; 3] {
     let wait = outcome.wait_share.clamp(0.0, 1.0);
-    [-outcome.time_s.ln(), ((wait + 0.03) / (1.03 - wait)).ln(), (outcome.busy_cores.max(0.0) + 0.2).ln()]
+    [
+        -outcome.time_s.ln(),
+        ((wait + WAIT_OFFSET) / (1.0 + WAIT_OFFSET - wait)).ln(),
+        (outcome.busy_cores.max(0.0) + CPU_OFFSET).ln(),
+    ]
 }
 
 impl Input {
@@ -132,11 +156,8 @@ impl<'a> Model<'a> {
             history.observations.iter().find_map(|seen| Some((seen, seen.log_rate()?)))?;
         let reference = Knobs::read(space, &first.point, cores);
         let setting = Setting { cores, gpu: history.gpu, time_s: (-log_rate).exp(), reference };
-        // Without a GPU, a model that leaves its thread idle is waiting, and no faster kernel shortens that.
-        let alone = history.probes.iter().find(|probe| probe.stage == Stage::Model && !history.gpu);
-        let computing =
-            alone.and_then(|probe| probe.result.computing_share).map_or(1.0, |share| share.clamp(0.1, 1.0));
-        Some(Self { space, setting, terms: effects::terms(space, &first.point, history.gpu, computing) })
+
+        Some(Self { space, setting, terms: effects::terms(space, &first.point, history.gpu) })
     }
 
     fn input(&self, point: &Point) -> Input {
@@ -151,10 +172,10 @@ impl<'a> Model<'a> {
         let input = self.input(&seen.point);
         let wait_share = seen.wait_share.filter(|share| share.is_finite() && probe.is_none());
         let busy_cores = seen.busy_cores.filter(|cores| cores.is_finite());
-        // The model need not be exact about a half that runs alone, nor about a clear loser.
-        let slack = if probe.is_some() { 0.1 } else { 0.04 * (best - log_rate) };
-        // Only inline loading splits the time cleanly into the two halves.
-        let wait_noise = if input.knobs.workers == Some(0.0) { 0.15 } else { 0.7 };
+        let is_inline = input.knobs.workers == Some(0.0);
+        let slack = if probe.is_some() { PROBE_NOISE } else { LOSER_NOISE * (best - log_rate) };
+        let wait_noise = if is_inline { INLINE_WAIT_NOISE } else { WAIT_NOISE };
+        let cpu_noise = if probe.is_some() || is_inline { SINGLE_STAGE_CPU_NOISE } else { CPU_NOISE };
         let outcome = Outcome {
             time_s: (-log_rate).exp(),
             wait_share: wait_share.unwrap_or(0.0),
@@ -163,8 +184,7 @@ impl<'a> Model<'a> {
         let precisions = [
             1.0 / REPEAT_NOISE.hypot(seen.noise()).hypot(slack),
             wait_share.map_or(0.0, |_| 1.0 / wait_noise),
-            busy_cores
-                .map_or(0.0, |_| if probe.is_some() || input.knobs.workers == Some(0.0) { 6.0 } else { 3.0 }),
+            busy_cores.map_or(0.0, |_| 1.0 / cpu_noise),
         ];
         Some(Datum { input, probe, readings: readings(outcome), precisions })
     }

@@ -9,6 +9,21 @@ use crate::search::surrogate::{Sample, Scale, Surrogate};
 use crate::search::{History, Observation};
 use crate::space::{Point, Space, Value, knob};
 
+// These numbers are judgement. None was fitted to measurements of real jobs.
+
+/// How far the pipeline model's log rates are expected to be off.
+const ERROR_SPREAD: f64 = 0.03;
+/// Added to an error's noise for each unit of log rate below the best.
+const LOSER_NOISE: f64 = 0.1;
+/// The same for each unit below the model's own estimate.
+const SLOWDOWN_NOISE: f64 = 0.2;
+/// The log rate that has to be gained for each unit of the logarithm of the workers.
+const WORKER_PENALTY: f64 = 0.015;
+/// The same for the batches that they queue.
+const QUEUE_PENALTY: f64 = 0.005;
+/// The same for each knob that differs from the baseline.
+const CHANGE_PENALTY: f64 = 0.003;
+
 /// The pipeline model, corrected by a surrogate of its errors.
 pub struct Forecast<'a> {
     pub ensemble: Ensemble<'a>,
@@ -33,10 +48,10 @@ impl<'a> Forecast<'a> {
             value: log_rate - modelled,
             noise: seen
                 .noise()
-                .hypot(0.1 * (best - log_rate.max(*modelled)).max(0.0))
-                .hypot(0.2 * (modelled - log_rate).max(0.0)),
+                .hypot(LOSER_NOISE * (best - log_rate.max(*modelled)).max(0.0))
+                .hypot(SLOWDOWN_NOISE * (modelled - log_rate).max(0.0)),
         });
-        let scale = Scale { spread: 0.03, noise: REPEAT_NOISE };
+        let scale = Scale { spread: ERROR_SPREAD, noise: REPEAT_NOISE };
         let errors = Surrogate::fit(history.space, &errors.collect::<Vec<_>>(), scale)?;
         let points: Vec<Point> = worked.iter().map(|(seen, _)| seen.point.clone()).collect();
         let smoothed =
@@ -79,7 +94,9 @@ pub fn complexity_penalty(space: &Space, point: &Point) -> f64 {
     let number = |name| space.value(point, name).and_then(Value::as_number);
     let workers = number(knob::NUM_WORKERS).unwrap_or(0.0);
     let queue = workers * number(knob::PREFETCH_FACTOR).unwrap_or(2.0);
-    0.015 * workers.ln_1p() + 0.005 * queue.ln_1p() + 0.003 * changes(point, space.baseline()) as f64
+    WORKER_PENALTY * workers.ln_1p()
+        + QUEUE_PENALTY * queue.ln_1p()
+        + CHANGE_PENALTY * changes(point, space.baseline()) as f64
 }
 
 pub fn mean(values: &[f64]) -> f64 {

@@ -6,6 +6,7 @@ mod effects;
 mod ensemble;
 mod forecast;
 mod pipeline;
+mod priors;
 mod risk;
 mod table;
 mod training;

@@ -1,6 +1,7 @@
 //! A model of training as a loader that feeds a model: what rate, waiting and CPU use follow from
 //! a few unknown quantities of the job. All times are seconds per sample.
 
+use super::priors::{self, Prior};
 use crate::space::{Point, Space, Stage, knob};
 
 /// The number of unknown quantities in a [`PipelineModel`].
@@ -81,27 +82,29 @@ impl PipelineModel {
     /// The job whose quantities lie `scores` standard deviations from their priors' centres.
     pub fn new(setting: Setting, scores: &[f64]) -> Self {
         let size =
-            |index: usize, centre: f64, sd: f64| centre * (sd * scores[index]).clamp(-20.0, 20.0).exp();
-        let share =
-            |index: usize, centre: f64, sd: f64| 1.0 - 1.0 / (1.0 + size(index, centre / (1.0 - centre), sd));
-        let by_device = |cpu: f64, gpu: f64| if setting.gpu { gpu } else { cpu };
-        let model_s = size(2, 0.5 * setting.time_s, 1.5);
-        let first_thread_use = share(4, 0.8, 2.5);
+            |index: usize, prior: Prior| prior.median * (prior.sd * scores[index]).clamp(-20.0, 20.0).exp();
+        let share = |index: usize, prior: Prior| {
+            let odds = size(index, Prior { median: prior.median / (1.0 - prior.median), ..prior });
+            1.0 - 1.0 / (1.0 + odds)
+        };
+        let by_device = |(cpu, gpu): (Prior, Prior)| if setting.gpu { gpu } else { cpu };
+        let model_s = setting.time_s * size(2, priors::MODEL_TIME);
+        let first_thread_use = share(4, priors::FIRST_THREAD_USE);
         Self {
             setting,
-            load_s: size(0, 0.5 * setting.time_s, 2.0),
-            load_cpu_share: share(1, 0.7, 2.5),
+            load_s: setting.time_s * size(0, priors::LOAD_TIME),
+            load_cpu_share: share(1, priors::LOAD_CPU_SHARE),
             model_s,
-            step_share: share(3, 0.25, 1.5),
+            step_share: share(3, priors::STEP_SHARE),
             first_thread_use,
-            other_thread_use: share(5, by_device(0.7, 0.02), 2.0),
-            parallel_share: first_thread_use * share(6, by_device(0.75, 0.02), 1.5),
-            handover_s: size(7, 4e-4, 1.0),
-            restart_s: size(8, 0.02 * model_s, 1.5),
-            core_yield: share(9, 0.85, 1.2),
-            crowding: size(10, 0.03, 1.0),
-            displacement: size(11, 0.4, 1.2),
-            overlap: share(12, by_device(0.001, 0.4), 1.5),
+            other_thread_use: share(5, by_device(priors::OTHER_THREAD_USE)),
+            parallel_share: first_thread_use * share(6, by_device(priors::PARALLEL_SHARE)),
+            handover_s: size(7, priors::HANDOVER_S),
+            restart_s: model_s * size(8, priors::RESTART_TIME),
+            core_yield: share(9, priors::CORE_YIELD),
+            crowding: size(10, priors::CROWDING),
+            displacement: size(11, priors::DISPLACEMENT),
+            overlap: share(12, by_device(priors::OVERLAP)),
         }
     }
 
@@ -134,7 +137,11 @@ impl PipelineModel {
         let shared = (load_cpu + 2.0 * handover) / capacity + (cpu - load_cpu - 2.0 * handover) / cores;
         let steady = slowest([model + handover, supply, shared]);
         let surplus = (workers * self.load_cpu_share / cores - 1.0).max(0.0);
-        let restart = if knobs.persistent { 0.0 } else { self.restart_s * (1.0 + workers / 4.0) };
+        let restart = if knobs.persistent {
+            0.0
+        } else {
+            self.restart_s * (1.0 + workers / priors::WORKERS_THAT_DOUBLE_RESTART)
+        };
         let time_s = steady * (1.0 + self.crowding * surplus.sqrt()) + restart;
         Outcome { time_s, wait_share: 1.0 - model / time_s, busy_cores: cpu / time_s }
     }

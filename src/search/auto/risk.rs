@@ -1,14 +1,25 @@
 //! The odds that a trial works, learnt from those that failed.
 
 use crate::search::{History, Observation, Seen};
-use crate::space::{Effect, Point, Space, Value, knob};
+use crate::space::Axis;
+use crate::space::knob::Memory;
+use crate::space::{Effect, Point, Space, knob};
 
-/// Knobs whose higher values need more memory.
-const SIZES: [&str; 4] = [knob::BATCH_SIZE, knob::IMAGE_SIZE, knob::NUM_WORKERS, knob::PREFETCH_FACTOR];
-/// Knobs that save no memory worth counting, whichever way they are set.
-const WEIGHTLESS: [&str; 2] = [knob::THREADS, knob::CHANNELS_LAST];
 /// Only the latest failures lower the odds nearby, which bounds the cost of a proposal.
 const MOST_BLAMED: usize = 64;
+
+// These numbers are judgement. None was fitted to measurements of real jobs.
+
+/// The blame of a value that has worked in another trial, where one that has only failed has 1 or more.
+const BLAME_IF_IT_HAS_WORKED: f64 = 0.05;
+/// Multiplies the blame of a larger size after running out of memory, and of new kernels after a crash.
+const LIKELY_CAUSE_FACTOR: f64 = 5.0;
+/// The chance that a value which has only ever failed does so again.
+const VALUE_FAILS_AGAIN: f64 = 0.97;
+/// The same for a combination of values that have each worked.
+const COMBINATION_FAILS_AGAIN: f64 = 0.9;
+/// That chance shrinks by this factor for each knob that differs from the failed trial.
+const DECAY_PER_CHANGE: f64 = 0.8;
 
 pub struct Risk<'a> {
     space: &'a Space,
@@ -59,14 +70,7 @@ impl<'a> Risk<'a> {
 
     fn no_lighter(&self, point: &Point, full: &Point) -> bool {
         self.space.axes().iter().zip(point.0.iter().zip(&full.0)).all(|(axis, (&level, &failed))| {
-            let name = axis.name.as_str();
-            let half = |level: usize| matches!(axis.levels[level].as_text(), Some("fp16" | "bf16"));
-            level == failed
-                || WEIGHTLESS.contains(&name)
-                || (SIZES.contains(&name) && level > failed)
-                || (name == knob::PRECISION && (half(failed) || !half(level)))
-                || ([knob::PIN_MEMORY, knob::PERSISTENT_WORKERS, knob::CUDNN_BENCHMARK].contains(&name)
-                    && axis.levels[level] == Value::Bool(true))
+            level == failed || memory_of(axis).is_no_lighter(&axis.levels[level], &axis.levels[failed])
         })
     }
 }
@@ -89,7 +93,7 @@ impl<'a> Failure<'a> {
             if safe == Some(level) || axis.levels.len() == 1 {
                 continue;
             }
-            let heavy = failure.seen == Seen::OutOfMemory && SIZES.contains(&axis.name.as_str());
+            let heavy = failure.seen == Seen::OutOfMemory && memory_of(axis) == Memory::Grows;
             let levels = match safe {
                 Some(safe) if axis.is_numeric() && safe > level => 0..=level,
                 Some(_) if axis.is_numeric() => level..=usize::MAX,
@@ -103,8 +107,8 @@ impl<'a> Failure<'a> {
             let fragile = failure.seen != Seen::OutOfMemory && axis.effect == Effect::Rounding;
             // One cause for several failures is likelier than a cause for each.
             let failures = failed.iter().filter(|seen| levels.contains(&seen.point.0[index])).count();
-            let record = if never_worked { (failures as f64).powi(3) } else { 0.05 };
-            let blame = record * if grew || fragile { 5.0 } else { 1.0 };
+            let record = if never_worked { (failures as f64).powi(3) } else { BLAME_IF_IT_HAS_WORKED };
+            let blame = record * if grew || fragile { LIKELY_CAUSE_FACTOR } else { 1.0 };
             suspects.push(Suspect { axis: index, levels, blame });
         }
         let total: f64 = suspects.iter().map(|suspect| suspect.blame).sum();
@@ -117,11 +121,15 @@ impl<'a> Failure<'a> {
         let shared = self.suspects.iter().filter(|suspect| suspect.levels.contains(&point.0[suspect.axis]));
         let blame: f64 = shared.map(|suspect| suspect.blame).sum();
         if self.explained {
-            0.97 * blame
+            VALUE_FAILS_AGAIN * blame
         } else {
-            0.9 * blame * blame * 0.8f64.powi(changes(point, self.point) as i32)
+            COMBINATION_FAILS_AGAIN * blame * blame * DECAY_PER_CHANGE.powi(changes(point, self.point) as i32)
         }
     }
+}
+
+fn memory_of(axis: &Axis) -> Memory {
+    knob::find(&axis.name).map_or(Memory::Unknown, |row| row.memory)
 }
 
 /// The number of knobs in which two points differ.

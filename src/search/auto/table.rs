@@ -21,6 +21,13 @@ const WORTH_A_TRIAL: f64 = 0.001;
 /// How far below the best a log rate is before it is drawn in much.
 const KNEE: f64 = 0.5;
 
+// These numbers are judgement. None was fitted to measurements of real jobs.
+
+/// One imagined sample this far from the mean keeps the spread above zero.
+const IMAGINED_DEVIATION: f64 = 0.2;
+/// The noise that is expected in a recorded rate, as a share of the spread.
+const NOISE_OF_SPREAD: f64 = 0.03;
+
 pub fn propose(history: &History, seed: u64) -> Option<Point> {
     let untried = Untried::new(history);
     let risk = Risk::new(history);
@@ -83,9 +90,9 @@ fn scale(samples: &[Sample]) -> Scale {
     let count = samples.len() as f64;
     let mean = samples.iter().map(|sample| sample.value).sum::<f64>() / count;
     let squares: f64 = samples.iter().map(|sample| (sample.value - mean).powi(2)).sum();
-    // One imagined sample keeps the spread above zero.
-    let spread = ((squares + 0.2f64.powi(2)) / count).sqrt();
-    Scale { spread, noise: 0.03 * spread }
+
+    let spread = ((squares + IMAGINED_DEVIATION.powi(2)) / count).sqrt();
+    Scale { spread, noise: NOISE_OF_SPREAD * spread }
 }
 
 const LABELS: Scale = Scale { spread: 1.0, noise: 0.2 };

@@ -19,7 +19,7 @@ const WORTH_A_TRIAL: f64 = 0.003;
 /// trial shows.
 const WORTH_A_CHANGE: f64 = 0.004;
 /// After this many trials with no gain, a trial must promise twice as much.
-const PATIENCE: f64 = 4.0;
+const TRIALS_TO_DOUBLE_PRICE: f64 = 4.0;
 /// The search gives up when this many trials have failed and none has worked.
 const MOST_FAILURES: usize = 12;
 /// The values of one knob that changes the work which get a trial.
@@ -28,6 +28,23 @@ const MOST_OTHER_WORK: usize = 8;
 const LONGEST_SPARE: f64 = 2.0;
 /// Points scored for each goal.
 const EFFORT: usize = 600;
+
+// These numbers are judgement. None was fitted to measurements of real jobs.
+
+/// A trial that waits for data for more than this share of its time is limited by its loader.
+const MOSTLY_WAITING: f64 = 0.5;
+/// Probes are skipped unless the budget has time for this many more trials.
+const TRIALS_LEFT_TO_PROBE: f64 = 6.0;
+/// While no trial has worked, each change from the baseline multiplies the worth of a point by this.
+const DECAY_PER_CHANGE: f64 = 0.9;
+/// The most log rate that a point is credited with for being simpler than the leader.
+const MOST_SIMPLICITY_CREDIT: f64 = 0.01;
+/// In a spare slot, the weight of a high expected rate beside that of an expected gain.
+const SPARE_RATE_WEIGHT: f64 = 0.1;
+/// The gain that a trial must promise grows with its length to this power.
+const LENGTH_EXPONENT: f64 = 0.75;
+/// The log rate that each change must gain when the best settings are carried over to other work.
+const CARRY_OVER_PENALTY: f64 = 0.08;
 
 pub fn propose(history: &History, cores: usize, seed: u64) -> Option<Proposal> {
     let untried = Untried::new(history);
@@ -114,10 +131,12 @@ impl Search<'_> {
         // Inline loading has already timed the halves apart, so the first guess need not wait.
         let inline = space.value(&first.point, knob::NUM_WORKERS) == Some(&Value::Int(0));
         let guess_first = inline
-            && first.wait_share.is_some_and(|share| share > 0.5)
+            && first.wait_share.is_some_and(|share| share > MOSTLY_WAITING)
             && observations.len() + pending.len() == 1;
-        let short_of_time =
-            self.history.seconds_left.is_some_and(|left| left < 6.0 * self.cost.seconds(&first.point));
+        let short_of_time = self
+            .history
+            .seconds_left
+            .is_some_and(|left| left < TRIALS_LEFT_TO_PROBE * self.cost.seconds(&first.point));
         if guess_first || short_of_time || self.untried.choose(&mut self.history.rng(0)).is_none() {
             return None;
         }
@@ -137,7 +156,7 @@ impl Search<'_> {
         let space = self.history.space;
         let score = |point: &Point| {
             let preference = [space.keeps_recipe(point), space.same_work(point, space.baseline())];
-            let plainness = 0.9f64.powi(changes(point, space.baseline()) as i32);
+            let plainness = DECAY_PER_CHANGE.powi(changes(point, space.baseline()) as i32);
             let worth =
                 plainness * (1.0 + preference.map(f64::from).iter().sum::<f64>()) / self.cost.seconds(point);
             self.odds(point).map_or(f64::NAN, |odds| odds * worth)
@@ -156,8 +175,8 @@ impl Search<'_> {
         };
         let inside = forecast.measured.iter().filter(|(seen, _)| region.holds(&seen.point));
         let trials_without_gain = inside.skip_while(|(_, other)| *other < log_rate - SMALL_GAIN).count() - 1;
-        let price = WORTH_A_TRIAL * (1.0 + trials_without_gain as f64 / PATIENCE);
-        let waits_for_data = leader.wait_share.is_some_and(|share| share > 0.5);
+        let price = WORTH_A_TRIAL * (1.0 + trials_without_gain as f64 / TRIALS_TO_DOUBLE_PRICE);
+        let waits_for_data = leader.wait_share.is_some_and(|share| share > MOSTLY_WAITING);
         let starts_compiling = |point: &Point| {
             let mode = |point| self.history.space.value(point, knob::COMPILE);
             self.cost.compiles_anew(point) && mode(point) != mode(&leader.point)
@@ -176,17 +195,19 @@ impl Search<'_> {
         let score = |point: &Point, log_rates: [f64; MEMBERS]| {
             let odds = self.odds(point).filter(|_| !(waits_for_data && starts_compiling(point)))?;
             // Being leaner is a reason to prefer a trial, but hardly one to run it.
-            let extra =
-                (complexity_penalty(space, point) - complexity_penalty(space, &leader.point)).max(-0.01);
+            let extra = (complexity_penalty(space, point) - complexity_penalty(space, &leader.point))
+                .max(-MOST_SIMPLICITY_CREDIT);
             let gain =
                 mean(&std::array::from_fn::<_, MEMBERS, _>(|m| (log_rates[m] - extra - bars[m]).max(0.0)));
             let length = (self.cost.seconds(point) / self.cost.typical_s).max(1.0);
             if self.history.spare {
-                let hope = odds * gain + 0.1 * (mean(&log_rates) - extra - log_rate).exp() / length;
+                let hope =
+                    odds * gain + SPARE_RATE_WEIGHT * (mean(&log_rates) - extra - log_rate).exp() / length;
                 return (length <= LONGEST_SPARE && !self.cost.compiles_anew(point)).then_some(hope);
             }
             let further_changes = changes(point, &leader.point).saturating_sub(1) as f64;
-            let profit = odds * gain - price * length.powf(0.75) - WORTH_A_CHANGE * further_changes;
+            let profit =
+                odds * gain - price * length.powf(LENGTH_EXPONENT) - WORTH_A_CHANGE * further_changes;
             Some(if profit > 0.0 { profit / length } else { profit })
         };
         let (point, profit) = region.best(&[&leader.point], EFFORT, rng, |points| {
@@ -208,8 +229,8 @@ impl Search<'_> {
 
         let best = region.best(&[from], EFFORT, rng, |points| {
             let scores = points.iter().zip(forecast.log_rates(points)).map(|(point, rates)| {
-                let distance =
-                    0.08 * changes(point, &carried) as f64 + complexity_penalty(self.history.space, point);
+                let distance = CARRY_OVER_PENALTY * changes(point, &carried) as f64
+                    + complexity_penalty(self.history.space, point);
                 self.odds(point).map_or(f64::NAN, |odds| mean(&rates) + odds.ln() - distance)
             });
             scores.collect()

@@ -37,14 +37,7 @@ fn blank(space: &Space, cores: Option<usize>) -> History<'_> {
 
 /// An exact result that took a second.
 fn observed(point: &Point, seen: Seen) -> Observation {
-    Observation {
-        point: point.clone(),
-        seen,
-        cost_s: 1.0,
-        wait_share: None,
-        busy_cores: None,
-        computing_share: None,
-    }
+    Observation { point: point.clone(), seen, cost_s: 1.0, wait_share: None, busy_cores: None }
 }
 
 fn exactly(per_s: f64) -> Seen {

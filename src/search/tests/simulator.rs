@@ -122,7 +122,6 @@ impl Job {
             cost_s: if probe.is_some() { 0.7 } else { 1.5 + if on(knob::COMPILE) { 3.0 } else { 0.0 } },
             wait_share: Some(1.0 - model / ms),
             busy_cores: Some((cpu / ms).min(cores)),
-            computing_share: Some((cpu / ms).min(1.0)),
         }
     }
 

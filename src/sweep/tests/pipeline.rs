@@ -44,7 +44,7 @@ struct SimulatedPool(Pipeline);
 impl Pipeline {
     fn device(&self) -> Device {
         let id = if self.copy.is_some() { "cuda:0" } else { "cpu" };
-        Device { id: id.to_owned(), memory_bytes: Some(8 << 30), ..Device::default() }
+        Device { id: id.into(), memory_bytes: Some(8 << 30), ..Device::default() }
     }
 
     fn burst(&self, workers: i64, busy_ms: f64, loads: bool, batches: u64) -> Outcome {

@@ -55,7 +55,7 @@ pub fn steady(per_s: f64) -> Outcome {
 impl Runner for SimulatedPool {
     fn survey(&mut self, _: &Request) -> Result<Survey> {
         Ok(Survey {
-            device: Device { id: "cpu".to_owned(), ..Device::default() },
+            device: Device { id: "cpu".into(), ..Device::default() },
             current: Config::from([("num_workers".to_owned(), 0.into())]),
             inert: [("cudnn_benchmark".to_owned(), "it needs CUDA".to_owned())].into(),
             ..Survey::default()

@@ -13,12 +13,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use serde::Serialize;
 
 use self::caches::Caches;
 pub use self::layers::Layer;
 use self::layers::Layers;
 use self::overlay::Overlay;
 use crate::error::bad_input;
+use crate::known_errors::KnownError;
 use crate::platform::{self};
 use crate::protocol::control::View;
 use crate::workload::Script;
@@ -31,11 +33,33 @@ const DEVICES: [&str; 3] = ["/dev", "/proc", "/sys"];
 
 enum Method {
     Overlay(Overlay),
-    /// Python redirects its own writes. With Landlock's rights, the kernel refuses all others.
+    /// Python redirects its own writes. With `landlock`, the kernel refuses all others.
     Redirect {
-        landlock: Option<u64>,
+        landlock: bool,
         because: String,
     },
+}
+
+/// From the strongest to the weakest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProtectionKind {
+    Overlay,
+    Landlock,
+    Redirect,
+}
+
+/// A protection as `doctor` reports it. Its JSON form is the description.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(into = "String")]
+pub struct ProtectionSummary {
+    pub kind: ProtectionKind,
+    pub description: String,
+}
+
+impl From<ProtectionSummary> for String {
+    fn from(summary: ProtectionSummary) -> Self {
+        summary.description
+    }
 }
 
 pub struct Protection {
@@ -54,7 +78,7 @@ impl Protection {
             .map_err(|error| bad_input!("cannot enter {}: {error}", script.folder.display()))?;
         let mut layers = Layers::open().context(NO_SCRATCH)?;
         let asked = script.variable(VARIABLE).unwrap_or_default().to_string_lossy().into_owned();
-        let (landlock, because) = (platform::landlock_rights(), format!("{VARIABLE} asks for it"));
+        let (landlock, because) = (platform::has_landlock(), format!("{VARIABLE} asks for it"));
         let method = match asked.as_str() {
             "" => Overlay::find(&project, script.variable("HOME"), &mut layers)
                 .map_or_else(|because| Method::Redirect { landlock, because }, Method::Overlay),
@@ -62,11 +86,11 @@ impl Protection {
                 Overlay::find(&project, script.variable("HOME"), &mut layers)
                     .map_err(|why| bad_input!("{VARIABLE}=overlay, but {why}"))?,
             ),
-            "landlock" if landlock.is_some() => Method::Redirect { landlock, because },
+            "landlock" if landlock => Method::Redirect { landlock, because },
             "landlock" => {
                 return Err(bad_input!("{VARIABLE}=landlock, but this kernel has no usable Landlock"));
             }
-            "redirect" => Method::Redirect { landlock: None, because },
+            "redirect" => Method::Redirect { landlock: false, because },
             _ => return Err(bad_input!("{VARIABLE}={asked} is not one of overlay, landlock and redirect")),
         };
         let caches = Caches::find(&project, script, layers.scratch()).context(NO_SCRATCH)?;
@@ -76,12 +100,12 @@ impl Protection {
     pub fn describe(&self) -> String {
         match &self.method {
             Method::Overlay(_) => "overlay (each trial writes to a private copy of the disks)".into(),
-            Method::Redirect { landlock: Some(_), because } => {
+            Method::Redirect { landlock: true, because } => {
                 format!(
                     "landlock (Python's writes go to a private copy and all others are refused; {because})"
                 )
             }
-            Method::Redirect { landlock: None, because } => {
+            Method::Redirect { landlock: false, because } => {
                 format!(
                     "redirect (Python's writes go to a private copy, but those of other programs and compiled libraries do not; {because})"
                 )
@@ -91,31 +115,27 @@ impl Protection {
 
     /// Whether a compiled library or another program can still reach the user's files.
     pub fn is_partial(&self) -> bool {
-        matches!(self.method, Method::Redirect { landlock: None, .. })
+        matches!(self.method, Method::Redirect { landlock: false, .. })
     }
 
     pub fn refuses_writes(&self) -> bool {
-        matches!(self.method, Method::Redirect { landlock: Some(_), .. })
+        matches!(self.method, Method::Redirect { landlock: true, .. })
     }
 
-    /// Changes to redirection if a script's `output` shows something that overlays cannot do, such
-    /// as saving to a system folder or changing a file of another group. Old layers are then void.
-    pub fn fall_back(&mut self, output: &str) -> bool {
-        let signs = [
-            "Read-only file system",
-            "Value too large for defined",
-            "Invalid cross-device link",
-            "Too many levels of symbolic",
-            "cannot protect",
-        ];
-        let sign = signs.into_iter().find(|sign| output.contains(sign));
-        let Some(sign) = sign.filter(|_| !self.forced && matches!(self.method, Method::Overlay(_))) else {
+    /// Changes from overlays to redirection if they made a trial fail, and says whether it did.
+    ///
+    /// That is so if the trial could not mount them, or if its `output` shows something that overlays
+    /// cannot do, such as saving to a system folder. The layers made so far must then be dropped.
+    pub fn fall_back(&mut self, mount_failed: bool, output: &str) -> bool {
+        if self.forced || !matches!(self.method, Method::Overlay(_)) {
             return false;
+        }
+        let because = match KnownError::OverlayLimit.find_in(output) {
+            Some(phrase) => format!("under an overlay the script met \"{phrase}\""),
+            None if mount_failed => "a trial could not mount its overlays".to_owned(),
+            None => return false,
         };
-        self.method = Method::Redirect {
-            landlock: platform::landlock_rights(),
-            because: format!("under an overlay the script met \"{sign}\""),
-        };
+        self.method = Method::Redirect { landlock: platform::has_landlock(), because };
         true
     }
 
@@ -150,9 +170,9 @@ impl Protection {
                 open.push(self.layers.scratch().into());
                 command.env("AUTOTUNE_LAYERS", join(&layers)?).env("AUTOTUNE_DIRECT", join(&open)?);
                 command.env("TMPDIR", temporary).env("PYTHONDONTWRITEBYTECODE", "1");
-                if let Method::Redirect { landlock: Some(rights), .. } = self.method {
+                if let Method::Redirect { landlock: true, .. } = self.method {
                     open.push(logs.into());
-                    platform::landlock_before(command, rights, &open).context("cannot set up Landlock")?;
+                    platform::landlock_before(command, &open).context("cannot set up Landlock")?;
                 }
             }
         }
@@ -187,8 +207,14 @@ impl Protection {
 }
 
 /// The protection that trials of `script` would start with.
-pub fn protection_for(script: &Script) -> Result<String> {
-    Ok(Protection::choose(script)?.describe())
+pub fn protection_for(script: &Script) -> Result<ProtectionSummary> {
+    let protection = Protection::choose(script)?;
+    let kind = match protection.method {
+        Method::Overlay(_) => ProtectionKind::Overlay,
+        Method::Redirect { landlock: true, .. } => ProtectionKind::Landlock,
+        Method::Redirect { landlock: false, .. } => ProtectionKind::Redirect,
+    };
+    Ok(ProtectionSummary { kind, description: protection.describe() })
 }
 
 fn join(folders: &[PathBuf]) -> Result<OsString> {

@@ -1,0 +1,129 @@
+//! What the table of knobs says about each one.
+
+use serde::{Deserialize, Serialize};
+
+use super::edit::{Change, Edit};
+use super::prior::Prior;
+use crate::space::Value;
+
+/// One row of the table.
+#[derive(Debug)]
+pub struct Knob {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub effect: Effect,
+    /// The half of the pipeline whose speed it sets; `None` for both.
+    pub stage: Option<Stage>,
+    /// Whether the native runner has it.
+    pub native: bool,
+    pub script: InScript,
+    /// The values to search, beside the current one, when the user lists no knobs.
+    pub candidates: fn(&Situation) -> Vec<Value>,
+    pub prior: Prior,
+    pub memory: Memory,
+}
+
+impl Knob {
+    /// Whether the native runner, or else the harness, can set it without a placeholder.
+    pub fn is_settable(&self, native: bool) -> bool {
+        if native { self.native } else { matches!(self.script, InScript::Injected(_)) }
+    }
+}
+
+/// What changing a knob does to training, from least to most invasive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Effect {
+    None,
+    /// Workers miss changes that the script makes to its dataset between epochs.
+    StaleDataset,
+    NotDeterministic,
+    Rounding,
+    /// Changes the recipe but not the work per sample. Only `best` may change it.
+    Batch,
+    /// Changes the work per sample, so rates do not compare across its values and no winner
+    /// changes it: the image size, and the user's own recipe knobs.
+    Work,
+}
+
+/// A half of the training pipeline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    Loader,
+    Model,
+}
+
+impl Stage {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Loader => "loader",
+            Self::Model => "model",
+        }
+    }
+}
+
+/// The values that a knob accepts.
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    Flag,
+    Count {
+        min: i64,
+        max: i64,
+    },
+    Choice(&'static [&'static str]),
+    /// `false`, `true`, or a mode of the runner in use.
+    Mode {
+        native: &'static [&'static str],
+        script: &'static [&'static str],
+    },
+}
+
+/// How a knob reaches the user's script.
+#[derive(Clone, Copy, Debug)]
+pub enum InScript {
+    /// The harness sets it. The function gives the edits by which the user can make the same change.
+    Injected(fn(&Change) -> Vec<Edit>),
+    /// The script has to take it from `{name}` in its command, so the edit is to the command.
+    Placeholder,
+}
+
+/// What the default candidates depend on.
+pub struct Situation<'a> {
+    /// The value that the knob has now.
+    pub current: &'a Value,
+    pub cores_per_rank: i64,
+    /// The samples of an epoch for each rank, if they are known.
+    pub samples_per_rank: Option<u64>,
+    pub cuda: bool,
+    pub native: bool,
+}
+
+/// How a knob changes the memory that training needs. After a trial has run out of memory, the search
+/// skips the points that need at least as much.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    /// Higher numbers need more.
+    Grows,
+    /// `true` needs more than `false`.
+    MoreWhenOn,
+    /// These values need less than the others.
+    LessWith(&'static [&'static str]),
+    /// No value saves enough to matter.
+    Negligible,
+    /// Any other value may need less.
+    Unknown,
+}
+
+impl Memory {
+    /// Whether `value` is sure to need at least the memory of `other`, a different value.
+    pub fn is_no_lighter(self, value: &Value, other: &Value) -> bool {
+        match self {
+            Self::Grows => value > other,
+            Self::MoreWhenOn => *value == Value::Bool(true),
+            Self::LessWith(light) => other.is_among(light) || !value.is_among(light),
+            Self::Negligible => true,
+            Self::Unknown => false,
+        }
+    }
+}
