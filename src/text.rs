@@ -1,4 +1,4 @@
-//! Reads the text files that users write, and helps them past a typo.
+//! Reads the text files that users write, and suggests what a misspelt word meant.
 
 use std::fs::File;
 use std::io::Read;
@@ -32,7 +32,7 @@ pub fn read(path: &Path, max_bytes: u64) -> Result<String> {
     Ok(unfenced(&text).map(str::to_owned).unwrap_or(text))
 }
 
-/// What was copied from a README together with its code fence. Lines keep their numbers.
+/// Strips a Markdown code fence that was pasted along with the text. Lines keep their numbers.
 fn unfenced(text: &str) -> Option<&str> {
     let inside = text.strip_prefix("```")?.trim_end().strip_suffix("```")?;
     Some(&inside[inside.find('\n')?..])

@@ -14,7 +14,7 @@ use crate::trial::{Outcome, Status};
 
 const FORMAT: u32 = 1;
 const ALPHA: f64 = 0.05;
-/// With fewer degrees of freedom, a scatter is too ill known to build an interval on.
+/// With fewer degrees of freedom, the variance is too uncertain to give an interval.
 const LEAST_FREEDOM: usize = 3;
 
 /// B's rate over A's, with its 95% interval where there is one.
@@ -82,7 +82,8 @@ struct Runs {
 }
 
 impl Runs {
-    /// Rough rates count only where there are no others, and failures only where there is no rate.
+    /// Keeps the runs with the best status: complete ones if there are any, else pruned ones, else
+    /// failures.
     fn new(outcomes: &[&Outcome]) -> Self {
         let status = outcomes.iter().map(|outcome| outcome.status).min().unwrap_or_default();
         let rates =
@@ -197,8 +198,8 @@ impl Comparison {
         })
     }
 
-    /// Each way in which B misses `floor`, a share of A's speed. Single configurations count only
-    /// where somebody trains with them: among many, one is always unlucky.
+    /// Each way in which B misses `floor`, a share of A's speed. Of single configurations, only the
+    /// baseline and the winners count, since among many one is always slower by chance.
     pub fn shortfalls(&self, floor: f64) -> Vec<String> {
         // A ratio of exactly the floor passes, whatever the logarithms rounded.
         let below = |ratio: f64| ratio < floor * (1.0 - 1e-9);

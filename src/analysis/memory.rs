@@ -7,7 +7,8 @@ use crate::workload::Workload;
 
 /// A long run needs more than a burst shows: fragmentation, validation, a longer batch.
 const HEADROOM: f64 = 1.1;
-/// Two runs of one job differ a little. This share of what the baseline leaves free is put down to that.
+/// Two runs of one job differ a little. A trial may exceed the baseline by this share of the memory that
+/// the baseline leaves free.
 const NOISE_SHARE: f64 = 0.1;
 
 /// One trial's demand on one kind of memory.
@@ -30,7 +31,7 @@ struct Resource {
     name: &'static str,
     demand: fn(&Outcome) -> Option<Demand>,
     limit_bytes: u64,
-    /// The limit is only the machine's capacity, in which the user's job already runs.
+    /// The user set no limit, so whatever the baseline needs is allowed: their job already runs here.
     admits_baseline: bool,
     baseline: Option<Demand>,
 }

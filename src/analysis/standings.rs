@@ -1,4 +1,4 @@
-//! The searched configurations, each with its result and its right to win.
+//! The searched configurations, each with its result and any reason why it may not win.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -5,7 +5,7 @@ use crate::space::{Effect, Point, Space, Value, knob};
 use crate::stats::Rate;
 use crate::stats::paired::BAND;
 
-/// The widest gap that overlapping intervals can still make a tie.
+/// Two rates with overlapping intervals tie only if they differ by at most this share.
 const WIDEST_TIE: f64 = 0.04;
 
 /// Which knobs a winner may change.
@@ -40,7 +40,8 @@ fn ties(rate: Rate, top: Rate) -> bool {
     gap <= 0.0 || top.interval.is_some() && (gap <= BAND || gap <= WIDEST_TIE && rate.high() >= top.low())
 }
 
-/// Orders ties: by the gravest effect on training, workers added, changes, workers, and memory.
+/// Orders ties, least invasive first: by the strongest effect on training, then workers added, changes,
+/// workers and memory.
 fn invasiveness(space: &Space, entry: &Entry) -> impl Ord + use<> {
     let changed = changed_axes(space, &entry.point);
     let effect = changed.iter().map(|&axis| space.axes()[axis].effect).max().unwrap_or(Effect::None);

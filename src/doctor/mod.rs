@@ -23,6 +23,7 @@ use crate::runner::{Request, Runner, Timeouts};
 use crate::space::Config;
 use crate::trial::meter::Effort;
 use crate::workload::Script;
+use crate::platform::proc;
 
 const NATIVE_TIMEOUT: Duration = Duration::from_secs(90);
 
@@ -70,7 +71,7 @@ impl Facts {
 
         Self {
             machine: Machine::detect(),
-            online_cores: crate::platform::proc::online_cores(),
+            online_cores: proc::online_cores(),
             nvml_error: gpu::nvml_failure(),
             pci_gpus: pci_gpus(Path::new("/sys/bus/pci/devices")),
             cuda_visible_devices: std::env::var("CUDA_VISIBLE_DEVICES").ok(),

@@ -1,4 +1,4 @@
-//! Machines that are not at hand, as the facts that NVML and the runners would give.
+//! Checks of other machines, from the facts that NVML and the runners would give there.
 
 use super::*;
 use crate::machine::gpu::{Gpu, NvmlFailure};
@@ -47,7 +47,7 @@ fn protected_by(kind: ProtectionKind) -> Found<ProtectionSummary> {
     Found::Yes(ProtectionSummary { kind, description: format!("{kind:?}") })
 }
 
-/// The change must trouble exactly one check.
+/// Checks that the change alters the level of exactly one check.
 #[track_caller]
 fn check(change: impl Fn(&mut Facts), name: &str, level: Level, fix: &str) {
     let mut facts = healthy();

@@ -45,8 +45,8 @@ pub fn read(folder: &Path) -> Result<Record> {
     load(&file, &path)?.0.ok_or_else(|| bad_input!("{} holds no sweep yet; run one first", path.display()))
 }
 
-/// The sweep, and the length of its whole lines. A last line that has no end and does not parse
-/// is a torn write.
+/// Gives the sweep, and the length in bytes of its complete lines. A last line that has no newline and
+/// does not parse was cut off by a crash, and is ignored.
 fn load(file: &File, path: &Path) -> Result<(Option<Record>, u64)> {
     let mut reader = BufReader::new(file);
     let (mut line, mut length) = (Vec::new(), 0);
@@ -100,7 +100,7 @@ fn load(file: &File, path: &Path) -> Result<(Option<Record>, u64)> {
     Ok((record, length))
 }
 
-/// An event that the code which reads it can rely on.
+/// Parses a line, and refuses a plan that would make later code panic.
 fn parse(line: &[u8]) -> Result<Event, String> {
     // The line's number in the file is given elsewhere.
     let event = serde_json::from_slice(line.trim_ascii_end())

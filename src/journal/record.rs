@@ -1,4 +1,4 @@
-//! The state that a journal's events add up to.
+//! The state of a sweep, built by applying its journal's events in order.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ pub struct Record {
     pub trials: Vec<Arc<Trial>>,
     /// Why the search of the current plan stopped, and how many points its space has.
     pub ended: Option<(Ending, f64)>,
-    /// With the index of the first trial after them. A further search trial makes them void.
+    /// With the index of the first trial after they were chosen. Another search trial clears them.
     pub finalists: Option<(Finalists, usize)>,
     /// The probes of the baseline's validation, that with the script's own settings first.
     pub validation: Vec<Outcome>,

@@ -54,7 +54,7 @@ pub fn event(error: &Error) -> Event {
     let kind = if let Some(Fault(kind, _)) = error.downcast_ref() {
         *kind
     } else if KnownError::OutOfMemory.is_in(&message) {
-        // What comes before is a source location, and what comes after is the allocator's ledger.
+        // Drop the source location before the cause, and the allocator's statistics after it.
         let cause = message.split_once("DefaultCPUAllocator: ").map_or(message.as_str(), |(_, rest)| rest);
         message = cause.split(". ").take(2).collect::<Vec<_>>().join(". ");
         Failure::Oom

@@ -134,7 +134,8 @@ pub fn landlock_before(command: &mut Command, writable: &[PathBuf]) -> io::Resul
     Ok(())
 }
 
-/// Makes `command` and its children the kernel's first victims, before the user's other programs.
+/// Makes the kernel kill `command` and its children first when memory runs out, before the user's other
+/// programs.
 pub fn prefer_for_oom_kill(command: &mut Command) {
     let raise_score = || {
         // A sandbox may refuse this, and the trial is still worth running.

@@ -13,9 +13,9 @@ pub const MOUNT_FAILED_EXIT_CODE: i32 = 119;
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Order {
-    /// Import these, and park again.
+    /// Import these modules, and then wait for the next order.
     Preload { modules: Vec<String> },
-    /// Run on until this loader is first used, and park again.
+    /// Continue until this loader is first used, and then stop there as the new fork point.
     Advance { loader_key: String },
     /// This process does not train. Let it finish, so that its launcher goes on.
     Release,
@@ -28,7 +28,8 @@ pub enum Order {
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Report {
-    /// `obstacle` says why this process cannot be forked.
+    /// The process has reached its fork point and waits for an order. `obstacle` says why it cannot be
+    /// forked.
     Parked {
         pid: u32,
         obstacle: Option<String>,

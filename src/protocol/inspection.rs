@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Facts only: a worker draws no conclusion. What it could not find out keeps its default.
+/// Raw facts, which `analysis::findings` interprets. What a worker could not find out keeps its default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Inspection {
@@ -18,7 +18,7 @@ pub struct Inspection {
     pub reads: Vec<Read>,
     /// The size of the gradients that were present and all zero when a backward pass began.
     pub zeroed_gradient_bytes: u64,
-    /// The samples of an epoch, if what the batches leave over becomes a short last batch.
+    /// The samples of an epoch, if the loader keeps a short last batch (`drop_last=False`).
     pub batched_samples: Option<u64>,
     pub batch_norm: bool,
     pub convolutions: bool,

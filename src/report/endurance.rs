@@ -119,7 +119,7 @@ fn fault(verify: &Verification, time: &str) -> String {
     }
 }
 
-/// What the run met, and what it was too short to meet.
+/// What the run covered, and what it was too short to cover.
 fn remarks(report: &Report, verify: &Verification) -> Vec<String> {
     let (long_run, standings) = (&verify.long_run, &report.standings);
     let per_s = verify.sustained_per_s.unwrap_or(verify.predicted_per_s);

@@ -43,8 +43,8 @@ impl<'a> Watchdog<'a> {
         }
     }
 
-    /// Fails on Ctrl-C and at the end of the budget, and gives the outcome of a trial that is late
-    /// or that strains the machine.
+    /// Fails on Ctrl-C and at the end of the budget. Gives a failed outcome if the trial has timed out,
+    /// or has printed too much or used up the memory.
     pub fn overdue(&self) -> Result<Option<Outcome>> {
         interrupt::check()?;
         if self.request.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
@@ -123,7 +123,7 @@ pub fn drive(
             }
         }
     };
-    // A rank that fails takes the first one with it.
+    // When another rank fails, rank 0 fails too. The other rank's error is the real cause.
     let ending = burst.rank_failure()?.filter(|_| ending.status.has_failed()).unwrap_or(ending);
     let mut outcome = burst.close(ending);
     if watchdog.request.inspect && outcome.rate.is_some() && outcome.inspection.is_none() {
@@ -165,7 +165,7 @@ impl Burst<'_> {
             .collect()
     }
 
-    /// How many times the job takes the samples that the worker counts.
+    /// The factor from the samples that this worker counts to those of all ranks together.
     fn copies(&self) -> u64 {
         if self.seen.loader().is_some() { self.seen.rank_count() } else { 1 }
     }

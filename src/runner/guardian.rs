@@ -41,7 +41,8 @@ fn update(change: impl FnOnce(&mut BTreeMap<i32, Signal>) -> Option<Signal>) {
     }
 }
 
-/// Called before a worker starts, so that guarding it then takes no time.
+/// Starts the guardian. Call this before starting a worker, so that the worker is never left unguarded
+/// for long.
 pub fn start() {
     LazyLock::force(&GUARDIAN);
 }

@@ -14,7 +14,7 @@ use crate::trial::Outcome;
 const TIMEOUT_S: f64 = 3.0;
 const TIMEOUT_STEPS: f64 = 4.0;
 
-/// The trial stands whatever goes wrong here, so a failure is only a missing answer.
+/// The trial's result is valid whatever goes wrong here, so a failure only gives `None`.
 pub fn ask(link: &mut Link, measured: &Outcome, request: &Request) -> Result<Option<Box<Inspection>>> {
     let on_device = measured.ready.as_ref().is_some_and(|ready| ready.device.id.is_accelerator());
     link.send(&Command::Inspect { reads: on_device })?;

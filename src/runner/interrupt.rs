@@ -11,7 +11,7 @@ use crate::error::Interrupted;
 static RAISED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 pub fn watch() -> Result<()> {
-    // `nohup` asks for a sweep that outlasts its terminal.
+    // Under `nohup`, SIGHUP is ignored so that the sweep outlives its terminal. Leave it so.
     for signal in [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)) {
         signal_hook::flag::register(signal, Arc::clone(&RAISED)).context("cannot watch for Ctrl-C")?;
     }

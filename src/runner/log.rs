@@ -96,7 +96,7 @@ mod tests {
     }
 
     #[test]
-    fn a_long_log_keeps_its_first_and_last_words() {
+    fn a_long_log_keeps_its_first_and_last_lines() {
         let log = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&log, format!("first\n{}last\n", "again\n".repeat(1 << 20))).unwrap();
         assert!(trim(log.path()) > 5 << 20 && trim(log.path()) == 0);

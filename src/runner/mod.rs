@@ -42,7 +42,7 @@ use crate::workload::Workload;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Timeouts {
     pub total: Duration,
-    /// The longest time without a word from the worker.
+    /// The longest time without a message from the worker.
     pub silence: Duration,
 }
 
@@ -76,7 +76,7 @@ impl Request {
     }
 }
 
-/// What a runner finds out before the search.
+/// What a runner finds out about the workload and its device before the search.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Survey {
     pub device: Device,

@@ -1,4 +1,4 @@
-//! A worker in a process group of its own, and what its death means.
+//! A worker in its own process group, and the outcome of a trial whose worker has exited.
 
 use std::fs::File;
 use std::io;
@@ -58,7 +58,7 @@ impl Process {
 }
 
 impl Drop for Process {
-    /// SIGKILL at once: on a gentler signal, a script would save a checkpoint of a trial.
+    /// Sends SIGKILL at once. On SIGTERM, a script might save a checkpoint of the trial.
     fn drop(&mut self) {
         self.group.kill();
         let _ = self.child.wait();
@@ -66,7 +66,7 @@ impl Drop for Process {
     }
 }
 
-/// The outcome of a worker that went away without saying why.
+/// The outcome of a worker that ended without reporting a failure.
 pub fn outcome_of_exit(exit: Option<ExitStatus>, log: &Path) -> Outcome {
     let signal = exit.and_then(|exit| exit.signal());
     if signal == Some(Signal::KILL.as_raw()) {

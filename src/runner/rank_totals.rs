@@ -3,7 +3,7 @@
 use crate::protocol::trial::{Finding, Phases, Probe, Step};
 use crate::trial::{Outcome, Rank};
 
-/// What one of them has reported.
+/// What one rank other than rank 0 has reported.
 #[derive(Default)]
 pub struct RankTotals {
     pub steps: Vec<Step>,
@@ -31,7 +31,8 @@ fn seconds(steps: &[Step]) -> f64 {
     steps.iter().map(|step| step.duration_s).sum()
 }
 
-/// The first rank's steps count its samples once for each rank, and this corrects that guess.
+/// Adds the other ranks to rank 0's outcome. Until now, every rank was assumed to take as many samples as
+/// rank 0, and this corrects the rate by their real counts.
 pub fn combine(mut outcome: Outcome, others: &[&RankTotals], probe: Option<Probe>) -> Outcome {
     outcome.findings.extend(others.iter().flat_map(|other| other.findings.clone()));
     for other in others {
@@ -59,7 +60,8 @@ pub fn combine(mut outcome: Outcome, others: &[&RankTotals], probe: Option<Probe
         outcome.phases = outcome.phases.into_iter().chain(phases).reduce(Phases::plus);
     }
     let batches = if outcome.loader().is_some() { batches / ranks } else { 1.0 };
-    // Training ranks wait for each other. Drained loaders do not, though a job has the slowest's pace.
+    // Ranks that train wait for each other, so they share one pace. In a loader probe they do not wait,
+    // so the slowest rank's pace is taken.
     let pace = if probe == Some(Probe::Loader) && pace > 0.0 { pace } else { 1.0 };
     outcome.rate = outcome.rate.map(|rate| rate.scaled(batches * pace));
     let longest_wait = outcome.ranks.iter().filter_map(|rank| rank.wait_share).fold(0.0, f64::max);

@@ -1,7 +1,7 @@
-//! The ranks of a distributed script other than the first, whose steps the trial is timed by.
+//! The ranks of a distributed script other than rank 0. A trial is timed by rank 0.
 //!
-//! They get the same settings and speak the trial protocol, but decide nothing. All ranks are in
-//! one process group, so they end together.
+//! The others get the same settings and speak the trial protocol, but never decide when it ends. All
+//! ranks are in one process group, so they end together.
 
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -176,7 +176,8 @@ impl RankConnection {
 }
 
 fn died(code: i32, log: &Path) -> Outcome {
-    // A rank that exits has said why, but after a signal the log's last line may be any rank's.
+    // A rank that exits has printed why. After a signal, the log's last line may be from any rank, so it
+    // is not quoted.
     let (status, log) =
         if code < 0 { (code.saturating_neg(), Path::new("")) } else { ((code & 0xff) << 8, log) };
     process::outcome_of_exit(Some(ExitStatus::from_raw(status)), log)

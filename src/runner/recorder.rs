@@ -13,8 +13,8 @@ use crate::protocol::span::Span;
 use crate::trial::timeline::{CAPACITY, Gauge, Timeline};
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(400);
-/// A process cannot map memory while its pages are counted, so readings lie this many times their
-/// own length apart: the first figure at the start of a run, and the second later.
+/// Reading a process's memory use stalls it. So the time between readings is at least this multiple of
+/// the time that one takes: the first number early in a run, and the second later.
 const PERIOD_OVER_COST: (u32, u32) = (25, 200);
 
 /// The readings end when this is dropped.
@@ -24,7 +24,8 @@ fn lock(timeline: &Mutex<Timeline>) -> MutexGuard<'_, Timeline> {
     timeline.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A young run is read often enough to show a trend, and an old one keeps few of its readings.
+/// The time until the next reading. It is short at first, to show a trend soon, and grows with the run's
+/// age.
 fn period(age: Duration, cost: Duration) -> Duration {
     let affordable = (age / 20).clamp(PERIOD_OVER_COST.0 * cost, PERIOD_OVER_COST.1 * cost);
     affordable.max(SHORTEST_PERIOD).max(age / CAPACITY as u32)

@@ -1,4 +1,4 @@
-//! Stops a trial before it fills the machine's disk with output, or uses up its memory.
+//! Stops a trial before it fills the disk with its output or uses up the machine's memory.
 
 use std::cell::Cell;
 use std::path::Path;
@@ -53,7 +53,7 @@ fn check_output(printed_bytes: u64, running: Duration) -> Option<Outcome> {
     })
 }
 
-/// A machine that was short of memory already is no fault of the trial's, until it takes half.
+/// Stops the trial when available memory falls below 512 MiB and below half of what it was at the start.
 fn check_memory(before_bytes: u64, now_bytes: u64) -> Option<Outcome> {
     (now_bytes < RESERVE_BYTES.min(before_bytes / 2)).then(|| {
         let (before, now) = (ByteSize(before_bytes), ByteSize(now_bytes));

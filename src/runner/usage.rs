@@ -36,8 +36,8 @@ impl UsageSnapshot {
         }
     }
 
-    /// What the family has used since this mark. Reading memory stalls the worker, so
-    /// this is called only once the timing is over.
+    /// What the processes have used since this snapshot. Reading their memory stalls the worker, so call
+    /// this only once the timing is over.
     pub fn usage_since(&self, pids: &[u32]) -> Usage {
         let cpu = self.cpu_until(&Self::take(pids));
         Usage { peak_host_bytes: peak_bytes(pids), ..cpu }

@@ -21,7 +21,7 @@ use crate::space::Point;
 const FIRST_TEMPERATURE: f64 = 0.3;
 const COOLING: f64 = 0.95;
 /// Steps with no new best after which the walk is heated again.
-const PATIENCE: u64 = 60;
+const STEPS_BEFORE_REHEATING: u64 = 60;
 /// Steps over known points that a replay may take for each trial so far.
 const STEPS_PER_TRIAL: u64 = 20;
 /// Above minus the logarithm of any rate.
@@ -46,7 +46,7 @@ impl Strategy for Annealing {
             SimulatedAnnealing::new_with_rng(FIRST_TEMPERATURE, ChaCha8Rng::seed_from_u64(self.seed))
                 .ok()?
                 .with_temp_func(SATempFunc::Exponential(COOLING))
-                .with_reannealing_best(PATIENCE);
+                .with_reannealing_best(STEPS_BEFORE_REHEATING);
         let steps = STEPS_PER_TRIAL * (history.observations.len() + history.pending.len() + 1) as u64;
         let start = history.space.baseline().clone();
         // The run ends in an error exactly when it has asked for a point.
@@ -103,8 +103,8 @@ impl Anneal for Walk<'_> {
     type Output = Point;
     type Float = f64;
 
-    /// Pays no heed to barred values, which cost as failures do, so that barring one does not
-    /// change the steps already taken.
+    /// Ignores that some values are barred. They cost the same as failures, so barring one does not
+    /// change the steps that the walk has already taken.
     fn anneal(&self, from: &Point, temperature: f64) -> Result<Point, Error> {
         let rng = &mut *self.rng.borrow_mut();
         let space = self.untried.space();

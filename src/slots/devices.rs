@@ -21,8 +21,8 @@ pub fn share_cores(slots: usize, usable: usize) -> Result<Vec<Vec<usize>>> {
     })
 }
 
-/// Hardware threads with one `place` are one core, whose speed two trials would share. They are
-/// split only where there are too few cores to go round.
+/// Hardware threads with the same `place` belong to one physical core, on which two trials would slow
+/// each other. They go to different slots only if there are too few physical cores.
 fn divide<P: Ord>(
     mut allowed: Vec<usize>,
     slots: usize,

@@ -29,7 +29,7 @@ pub type News<'a> = &'a mut dyn FnMut(&str);
 /// A trial on its way to a slot.
 #[derive(Clone, Debug)]
 pub struct Task {
-    /// Comes back with the outcome.
+    /// Identifies the task, and is returned with its outcome.
     pub ticket: usize,
     pub request: Request,
     /// It gets the cores that slots share. Nothing else may be running.

@@ -53,7 +53,7 @@ impl SlotProcess {
         self.queued = None;
     }
 
-    /// A slot that is gone shows in the mail, not here.
+    /// A process that has ended is no error here. Its final [`Reply`] reports that.
     pub fn send(&mut self, order: &Order) -> io::Result<()> {
         match self.child.stdin.as_mut().map(|input| wire::write(input, order)) {
             Some(Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),

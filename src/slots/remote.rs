@@ -83,16 +83,16 @@ impl RemotePool {
         self.baseline.as_ref().and_then(|request| request.log.parent()).map(PathBuf::from).unwrap_or_default()
     }
 
-    /// Hands out what is waiting, and takes in at most one answer.
+    /// Gives waiting tasks to free slots, and handles at most one answer.
     fn poll(&mut self, news: News) -> Result<Option<Done>> {
         interrupt::check()?;
         self.dispatch()?;
         let asked = Instant::now();
-        let replies = self.replies.1.recv_timeout(TICK).ok();
+        let reply = self.replies.1.recv_timeout(TICK).ok();
         if self.srun.is_some() && self.slots.iter().all(|slot| slot.info.is_none()) {
             self.extend_deadlines(asked.elapsed(), news);
         }
-        let Some((id, answer)) = replies else { return self.expire() };
+        let Some((id, answer)) = reply else { return self.expire() };
         let is_sender = |slot: &SlotState| slot.process.as_ref().is_some_and(|process| process.id() == id);
         let Some(index) = self.slots.iter().position(is_sender) else { return Ok(None) };
         let result = match answer {
@@ -125,7 +125,8 @@ impl RemotePool {
         }
         let mut done = None;
         match slot.take_unfinished_task() {
-            // Slurm also says this of a slot in which an earlier trial ran out, so it takes twice.
+            // Slurm also reports a lack of memory if an earlier trial in this slot ran out. So a trial
+            // is blamed only when it happens twice.
             Some(SlotTask::Trial(task))
                 if slot.ran_out_of_memory(&logs) && !self.too_large.insert(task.ticket) =>
             {
@@ -176,7 +177,7 @@ impl RemotePool {
         }
     }
 
-    /// Drops an errand whose deadline has come while no slot was free for it.
+    /// Drops a task whose deadline has passed while no slot was free for it.
     fn expire(&mut self) -> Result<Option<Done>> {
         let late = |task: &mut SlotTask| task.request().deadline.is_some_and(|end| end <= Instant::now());
         match self.waiting.iter_mut().position(late).and_then(|index| self.waiting.remove(index)) {
@@ -191,7 +192,7 @@ impl RemotePool {
             self.slots[index].card = compatibility::claim_card(&self.slots, index, &survey.device)?;
         }
         let slot = &mut self.slots[index];
-        // A seat that fails keeps its errand, for another to take.
+        // On an error the task stays with this slot, from which `poll` moves it to another.
         let done = match (answer, &slot.task) {
             (Answer::Hello(info), _) => return self.accept_hello(index, info, news).map(|()| None),
             (Answer::Surveyed(survey), task) => {
@@ -287,7 +288,8 @@ impl Pool for RemotePool {
     }
 }
 
-/// All at once, since dropping each then waits for it.
+/// Tells all slots to stop at once. Dropping a slot waits for it, which would otherwise stop them one by
+/// one.
 fn request_stop(slots: &mut [SlotState]) {
     slots.iter_mut().filter_map(|slot| slot.process.as_mut()).for_each(SlotProcess::request_stop);
 }

@@ -11,14 +11,15 @@ use signal_hook::consts::SIGCONT;
 use super::wire::{self, Answer, Order, SlotInfo};
 use crate::error::{BadInput, OutOfTime};
 use crate::machine::Machine;
-use crate::runner::{Request, Runner, interrupt};
+use crate::runner::{self, Request, Runner, interrupt};
 
 const MOST_SUSPENSIONS: usize = 3;
 const TICK: Duration = Duration::from_millis(50);
 /// Slurm signals the processes of a job one by one, so a trial may die just before its slot hears.
 const SIGNAL_DELAY: Duration = Duration::from_millis(300);
 
-/// Ends, with no answer to the order in hand, when stdin closes or a signal comes.
+/// Runs orders from stdin until it closes or a signal comes. An order that is running then gets no
+/// answer.
 pub fn serve() -> Result<()> {
     interrupt::watch()?;
     let resumed = Arc::new(AtomicBool::new(false));
@@ -46,7 +47,8 @@ pub fn serve() -> Result<()> {
             if in_slurm && has_failed(&answer) {
                 std::thread::sleep(SIGNAL_DELAY);
             }
-            // A job that was suspended for another has timed its own sleep.
+            // If Slurm suspended the job meanwhile, the timings include the pause, so the order is
+            // repeated.
             (!resumed.load(Ordering::Relaxed)).then_some(answer)
         });
         answer = undisturbed.unwrap_or_else(|| {
@@ -61,7 +63,7 @@ pub fn serve() -> Result<()> {
 fn execute(order: &Order, runner: &mut Option<Box<dyn Runner>>) -> Result<Answer> {
     let runner = match runner {
         Some(runner) => runner,
-        None => runner.insert(crate::runner::open(&order.workload, &order.device)?),
+        None => runner.insert(runner::open(&order.workload, &order.device)?),
     };
     let request: &Request = &order.request;
     let folder = request.log.parent().unwrap_or(&request.log);

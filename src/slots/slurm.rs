@@ -172,7 +172,8 @@ impl Srun {
             arguments.push(format!("--gres={gres},{own}"));
         }
         arguments.extend(["--nodes=1", "--ntasks=1"].map(String::from));
-        // What describes the job around `autotune` would shape a new one, or make it a step.
+        // The variables of the surrounding job would change a new job's resources, or turn it into a
+        // step.
         let hides = |name: &&String| {
             UNWANTED.iter().any(|unwanted| name.starts_with(unwanted))
                 || steps && FOR_THE_WHOLE_JOB.iter().any(|request| name.starts_with(request))

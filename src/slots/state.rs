@@ -1,4 +1,4 @@
-//! A place for one slot, which is filled again when its slot is lost.
+//! What the pool knows about one slot. If the slot's process is lost, another is started in its place.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -19,7 +19,7 @@ use crate::runner::{Request, log};
 use crate::trial::Outcome;
 use crate::workload::Workload;
 
-/// A seat is given up when it loses this many slots in a row with no trial finished.
+/// A slot is given up when its process is lost this many times in a row with no trial finished.
 const MOST_LOSSES: usize = 3;
 const LAST_LINES: usize = 5;
 
@@ -41,7 +41,7 @@ impl SlotTask {
 }
 
 pub struct SlotState {
-    /// `None` for the seat that has all the cores.
+    /// `None` for the extra slot that has all the cores, and runs the confirmation.
     pub number: Option<usize>,
     pub device: DeviceId,
     /// Empty where the slot is not confined here.
@@ -79,7 +79,7 @@ impl SlotState {
             .map_or(format!("the slot with all the cores{place}"), |number| format!("slot {number}{place}"))
     }
 
-    /// `ending` tells the slot's own log from that of its first burst.
+    /// The path of one of this slot's logs. `ending` is empty for the process's own output.
     pub fn log(&self, logs: &Path, ending: &str) -> PathBuf {
         logs.join(format!(
             "slot-{}{ending}.log",
@@ -124,17 +124,17 @@ impl SlotState {
         sent.with_context(|| format!("cannot give {} its trial", self.name()))
     }
 
-    /// Whether Slurm's last words to its slot were about memory.
+    /// Whether the end of the slot's log shows that Slurm stopped it for lack of memory.
     pub fn ran_out_of_memory(&self, logs: &Path) -> bool {
         KnownError::SlurmOutOfMemory.is_in(&log::tail(&self.log(logs, ""), LAST_LINES).concat())
     }
 
-    /// What its slot was doing for the sweep, and will not finish.
+    /// Takes back the task of a lost process, unless it was only that process's own warm-up.
     pub fn take_unfinished_task(&mut self) -> Option<SlotTask> {
         self.task.take().filter(|task| !matches!(task, SlotTask::WarmUp(_)))
     }
 
-    /// Its slot has ended unasked. Fails if another is not worth asking for.
+    /// Notes that the process has ended unexpectedly. Fails if that has happened too often to try again.
     pub fn handle_exit(&mut self, logs: &Path) -> Result<()> {
         let (name, started) = (self.name(), self.info.take().is_some());
         (self.process, self.surveyed, self.card, self.losses) = (None, false, None, self.losses + 1);

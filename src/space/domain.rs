@@ -21,7 +21,7 @@ pub struct Axis {
     pub effect: Effect,
     /// The half of the pipeline whose speed it sets; `None` for both, or when unknown.
     pub stage: Option<Stage>,
-    /// A level that only the baseline has, and that the search leaves alone.
+    /// The index of a value that only the baseline has. The search never proposes it.
     pub baseline_only: Option<usize>,
 }
 
@@ -37,7 +37,7 @@ impl Axis {
         axis
     }
 
-    /// The same axis, able to hold the baseline's `value` too.
+    /// The same axis, with the baseline's `value` added if it is missing.
     pub fn admitting(self, value: &Value) -> Self {
         if self.level_of(value).is_some() {
             return self;
@@ -114,8 +114,8 @@ impl Space {
         levels.collect::<Option<_>>().map(Point)
     }
 
-    /// The one point that stands for all that train alike: with no workers, the workers' own
-    /// settings stay as the baseline has them.
+    /// Maps equivalent points to one. With `num_workers` at 0 the workers' settings have no effect, so
+    /// they are reset to the baseline's.
     pub fn canonical(&self, mut point: Point) -> Point {
         for axis in self.idle_axes(&point) {
             point.0[axis] = self.baseline.0[axis];

@@ -44,7 +44,7 @@ pub fn judge(ratios: &[f64]) -> Standing {
         let (Some(centre), Some(half)) = (mean(seen), half_width(seen, ALPHA_PER_LOOK)) else { break };
         let speedup =
             Speedup { ratio: centre.exp(), low: (centre - half).exp(), high: (centre + half).exp() };
-        // Giving up early can only lower the rate of false wins.
+        // Stopping early when a gain is unlikely cannot add false wins.
         let hopeless = speedup.ratio <= 1.0 + BAND;
         let settled = speedup.is_proven() || hopeless || Some(&look) == LOOKS.last();
         standing = Standing { speedup: Some(speedup), settled };

@@ -31,7 +31,7 @@ pub fn confirm(session: &mut Session) -> Result<()> {
     while let Some((mut field, left_s)) = next_round(session) {
         let round =
             session.record.trials.iter().filter_map(|trial| trial.round).max().map_or(0, |last| last + 1);
-        // A steady drift then helps each side equally often.
+        // Reversing the order in every second round cancels a steady drift in the machine's speed.
         if round % 2 == 1 {
             field.reverse();
         }
@@ -72,7 +72,8 @@ fn next_round(session: &Session) -> Option<(Vec<Point>, f64)> {
         let rounds = LOOKS.iter().find(|&&look| look > pairs)? - pairs;
         let more_s = rounds as f64 * session.repeat_cost_s(entry)
             + rounds.saturating_sub(baseline_rounds) as f64 * session.repeat_cost_s(baseline);
-        // A second finalist must not cost the first its proof.
+        // A second finalist joins only if the budget surely covers both, so that the first can still be
+        // proven.
         let caution = if field.len() > 1 { 1.0 } else { OPTIMISM };
         if session.left_s().is_none_or(|left_s| caution * (needed_s + more_s) <= left_s) {
             field.push(entry.point.clone());

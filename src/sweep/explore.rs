@@ -83,7 +83,8 @@ fn launch_next(
     }
     outlook(session, points, trial_s);
     let mut proposal = strategy.propose(history);
-    // Spare trials do not call for more of their kind, or the search would never end.
+    // An idle slot gets a spare trial only while a regular one is running. Otherwise the search would
+    // never end.
     if proposal.is_none() && session.running.iter().any(|trial| !trial.spare) && history.trials_left.is_none()
     {
         history.spare = true;
@@ -143,8 +144,8 @@ fn baseline_is_due(session: &Session) -> bool {
     works && is_free && since.count() >= TRIALS_BETWEEN_BASELINES
 }
 
-/// A grid opens each image size with the baseline's settings, so that a hopeless point at that
-/// size has something to be cut short against.
+/// A grid first tries each image size with the baseline's other settings. Very slow points at that size
+/// then have a rate to be compared with, and can be stopped early.
 fn baseline_at_same_work(session: &Session, point: &Point) -> Option<Point> {
     let space = &session.space;
     let levels = space.axes().iter().zip(point.0.iter().zip(&space.baseline().0));
@@ -177,7 +178,7 @@ fn observation(point: Point, outcome: &Outcome, rate: Option<Rate>) -> Observati
 fn observe(session: &Session, entry: &Entry) -> Observation {
     let mut seen = observation(entry.point.clone(), entry.outcome(), session.standings.job_rate(entry));
     match entry.objection {
-        // The baseline's rate is the yardstick even when it may not win.
+        // The search needs the baseline's rate for comparison, even when the baseline may not win.
         _ if entry.point == *session.space.baseline() => {
             seen.cost_s = session.repeat_cost_s(entry).min(seen.cost_s)
         }

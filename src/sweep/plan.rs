@@ -160,7 +160,7 @@ fn fixed((name, value): (&String, &Value)) -> KnobSpec {
     }
 }
 
-/// Replaces a value that does nothing on this device with the one that it amounts to, and says why.
+/// Replaces a value that has no effect on this device with the equivalent one, and says why.
 fn drop_idle_values(name: &str, values: &mut Vec<Value>, survey: &Survey, native: bool) -> Option<String> {
     let cuda = survey.device.id.is_cuda();
     let picked = if cuda { "cuda-graph" } else { "trace" };

@@ -13,6 +13,7 @@ use crate::slots::slurm::Srun;
 use crate::space::{Config, Value};
 use crate::spec::Spec;
 use crate::workload::Workload;
+use crate::protocol::trial::Device;
 
 #[derive(Debug, Serialize)]
 pub struct Preview {
@@ -39,7 +40,7 @@ pub fn preview(spec: &Spec, mut executor: Executor) -> Result<Preview> {
     let scratch = tempfile::tempdir().context("cannot create a temporary folder; check TMPDIR")?;
     let setup = if unseen {
         // Assuming CUDA keeps every listed value.
-        let device = crate::protocol::trial::Device { id: DeviceId::Cuda(None), ..Default::default() };
+        let device = Device { id: DeviceId::Cuda(None), ..Default::default() };
         executor.plan(spec, &Survey { device, ..Survey::default() })?
     } else {
         executor.set_up(spec, &scratch.path().join("log"), false, &mut |_| {})?

@@ -11,7 +11,7 @@ use crate::error::bad_input;
 use crate::journal::{Environment, Plan};
 use crate::machine::Machine;
 use crate::runner::replay::Table;
-use crate::runner::{Request, Survey};
+use crate::runner::{self, Request, Survey};
 use crate::search::StrategyName;
 use crate::slots::slurm::Srun;
 use crate::slots::{LocalPool, News, Pool, RemotePool, SimulatedPool};
@@ -62,12 +62,13 @@ impl Executor {
             _ if spec.devices.len() > 1 => {
                 Box::new(RemotePool::sharing(workload, &spec.devices, machine.cores)?)
             }
-            _ => Box::new(LocalPool::new(crate::runner::open(workload, &spec.device)?, began)),
+            _ => Box::new(LocalPool::new(runner::open(workload, &spec.device)?, began)),
         };
         Ok(Self { pool, recorded, machine })
     }
 
-    /// The budget binds only the `first` survey of a sweep: a later one just checks the resume.
+    /// Surveys the workload and plans the sweep. The budget limits only the `first` survey, since a later
+    /// one just checks that resuming is valid.
     pub(super) fn set_up(&mut self, spec: &Spec, log: &Path, first: bool, news: News) -> Result<Setup> {
         let is_script = matches!(spec.workload, Workload::Script(_));
         let request = Request {

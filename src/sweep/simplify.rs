@@ -1,4 +1,5 @@
-//! Measures each winner without each of its changes, so that those that add nothing fall away.
+//! Measures each winner with each of its changes taken back, so that changes which add nothing are
+//! dropped.
 
 use anyhow::Result;
 
@@ -8,8 +9,8 @@ use crate::journal::Phase;
 use crate::space::{Axis, Effect, Point, Space, Stage, knob};
 use crate::stats::paired::BAND;
 
-/// The choice among ties does the dropping. This only makes sure that the simpler points are there
-/// to choose from, and that no change stays on one noisy burst, again each time the winner changes.
+/// Runs the simpler versions of each winner, and repeats close calls. `winners::pick` then prefers the
+/// simplest of those that tie. Whenever that changes a winner, the new one is simplified too.
 pub fn simplify(session: &mut Session) -> Result<()> {
     loop {
         match session.has_room().then(|| next(session)).flatten() {
@@ -60,7 +61,7 @@ fn simpler(session: &Session, point: &Point, earlier: Option<&Point>) -> Vec<Poi
         fewer.0[axis] -= 1;
         space.canonical(fewer)
     });
-    // With more workers than the first winner, having none at all is no question.
+    // The first winner has shown that workers help, so there is no need to try the second without them.
     open.retain(|&axis| earlier.is_none() || Some(axis) != workers);
     let (minor, major): (Vec<usize>, Vec<usize>) = open.into_iter().partition(|&axis| is_minor(space, axis));
     let combined = match earlier {
@@ -71,7 +72,7 @@ fn simpler(session: &Session, point: &Point, earlier: Option<&Point>) -> Vec<Poi
     combined.into_iter().chain(each(minor)).chain(fewer_workers).chain(each(major)).collect()
 }
 
-/// The search often carries such a change along for a gain that it only hoped for.
+/// Whether this is a knob that the search often changes along with others, without having seen it gain.
 fn is_minor(space: &Space, axis: usize) -> bool {
     let axis = &space.axes()[axis];
     axis.effect < Effect::Batch && ![knob::NUM_WORKERS, knob::THREADS].contains(&axis.name.as_str())
@@ -98,7 +99,7 @@ fn resized(space: &Space, first: &Point, second: &Point) -> Point {
     space.canonical(Point(space.axes().iter().enumerate().map(level).collect()))
 }
 
-/// The side of a close call that has had only one run.
+/// If the winner and a simpler point are close, gives whichever of them has run only once.
 fn needs_second_run(session: &Session, winner: &Entry, simpler: &[Point]) -> Option<Point> {
     let rivals = simpler.iter().filter_map(|point| session.standings.get(point));
     let mut sides = rivals.filter(|rival| is_close(session, winner, rival)).flat_map(|rival| [rival, winner]);

@@ -11,7 +11,7 @@ use crate::analysis::{Summary, Winner};
 use crate::error::bad_input;
 use crate::journal::{Event, Journal, Phase, Record, Trial};
 use crate::protocol::trial::Device;
-use crate::runner::{Request, Timeouts, interrupt};
+use crate::runner::{self, Request, Timeouts, interrupt};
 use crate::space::Config;
 use crate::trial::meter::Effort;
 
@@ -46,7 +46,7 @@ pub fn verify(
             out.display()
         ));
     }
-    let mut runner = crate::runner::open(&plan.workload, &plan.device)?;
+    let mut runner = runner::open(&plan.workload, &plan.device)?;
     let mut request = Request {
         config: plan.to_apply(config),
         probe: None,

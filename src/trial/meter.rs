@@ -8,12 +8,12 @@ use crate::device::DeviceId;
 use crate::protocol::trial::{Loader, Ready, Step};
 use crate::stats::Rate;
 
-/// A point this many times slower than its rival is cut short by every strategy.
+/// Every strategy stops a trial early once it is this many times slower than the best so far.
 pub const PRUNE_FACTOR: f64 = 10.0;
-/// Runs of one configuration differ by more than their own intervals say, so a race is only
-/// decided by this further factor.
+/// Two runs of one configuration differ by more than their intervals suggest. So one trial counts as
+/// faster than another only beyond this further factor.
 const RACE_MARGIN: f64 = 1.12;
-/// No burst is judged on less.
+/// The shortest timed window on which any decision is made.
 const MIN_WINDOW_S: f64 = 0.25;
 
 /// How well a rate has to be known.
@@ -36,7 +36,8 @@ impl Effort {
 pub struct Rival {
     pub per_s: f64,
     pub first_step_s: f64,
-    /// Stop once the order is clear, rather than only when the trial is hopeless.
+    /// Stop the trial as soon as it is clearly slower. Otherwise it stops only when slower by
+    /// [`PRUNE_FACTOR`].
     pub race: bool,
 }
 
@@ -44,7 +45,7 @@ pub struct Rival {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Next {
     Wait,
-    /// The window needs an edge at which the device has caught up.
+    /// Ask the worker to wait for the GPU, so that the timed window starts or ends with no work queued.
     Sync {
         step: u64,
         stride: u64,
@@ -101,7 +102,7 @@ impl Meter {
         self.assess_waves(steps, start)
     }
 
-    /// The best that can be said of a burst whose script ended before it was done.
+    /// A rough rate for a burst whose script ended before enough steps were timed.
     pub fn salvage(&self, steps: &[Step]) -> Option<(Rate, Reading)> {
         let start = warmup::first_ordinary(steps);
         let windows = [
@@ -126,7 +127,8 @@ impl Meter {
         self.loader.wave.max(1) as usize
     }
 
-    /// Short epochs are timed whole, with their restarts, during which a device catches up anyway.
+    /// Short epochs are timed whole, including the loader's restart, during which a GPU empties its queue
+    /// anyway.
     fn assess_epochs(&self, epochs: &Window) -> Next {
         let Some((rate, reading)) = epochs.as_seen() else { return Next::Wait };
         let start = reading.steps.start;
@@ -158,7 +160,7 @@ impl Meter {
             return Next::Wait;
         };
         match (self.judge(window.units(), rate, reading.clone()), closed) {
-            // A second wait for the device closes the window: there is none in the middle of one.
+            // Waiting for the GPU disturbs the timing, so a second wait always ends the window.
             (Next::Wait, Some(_)) if on_request && reading.window_s >= MIN_WINDOW_S => {
                 Next::Done(rate, reading)
             }
@@ -190,7 +192,8 @@ impl Meter {
         }
     }
 
-    /// Judged before warm-up ends, since warming up such a point is what takes long.
+    /// Detects a trial that is slower than the best by [`PRUNE_FACTOR`]. This does not wait for warm-up
+    /// to end, because such a trial takes long to warm up.
     fn hopeless(&self, steps: &[Step]) -> Option<(Rate, Reading)> {
         let rival = self.rival?;
         let busy_s = |step: &Step| step.duration_s - step.wait_s;

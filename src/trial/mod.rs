@@ -1,4 +1,10 @@
 //! What a trial is asked to do, what it reports, and how its timings become a rate.
+//!
+//! - A *trial* runs one configuration. A *burst* is a trial that stops as soon as its rate is known.
+//! - A *probe* is a burst of only one part of the job, such as the loader.
+//! - A *wave* is the number of steps after which the pattern of waiting for batches repeats. With four
+//!   workers, batches tend to arrive four at a time, so only whole waves are timed.
+//! - A *one-off* step does something that a long run does only once, such as compiling.
 
 pub mod meter;
 mod outcome;

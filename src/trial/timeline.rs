@@ -16,7 +16,7 @@ const BLOCKS: usize = 8;
 #[serde(rename_all = "lowercase")]
 pub enum Throttle {
     Power,
-    /// The board's own brake, for heat or a weak power supply.
+    /// A hardware slowdown, because of heat or a weak power supply.
     Hardware,
     Heat,
 }
@@ -52,7 +52,7 @@ pub struct Timeline {
     /// One after the other, with no gaps.
     pub spans: Vec<Span>,
     pub gauges: Vec<Gauge>,
-    /// What the job held at the last reading, and what was still free for it.
+    /// The most that the job could hold: its memory at the last reading, plus what was still free.
     pub host_capacity_bytes: Option<u64>,
     pub gpu_capacity_bytes: Option<u64>,
     /// How often the spans have been halved.

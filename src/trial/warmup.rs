@@ -5,7 +5,8 @@ use crate::stats::median;
 
 /// Steps are compared in runs of at least this long, since single fast steps are too noisy.
 const CHUNK_S: f64 = 0.06;
-/// A run is settled when it computes no more than this share of its time longer than later ones.
+/// A group of steps has settled when its compute time exceeds that of later groups by at most this share
+/// of a step.
 const TOLERANCE: f64 = 0.10;
 
 /// Consecutive steps, with their means.
@@ -24,14 +25,14 @@ pub fn first_ordinary(steps: &[Step]) -> usize {
 /// up. It can lie beyond the steps seen so far.
 pub fn drained(steps: &[Step], settled: usize, loader: &Loader) -> usize {
     let prefetched = steps[settled].queued.map_or(loader.queue, u64::from);
-    // While a backlog is used up the workers get a head start on one more wave.
+    // While the loop consumes the queued batches, the workers get ahead by one more wave.
     let head_start = if prefetched >= loader.wave { loader.wave } else { 0 };
     // The first wave holds the workers' staggered start.
     (settled as u64).saturating_add(prefetched).saturating_add(head_start).max(loader.wave) as usize
 }
 
-/// The step from which step times have settled. Waits come in clumps however warm the job is, so
-/// only the rest of a step is compared.
+/// The step from which step times have settled. Waiting for data is left out of the comparison, because
+/// it is uneven even in a steady state.
 pub fn settled(steps: &[Step]) -> Option<usize> {
     let chunks = chunks(steps);
     let later: Vec<f64> = chunks.get(chunks.len().div_ceil(2)..)?.iter().map(|chunk| chunk.busy_s).collect();

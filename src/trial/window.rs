@@ -110,8 +110,9 @@ impl<'a> Window<'a> {
         Some((rate.scaled(epoch_s / (epoch_s + restart_s)), reading))
     }
 
-    /// A loader a little slower than the model takes long to run dry, since batches wait both in
-    /// its own queue and in the GPU's. Only the batches that it made count, not those that were used.
+    /// The share of the measured rate that can last. A loader that is slightly slower than the model
+    /// empties its queue only slowly, so while the queue shrinks the rate is that at which batches are
+    /// made.
     fn sustainable_share(&self, reading: &Reading) -> f64 {
         let lead_lost_s = total(&self.steps[self.range()], |step| step.lead_lost_s);
         let host_s = (reading.window_s + lead_lost_s).max(0.01 * reading.window_s);

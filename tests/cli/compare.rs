@@ -1,4 +1,4 @@
-//! `compare` as a gate.
+//! `compare` as a check that passes or fails.
 
 use crate::project::Project;
 

@@ -87,7 +87,7 @@ fn a_read_only_folder_is_named_and_stays_readable() {
         ("sweep my.toml --out results/my/inner", "cannot create results/my/inner"),
         ("report results/my", "cannot write results/my/trials.csv"),
     ] {
-        // Root may write anywhere, unless it gives that right up.
+        // Root can write to a read-only folder unless it drops that capability.
         let as_user = "[ $(id -u) != 0 ] || set -- setpriv --bounding-set -dac_override \"$@\"";
         let said = expect(1, project.command_after(as_user, words).output().unwrap()).stderr;
         assert!(said.contains(expected) && said.contains("Permission denied"), "{said}");

@@ -29,7 +29,7 @@ pub fn signal(pid: i32, signal: Signal) {
 
 #[track_caller]
 pub fn wait_for_the_end_of(pid: i32) {
-    // A zombie has ended too.
+    // A zombie process counts as ended.
     wait_until(|| fs::read_to_string(format!("/proc/{pid}/stat")).map_or(true, |stat| stat.contains(") Z ")));
 }
 

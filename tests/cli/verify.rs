@@ -1,4 +1,5 @@
-//! `verify` on a worker whose future is chosen: exit codes, and what stays in the results.
+//! `verify` on a stand-in worker that fades or fails on demand: exit codes, and what stays in the
+//! results.
 
 use rustix::process::{Pid, Signal, kill_process};
 

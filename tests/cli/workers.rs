@@ -1,4 +1,4 @@
-//! Workers that fail, hang or lie, and a user who presses Ctrl-C.
+//! Workers that fail, hang or send wrong messages, and a user who presses Ctrl-C.
 
 use std::process::{Command, Stdio};
 
@@ -12,7 +12,7 @@ fn sweep(project: &Project) -> Command {
     command
 }
 
-/// The hung worker and its child. A zombie has ended too.
+/// The hung worker and its child. A zombie process counts as ended.
 fn wait_until_gone(project: &Project) {
     for pid in project.read("pids").split(' ') {
         wait_until(|| {

@@ -23,7 +23,7 @@ fn slow_storage_and_its_validation_are_diagnosed_and_the_report_is_rebuilt_alike
     assert_eq!(summary["bottleneck"], "loader-io", "{summary}");
     assert!(diagnosis["phases"]["backward_s"].as_f64().unwrap() > 0.0);
     assert_eq!(diagnosis["validation"]["site"], "validates.py:22");
-    // Its 32 samples cannot take less than they sleep.
+    // Its 32 samples take at least the time that they sleep.
     assert!(diagnosis["epoch"]["between_s"].as_f64().unwrap() >= 0.3, "{summary}");
     assert!(summary["findings"].as_array().unwrap().iter().any(|found| found["code"] == "eval-with-grad"));
     let page = || std::fs::read_to_string(project.path("project/out/report.html")).unwrap();

@@ -28,7 +28,7 @@ fn no_frozen_trial_or_loader_survives_autotune_and_a_changed_script_is_not_resum
         kill_process(Pid::from_child(&running), signal).unwrap();
         assert_eq!((running.wait().unwrap().code(), pids.split(' ').count()), (code, 4));
         for pid in pids.split(' ') {
-            // A zombie has ended too.
+            // A zombie process counts as ended.
             let state = || std::fs::read_to_string(format!("/proc/{pid}/stat"));
             wait_for(|| state().map_or(true, |stat| stat.contains(") Z ")).then_some(()));
         }

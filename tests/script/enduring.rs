@@ -32,7 +32,7 @@ fn verify_finds_a_starving_loader_and_a_leak() {
     let run = project.autotune().args(["run", "out"]).env("SECONDS_TO_TRAIN", "0").output().unwrap();
     assert!(text(&run).contains("did not hold in `verify`"), "{}", text(&run));
 
-    // The rate of a healthy run is the clock's to decide, and its memory is not.
+    // A healthy run's rate depends on the machine's load, so only the verdict on its memory is checked.
     project.autotune().args(["verify", "out", "--for", "7s"]).output().unwrap();
     let verify = &summary(&project)["verify"];
     assert!(verify["status"] == "ok" && verify["memory_growth"][0].is_null(), "{verify}");

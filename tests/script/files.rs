@@ -27,7 +27,8 @@ fn check(method: &str) {
     project.assert_each_trial_said("saved");
     let logs = project.logs();
     assert_eq!([logs.matches("built early").count(), logs.matches("built late").count()], [1, 1], "{logs}");
-    // The validation probe hurries a script to its saving, which redirection covers only in part.
+    // The validation probe makes a script reach its saving code, which redirection protects only in
+    // part.
     assert!(method != "redirect" || !project.path("project/out/logs/validation-0.log").exists());
     let left =
         project.files("tmp").into_keys().filter(|path| !path.to_string_lossy().contains("torchinductor"));

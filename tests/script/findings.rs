@@ -19,7 +19,7 @@ pub fn findings(cards: usize, habits: &[&str]) -> BTreeMap<String, String> {
 
 fn on_the_cpu(habits: &[&str]) -> BTreeMap<String, String> {
     let mut found = findings(0, habits);
-    // It is true wherever these tests run beside a GPU.
+    // This finding is correct, and so expected, on any machine with a GPU.
     found.remove("gpu-unused");
     found
 }

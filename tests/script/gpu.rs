@@ -58,7 +58,7 @@ fn cuda_memory_that_grows_is_seen_through_nvml_by_verify_and_run() {
         .status()
         .unwrap();
     assert!(grows("run"));
-    // What the rule on throttling is fed.
+    // The readings that the rule on throttling needs.
     let mut timeline = csv::Reader::from_path(project.path("project/out/timeline.csv")).unwrap();
     let read = |row: &Row| {
         ["gpu_clock_mhz", "gpu_temperature_c", "gpu_busy_percent"].map(|name| row[name].is_empty())

@@ -64,7 +64,7 @@ fn the_diagnosis_names_the_rank_that_the_other_waits_for() {
         said.contains("gradient synchronisation takes") && said.contains("Validation  none was seen"),
         "{said}"
     );
-    // The first rank cannot wait less than the second sleeps longer.
+    // Rank 0 waits at least for the extra time that rank 1 sleeps.
     assert!(
         summary["diagnosis"]["ranks"] == 2 && summary["diagnosis"]["sync_share"].as_f64() > Some(0.2),
         "{summary}"

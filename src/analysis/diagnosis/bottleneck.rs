@@ -12,7 +12,7 @@ pub const LARGE_SHARE: f64 = 1.0 / 3.0;
 const NOISE_SHARE: f64 = 0.1;
 /// Workers cost more than they give when loading takes at most this share of the time without them.
 const INLINE_SHARE: f64 = 0.75;
-/// Below either of these there is no loading to speak of, only Python's cost of a call.
+/// Below either of these times, loading is no more than the overhead of Python's calls.
 const TRIVIAL_SAMPLE_S: f64 = 10e-6;
 const TRIVIAL_BATCH_S: f64 = 0.5e-3;
 
@@ -116,7 +116,7 @@ impl Evidence<'_> {
         self.inline.is_some_and(|inline| per_sample(inline) || per_batch(inline))
     }
 
-    /// Whether loading is mostly asleep. With workers, that shows only in the cores left idle.
+    /// Whether loading mostly waits, as on storage. With workers, that shows only in the cores left idle.
     fn loading_sleeps(&self) -> bool {
         let Some(inline) = self.inline.or(Some(self.baseline).filter(|_| self.workers == 0)) else {
             let usable = (self.workers as f64).min(self.cores as f64) * self.baseline.rank_count() as f64;

@@ -65,7 +65,8 @@ pub(super) fn find(timeline: &Timeline) -> Vec<Growth> {
         let ends = [0.4, 0.2].into_iter().filter(|share| share * length_s >= SHORTEST_END_S);
         let (bytes_per_s, used) = [1.0 - SETTLING_SHARE].into_iter().chain(ends).find_map(|share| {
             let (earlier, later) = split(&readings, share);
-            // Memory that rises within each epoch and is then given back reaches no new height.
+            // Memory that rises within each epoch and is then freed is no leak, so it must pass its
+            // earlier peak.
             let high = earlier.iter().map(|&(_, bytes)| bytes).fold(0.0, f64::max);
             trend(later).filter(|&(_, used)| used > high || share == 1.0 - SETTLING_SHARE)
         })?;

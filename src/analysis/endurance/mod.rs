@@ -107,7 +107,7 @@ impl Verification {
             let job_s = winner.job.map(|job| job.tuned_s);
             let judged =
                 Self::new(trial, winner.setting.samples_per_s?, burst, tolerance(record, winner), job_s);
-            // A burst may never meet the largest batch.
+            // A long run can need more memory than any burst did, for example for a rare large batch.
             Some(
                 match standings
                     .over_limit(&trial.outcome, burst)
@@ -124,7 +124,7 @@ impl Verification {
         })
     }
 
-    /// Why a rate that a quiet machine would not excuse has passed.
+    /// Why the run passed although its rate fell short by more than the smallest tolerance.
     pub fn shortfall_cause(&self) -> Option<ShortfallCause> {
         let shortfall = 1.0 - self.sustained_per_s? / self.predicted_per_s;
         let shortfall_cause =
@@ -179,7 +179,8 @@ fn tolerance(record: &Record, winner: &Winner) -> f64 {
     allowed_shortfall(&rates, gain)
 }
 
-/// Noise does not excuse the loss of a whole proven `gain`, unless that is within the least tolerance.
+/// The share by which a long run may fall short, given the noise of `rates`. It never covers the whole
+/// proven `gain`, unless that is below the smallest tolerance.
 fn allowed_shortfall(rates: &[f64], gain: Option<f64>) -> f64 {
     let deviation = standard_deviation(&rates.iter().map(|per_s| per_s.ln()).collect::<Vec<_>>());
     let noise = deviation.map_or(1.0, |deviation| 1.0 - (-DEVIATIONS * deviation).exp());
@@ -209,7 +210,7 @@ impl RealRun {
     }
 }
 
-/// Adds what the long runs found, and what their worker met that no burst had reached.
+/// Adds the findings of the long runs, and those that their worker reported and no burst did.
 pub fn add_findings(
     findings: &mut Vec<Finding>,
     record: &Record,

@@ -1,4 +1,4 @@
-//! Finds a rate that sank and stayed down, and places the cause.
+//! Finds a lasting drop in the rate, and its cause.
 
 use serde::Serialize;
 

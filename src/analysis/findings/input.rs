@@ -1,4 +1,4 @@
-//! The evidence that the rules about the job itself draw on.
+//! The facts from which the rules about the job make their findings.
 
 use crate::analysis::{Entry, Standings};
 use crate::journal::Record;

@@ -23,7 +23,7 @@ unsafe extern "C" {
     fn autotune_graph_replay(graph: *mut c_void) -> Status;
 }
 
-/// The number of cards, or libtorch's account of why there is none.
+/// The number of cards, or libtorch's reason why there is none.
 pub fn count() -> Result<usize> {
     let mut count = 0;
     check(autotune_cuda_count(&mut count))?;

@@ -72,7 +72,7 @@ impl Loader {
         pool.spawn_fifo(move || {
             let batch = fault::catch(|| samples.load(&draws));
             finished.fetch_add(1, Ordering::Relaxed);
-            // Nobody is left to take it if the trial has failed.
+            // If the trial has failed, the receiver is gone and the batch is dropped.
             let _ = sender.send(batch);
         });
         self.ordered.push_back(receiver);

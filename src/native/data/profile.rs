@@ -44,7 +44,7 @@ pub fn profile(index: &Index, settings: &Settings) -> Result<Option<Loading>> {
         let again = start.elapsed();
         transform.apply(pixels, crop(pixels.width, pixels.height), &mut out)?;
         let cropped = start.elapsed();
-        // What reading alone takes, which is much even the second time where nothing caches it.
+        // The time for reading alone. On storage with no cache, it is long the second time too.
         totals.bytes += fs::read(&path).map_or(0, |bytes| bytes.len() as u64);
         totals.read_s += (start.elapsed() - cropped).as_secs_f64();
         totals.first_s += first.as_secs_f64();

@@ -103,7 +103,7 @@ impl Samples {
         self.cache.is_some()
     }
 
-    /// The account of broken images, if it has grown since the last call.
+    /// The finding about broken images, if more have been found since the last call.
     pub fn newly_broken(&self) -> Option<Finding> {
         let mut broken = self.broken();
         let count = broken.skipped.count();

@@ -24,8 +24,8 @@ use trace::Trace;
 /// Keeps gradients from shrinking to subnormal numbers, which slow a CPU down, once a small data
 /// set has been learnt.
 const LABEL_SMOOTHING: f64 = 0.1;
-/// How many steps the host may issue ahead of a GPU. The device never runs dry, and the pinned
-/// batches that wait for their copy stay few.
+/// How many steps the host may issue ahead of a GPU. That is enough to keep it busy, and keeps few pinned
+/// batches waiting for their copy.
 const MAX_LEAD: usize = 4;
 
 pub struct Trainer {

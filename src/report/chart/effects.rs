@@ -19,7 +19,7 @@ const RATIOS: [f64; 17] =
 fn in_figures(gain: &Gain) -> String {
     let ratio = |log: f64| figures::rough_rate(log.exp());
     let interval = gain.margin.map(|margin| match margin {
-        // Such an interval's ends say nothing, and may take a whole line to write.
+        // The ends of a wider interval tell the reader nothing, and can be very long numbers.
         wide if wide > 100f64.ln() => " (very uncertain)".to_owned(),
         margin => format!(" ({} to {})", ratio(gain.log - margin), ratio(gain.log + margin)),
     });
@@ -34,7 +34,8 @@ fn basis(gain: &Gain) -> String {
     }
 }
 
-/// Holds every estimate, and the intervals as far as that leaves the estimates room.
+/// A scale that shows every estimate. Intervals are cut off where they would squeeze the estimates
+/// together.
 fn scale(gains: &[&Gain]) -> Scale {
     let core = Scale::spanning(gains.iter().map(|gain| gain.log).chain([-0.11, 0.11]));
     let slack = 0.3 * (core.high - core.low);

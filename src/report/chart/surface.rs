@@ -22,7 +22,7 @@ type Spot = [f64; 3];
 struct View {
     corner: Xy,
     counts: [usize; 2],
-    /// An axis runs backward where that puts the high ground at the rear, so that it hides nothing.
+    /// An axis is reversed if that puts the highest rates at the rear, where they hide nothing.
     reversed: [bool; 2],
     heights: Scale,
     /// Where a failure is marked: at the top if there is a surface, which could hide the floor.

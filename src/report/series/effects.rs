@@ -12,7 +12,7 @@ const MOST_LEVELS: usize = 8;
 pub enum Basis {
     /// This many pairs of trials that differ in this knob alone.
     Pairs(usize),
-    /// The model's estimate around the best settings, for want of such a pair.
+    /// The model's estimate around the best settings, used when there is no such pair.
     Model,
 }
 

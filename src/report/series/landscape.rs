@@ -18,7 +18,7 @@ const WIDEST_SD: f64 = std::f64::consts::LN_2;
 /// How much the rate's logarithm is expected to differ between repeats of a trial.
 const REPEAT_NOISE: f64 = 0.03;
 
-/// Why a measured rate is not the whole story.
+/// Why a measured rate is shown with a warning mark.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caveat {
     /// The trial was cut short.
@@ -106,7 +106,7 @@ impl<'a> Landscape<'a> {
         }
     }
 
-    /// The model's belief about the rate's logarithm, where it is worth showing.
+    /// The model's estimate of the rate's logarithm, if it is certain enough to show.
     pub fn estimate(&self, point: &Point) -> Option<Estimate> {
         // What a complete search did not measure is outside its space.
         let complete = matches!(self.report.record.ended, Some((Ending::Complete, _)));

@@ -56,14 +56,15 @@ const ENVIRONMENT: [(&str, &str); 10] = [
     ("MLFLOW_TRACKING_URI", "mlruns"),
     ("MLFLOW_ALLOW_FILE_STORE", "true"),
     ("DISABLE_MLFLOW_INTEGRATION", "TRUE"),
-    // A trial is killed, and its last words must be in the log by then.
+    // A trial is killed at its end, so its output must not wait in a buffer.
     ("PYTHONUNBUFFERED", "1"),
     // Lets `torch.cuda.is_available()` answer without starting CUDA, which no fork survives.
     ("PYTORCH_NVML_BASED_CUDA_CHECK", "1"),
 ];
 
 pub struct ScriptRunner {
-    /// The most recently used last. Before the layers and the harness, which must outlive them.
+    /// The most recently used comes last. This field is declared first so that it is dropped before the
+    /// layers and the harness, which the servers use.
     servers: Vec<Server>,
     other_ranks: OtherRanks,
     setup: SharedSetup,
@@ -86,7 +87,7 @@ pub struct ScriptRunner {
     saw_shared_files: bool,
     /// The latest trial could not mount its overlays.
     mount_failed: bool,
-    /// What the next outcome has to say about a change of protection.
+    /// A finding about a change of protection, which is added to the next outcome.
     fell_back: Option<Finding>,
 }
 
@@ -117,7 +118,7 @@ impl ScriptRunner {
         })
     }
 
-    /// Tries again where the runner's own means may have made the script fail.
+    /// Runs a trial, and repeats it if the file protection or the shared files may have made it fail.
     fn run_with_retries(&mut self, request: &Request) -> Result<Outcome> {
         let outcome = self.attempt(request)?;
         if outcome.status != Status::Crashed {
@@ -292,7 +293,8 @@ impl ScriptRunner {
         }
     }
 
-    /// Loader knobs need the loader's key, which only a trial without them can find.
+    /// Runs a trial with no knobs if the training loader has not been identified yet, since loader knobs
+    /// cannot be applied before that. Gives its outcome if it fails.
     fn discover(&mut self, request: &Request) -> Result<Option<Outcome>> {
         let passed = self.script.placeholders();
         let on_loader = |name: &String| {

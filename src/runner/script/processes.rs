@@ -1,4 +1,4 @@
-//! Looks from outside at a launch's processes, and at what they leave behind.
+//! Inspects a launch's processes through `/proc`, and removes the files that they leave in `/dev/shm`.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -31,7 +31,7 @@ pub fn check_attached(group: u32, harness: &Path) -> Result<()> {
                     .to_owned(),
             )
         } else {
-            // Attached, or it has overwritten its environment with a new title.
+            // The harness is loaded, or the process has overwritten its environment to set its title.
             return Ok(());
         };
     }

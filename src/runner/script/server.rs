@@ -48,7 +48,8 @@ pub struct Notes {
 }
 
 pub struct Server {
-    /// First, so that the launcher is dead before it can see its script end.
+    /// Declared first so that it is dropped first. The launcher is then killed before it can react to its
+    /// script's end.
     process: Process,
     link: Option<Link>,
     control: Listener,
@@ -112,7 +113,7 @@ impl Server {
         self.process.exit(Duration::ZERO).is_none()
     }
 
-    /// The process has to park again afterwards.
+    /// Sends an order. The process is not at a fork point again until it says so.
     pub fn order(&mut self, order: &Order) -> Result<()> {
         self.parked = None;
         self.link.as_mut().map_or(Ok(()), |link| link.send(order))
@@ -192,7 +193,8 @@ impl Server {
                 self.parked = None;
             }
         } else {
-            // A script that fails takes its launcher with it, which must not pass as one that goes on.
+            // When a script fails, its launcher exits a moment later. Wait for that, or the launcher
+            // would seem to be going on to another script.
             let untrained = outcome.as_ref().is_ok_and(|outcome| outcome.ready.is_none());
             let timeout =
                 if untrained && self.has_launcher() { LAUNCHER_EXIT_TIMEOUT } else { Duration::ZERO };

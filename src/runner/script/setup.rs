@@ -6,7 +6,8 @@ use crate::workload::Script;
 /// Each one adds a look-up to every file that a trial opens.
 const MOST_LAYERS: usize = 16;
 
-/// Some scripts refuse to start when they find their own earlier output.
+/// Whether trials may see the shared files. Some scripts refuse to start when they find their own earlier
+/// output.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Sharing {
     #[default]
@@ -20,13 +21,13 @@ pub enum Sharing {
 pub struct SharedSetup {
     /// Newest first.
     layers: Vec<Layer>,
-    /// The launches, by their filled command, that have left theirs.
+    /// The commands, with their placeholders filled, whose set-up files have been kept already.
     contributors: Vec<Script>,
     pub sharing: Sharing,
 }
 
 impl SharedSetup {
-    /// The layers for a process that writes to `top` and already stands on `base`.
+    /// The layers for a process that writes to `top` and already sees `base`.
     pub fn stack(&self, top: Layer, base: &[Layer]) -> Vec<Layer> {
         let shared =
             self.layers.iter().filter(|layer| self.sharing != Sharing::Withheld && !base.contains(layer));

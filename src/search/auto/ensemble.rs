@@ -1,8 +1,9 @@
-//! Fits the pipeline model to trials and probes, as a set of jobs that all explain them.
+//! Fits the pipeline model to the trials and probes many times over, to get an ensemble of plausible
+//! fits.
 //!
-//! Each member is the best fit to the data and the priors after both were shaken by their own
-//! uncertainty (randomised maximum likelihood). Members agree where trials have settled a question
-//! and differ where one is open, also across the corner at which the limit changes sides.
+//! Before each fit, random noise is added to the data and to the priors, in proportion to their
+//! uncertainty (randomised maximum likelihood). The members then agree where trials have settled a
+//! question, and differ where they have not, such as whether the loader or the model is the limit.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +22,8 @@ pub const MEMBERS: usize = 32;
 pub const REPEAT_NOISE: f64 = 0.04;
 /// The trials that the fit uses. The surrogate of its errors sees the others too.
 const MOST_TRIALS: usize = 32;
-/// Misfits of more standard deviations than this pull no harder (Huber's loss).
+/// Beyond this many standard deviations, a misfit's loss grows linearly instead of quadratically (Huber's
+/// loss).
 const OUTLIER: f64 = 2.0;
 
 // These numbers are judgement. None was fitted to measurements of real jobs.
@@ -55,7 +57,7 @@ struct Model<'a> {
     terms: Vec<Term>,
 }
 
-/// A job and the gain of each term.
+/// One fit: the pipeline's quantities and the gain of each term.
 struct Member {
     pipeline: PipelineModel,
     gains: Vec<f64>,

@@ -42,7 +42,8 @@ impl<'a> Forecast<'a> {
         let best = worked.iter().map(|(_, log_rate)| *log_rate).fold(f64::MIN, f64::max);
         let modelled: Vec<f64> =
             worked.iter().map(|(seen, _)| mean(&ensemble.log_rates(&seen.point))).collect();
-        // A loser's error says little about the leaders, and a sudden slowdown may be the machine's.
+        // Errors at slow points count for less. They say little about the fast ones, and an unexpected
+        // slowdown may come from the machine.
         let errors = worked.iter().zip(&modelled).map(|((seen, log_rate), modelled)| Sample {
             point: &seen.point,
             value: log_rate - modelled,
@@ -56,7 +57,7 @@ impl<'a> Forecast<'a> {
         let points: Vec<Point> = worked.iter().map(|(seen, _)| seen.point.clone()).collect();
         let smoothed =
             errors.predict(&points).into_iter().zip(modelled).map(|(error, rate)| rate + error.mean);
-        // However well the model thinks of a point, it is no better than its own trial allows.
+        // The smoothed rate may not exceed the measured one by more than twice its noise.
         let measured = worked.iter().zip(smoothed).map(|(&(seen, log_rate), smoothed)| {
             (seen, smoothed.min(log_rate + 2.0 * REPEAT_NOISE.hypot(seen.noise())))
         });
@@ -88,8 +89,8 @@ impl<'a> Forecast<'a> {
     }
 }
 
-/// The log rate that a point must gain to make up for its workers, its queue and its changes.
-/// Without it, a model that cannot tell 12 workers from 32 would try 32.
+/// The log rate that a point must gain to justify its workers, its queue and its changes. Without this, a
+/// model that predicts the same rate for 12 and 32 workers would try 32.
 pub fn complexity_penalty(space: &Space, point: &Point) -> f64 {
     let number = |name| space.value(point, name).and_then(Value::as_number);
     let workers = number(knob::NUM_WORKERS).unwrap_or(0.0);

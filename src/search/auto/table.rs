@@ -18,7 +18,7 @@ const EFFORT: usize = 1500;
 /// With no limit on trials, the search ends when no trial is expected to add this much beyond a
 /// small gain.
 const WORTH_A_TRIAL: f64 = 0.001;
-/// How far below the best a log rate is before it is drawn in much.
+/// Log rates more than this below the best are compressed strongly.
 const KNEE: f64 = 0.5;
 
 // These numbers are judgement. None was fitted to measurements of real jobs.
@@ -69,14 +69,14 @@ pub fn propose(history: &History, seed: u64) -> Option<Point> {
 fn has_stalled(history: &History) -> bool {
     let best =
         |trials: &[Observation]| trials.iter().filter_map(Observation::log_rate).fold(f64::MIN, f64::max);
-    let patience = 4 + 3 * history.space.axes().iter().filter(|axis| axis.levels.len() > 1).count();
+    let recent = 4 + 3 * history.space.axes().iter().filter(|axis| axis.levels.len() > 1).count();
     let (earlier, latest) =
-        history.observations.split_at(history.observations.len().saturating_sub(patience));
+        history.observations.split_at(history.observations.len().saturating_sub(recent));
     best(latest) < best(earlier) + SMALL_GAIN
 }
 
-/// Log rates relative to the best, with the slow ones drawn in. How slow a loser is matters little,
-/// and one that is 40 times slower would otherwise set the scale for all.
+/// Log rates relative to the best, with the slow ones compressed. How slow a loser is matters little, and
+/// one that is 40 times slower would otherwise set the scale for all.
 fn softened<'a>(history: &'a History) -> Vec<Sample<'a>> {
     let best = history.observations.iter().filter_map(Observation::log_rate).fold(f64::MIN, f64::max);
     let samples = history.observations.iter().filter_map(|seen| {

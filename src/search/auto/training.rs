@@ -70,7 +70,7 @@ pub fn propose(history: &History, cores: usize, seed: u64) -> Option<Proposal> {
         reserved if left <= (reserved + 3).min(spare) => goals.len() - 2,
         _ => 0,
     };
-    // Once other work has begun, the winners stand.
+    // Once trials at another image size or the like have begun, the winners are not searched further.
     let in_work = |seen: &Observation| search.region(&work).holds(&seen.point);
     let settled = history.observations.last().is_some_and(|last| !in_work(last))
         && forecast.measured.iter().filter(|(seen, _)| in_work(seen)).count() > 2;
@@ -151,7 +151,8 @@ impl Search<'_> {
         Some(Proposal { point: space.canonical(point), probe: Some(stage) })
     }
 
-    /// With no rate to go by: the trial least like the failures, by the baseline's recipe if it can.
+    /// For when no trial has worked: the point least like the failures, with the baseline's recipe if
+    /// possible.
     fn find_working_point(&self, rng: &mut impl Rng) -> Option<Point> {
         let space = self.history.space;
         let score = |point: &Point| {
@@ -194,7 +195,8 @@ impl Search<'_> {
 
         let score = |point: &Point, log_rates: [f64; MEMBERS]| {
             let odds = self.odds(point).filter(|_| !(waits_for_data && starts_compiling(point)))?;
-            // Being leaner is a reason to prefer a trial, but hardly one to run it.
+            // A simpler point is preferred among candidates, but simplicity alone hardly justifies a
+            // trial.
             let extra = (complexity_penalty(space, point) - complexity_penalty(space, &leader.point))
                 .max(-MOST_SIMPLICITY_CREDIT);
             let gain =

@@ -39,7 +39,7 @@ pub fn fit(geometry: &Geometry, data: &[Datum], scale: Scale) -> Kernel {
     let start = vec![0.0; geometry.hyperparameters()];
     if let Ok(solver) = LBFGS::new(MoreThuenteLineSearch::new(), 7).with_tolerance_grad(GRADIENT_TOLERANCE) {
         let evidence = Evidence { geometry, data, scale, evaluated: &evaluated };
-        // However the run ends, by running out of evaluations too, its best point stands.
+        // The best point so far is used however the solver ends, even if it runs out of evaluations.
         let _ = Executor::new(evidence, solver).configure(|state| state.param(start.clone())).run();
     }
     let best = evaluated.into_inner().into_iter().min_by(|a, b| a.cost.total_cmp(&b.cost));

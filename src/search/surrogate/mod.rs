@@ -32,7 +32,7 @@ pub struct Scale {
     pub noise: f64,
 }
 
-/// A normal belief about the noise-free value at a point.
+/// A normal distribution for the noise-free value at a point.
 #[derive(Clone, Copy, Debug)]
 pub struct Estimate {
     pub mean: f64,

@@ -9,8 +9,8 @@ use super::{blank, exactly, numbered_space, observed, sweep};
 use crate::search::{History, Seen, StrategyName, strategy};
 use crate::space::{Point, Space};
 
-/// Each knob has a peak somewhere and a liking for some values, neighbouring knobs interact, rates
-/// saturate, and points fail beyond a slanted wall.
+/// Each knob has a peak and a random bonus for each value. Neighbouring knobs interact, rates saturate,
+/// and points fail when a weighted sum of their levels is too high.
 fn landscape(space: &Space, seed: u64) -> BTreeMap<Point, Seen> {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     let mut draw = |count: usize| -> Vec<f64> { (0..count).map(|_| rng.random()).collect() };

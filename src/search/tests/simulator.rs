@@ -135,15 +135,15 @@ impl Job {
         let mut rng = ChaCha8Rng::seed_from_u64(!seed);
         let mut graphs = Vec::new();
         sweep(strategy(StrategyName::Auto, seed).as_mut(), history, |point, probe| {
-            let mut shaken = |value: f64, sd: f64| value * (sd * rng.sample::<f64, _>(StandardNormal)).exp();
+            let mut noisy = |value: f64, sd: f64| value * (sd * rng.sample::<f64, _>(StandardNormal)).exp();
             let mut result = self.truth(space, point, probe);
             if let Seen::Rate { per_s, noise } = &mut result.seen {
                 let cut_short = !self.gpu && space.value(point, knob::PRECISION) == Some(&"fp16".into());
                 *noise = if cut_short { 0.5 } else { *noise };
-                *per_s = shaken(*per_s, noise.max(NOISE));
+                *per_s = noisy(*per_s, noise.max(NOISE));
             }
-            result.wait_share = result.wait_share.map(|share| shaken(share, 0.03).min(1.0));
-            result.busy_cores = result.busy_cores.map(|cores| shaken(cores, 0.1));
+            result.wait_share = result.wait_share.map(|share| noisy(share, 0.03).min(1.0));
+            result.busy_cores = result.busy_cores.map(|cores| noisy(cores, 0.1));
             let graph =
                 [knob::PRECISION, knob::CHANNELS_LAST, knob::BATCH_SIZE].map(|name| space.value(point, name));
             if space.value(point, knob::COMPILE) == Some(&true.into()) && !graphs.contains(&graph) {

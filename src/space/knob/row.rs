@@ -35,7 +35,7 @@ impl Knob {
 #[serde(rename_all = "kebab-case")]
 pub enum Effect {
     None,
-    /// Workers miss changes that the script makes to its dataset between epochs.
+    /// Persistent workers do not see changes that the script makes to its dataset between epochs.
     StaleDataset,
     NotDeterministic,
     Rounding,

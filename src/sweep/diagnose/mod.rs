@@ -1,4 +1,4 @@
-//! Runs the probes that a diagnosis still lacks, the most telling first.
+//! Runs the probes that a diagnosis still lacks, the most informative first.
 
 mod validation;
 
@@ -122,7 +122,8 @@ impl<'a, 'b> Prober<'a, 'b> {
         if diagnosis::phases(&self.session.record, config).is_none() {
             self.probe(Probe::Phases, config)?;
         }
-        // A rank is called a straggler only if it lags again, which is worth more than the allowance.
+        // A rank is called a straggler only if it lags in a second probe too. That probe may exceed the
+        // time allowed.
         let suspected = matches!(straggler::by_compute_time(&self.session.record)[..], [Some(_)]);
         if suspected && *config == self.session.record.plan.baseline {
             self.run_probe(Probe::Phases, config, self.session.left_s())?;

@@ -128,7 +128,8 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Whether bursts stop as soon as they lose. A grid or a random sample is run for its surface.
+    /// Whether a trial is stopped once it is clearly slower than the best. `grid` and `random` measure
+    /// every point in full, for the charts.
     pub fn races(&self) -> bool {
         matches!(self.record.plan.search.strategy, StrategyName::Auto | StrategyName::Anneal)
     }

@@ -25,7 +25,7 @@ pub struct RunningTrial {
     /// It runs only because a slot would otherwise idle.
     pub spare: bool,
     task: Task,
-    /// Its deadline on the sweep's clock, which stands still in a queue.
+    /// Its deadline on the sweep's clock, which is paused while all slots wait in Slurm's queue.
     ends_s: Option<f64>,
     repeated: bool,
 }
@@ -45,7 +45,7 @@ impl Session<'_> {
         self.running.iter().filter(|trial| trial.purpose.phase == Phase::Search).count()
     }
 
-    /// The next trial's number, unless trials overtake each other.
+    /// An unused ticket. It equals the trial's number in the journal if trials finish in order.
     pub fn next_ticket(&self) -> usize {
         let taken = self.running.iter().map(|trial| trial.task.ticket + 1);
         taken.fold(self.record.trials.len() + self.running.len(), usize::max)

@@ -56,7 +56,7 @@ fn every_strategy_fills_its_slots_without_duplicates_and_confirms_alone() {
 }
 
 #[test]
-fn the_limits_hold_with_trials_in_flight() {
+fn the_limits_hold_while_trials_are_running() {
     for strategy in StrategyName::ALL {
         let text = format!("{SPACE}[search]\nstrategy = \"{strategy}\"\n");
         assert_eq!(with_slots(8).sweep(&format!("{text}trials = 6")).summary.search.tried, 6, "{strategy}");
