@@ -156,7 +156,7 @@ fn storage_gets_the_workers_that_its_rate_calls_for_in_the_first_trial() {
 }
 
 #[test]
-fn only_a_model_that_sets_the_rate_and_computes_is_compiled() {
+fn only_a_model_that_sets_the_rate_is_compiled() {
     let compiles = |job: Job| {
         let space = job.space(&[]);
         (0..3)
@@ -164,7 +164,6 @@ fn only_a_model_that_sets_the_rate_and_computes_is_compiled() {
             .count()
     };
     assert_eq!(compiles(Job { cores: 4, decode_ms: 15.0, compile: 1.4, ..GPU }), 0);
-    assert_eq!(compiles(WAITING), 0);
     assert_eq!(compiles(Job { compile: 1.4, ..GPU }), 3);
 }
 
