@@ -9,7 +9,7 @@ import sys
 import traceback
 
 import torch
-import torch._dynamo
+import torch._dynamo.mutation_guard
 from autotune_harness.base.patches import Patches
 from autotune_harness.knobs.active import ActiveKnobs
 from autotune_harness.loop.hooks import LoopHooks
@@ -53,6 +53,10 @@ def state(model, optimizer, loader, loop):
     }
 
 
+def differences(before, after):
+    return set(repr(before).split(", ")) ^ set(repr(after).split(", "))
+
+
 def check(config, undo_order):
     patches = Patches("test")
     loop = LoopHooks(lambda _: None, patches)
@@ -92,12 +96,13 @@ def check(config, undo_order):
         expected[name] = own[name]
         assert train(loader) == expected, (name, knobs.read(), expected)
     after = state(model, optimizer, loader, loop)
-    assert after == before, {
-        name: (before[name], after[name]) for name in after if after[name] != before[name]
-    }
+    for name in after:
+        assert after[name] == before[name], f"{name}: {differences(before[name], after[name])}"
     assert output() == own_output
 
 
+# torch patches `nn.Module` itself when it first compiles.
+torch._dynamo.mutation_guard.install_generation_tagging_init()
 for line in sys.stdin:
     if (child := os.fork()) == 0:
         try:

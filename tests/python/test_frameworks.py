@@ -93,7 +93,7 @@ OVERFLOWING = """
     from torch.optim.optimizer import register_optimizer_step_post_hook
     def magnify(module, _inputs, output):
         if type(module) is nn.Linear and output.requires_grad and not updates:
-            output.register_hook(lambda gradient: gradient * 30)
+            output.register_hook(lambda gradient: gradient * 1000)
     def count(optimizer, *_):
         updates.append(len(optimizer.state))
         say({"updated": updates[-1] > 0})
