@@ -7,7 +7,7 @@ import os
 import sys
 from types import ModuleType
 
-from .base import env
+from .base import env, guard, log
 from .base.imports import after_import, around_import
 from .base.patches import Call, Patches
 
@@ -83,6 +83,14 @@ def _attach(_torch: ModuleType) -> None:
 
         Server(os.environ[env.CONTROL]).attach()
     elif env.SETTINGS in os.environ:
-        from .modes.real_run import RealRun
+        guard.run_with(_cannot_attach, _attach_real_run)
 
-        RealRun(os.environ[env.SETTINGS]).attach()
+
+def _attach_real_run() -> None:
+    from .modes.real_run import RealRun
+
+    RealRun(os.environ[env.SETTINGS]).attach()
+
+
+def _cannot_attach(error: Exception) -> None:
+    log.say(f"the script trains with its own settings, since this torch is not supported ({error})")

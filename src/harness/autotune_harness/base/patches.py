@@ -6,15 +6,16 @@ Each goes through a `Patches`, which can undo it and which lists it under `AUTOT
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import os
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any
 
-from . import log
+from . import guard, log
 
 Call = Callable[..., Any]
 
@@ -26,8 +27,8 @@ _stacks: dict[tuple[int, str], list[Replacement]] = {}
 class Replacement:
     """One new value of an attribute. It keeps its holder alive, so that must be long-lived."""
 
-    def __init__(self, holder: Any, name: str) -> None:
-        self._holder, self._name = holder, name
+    def __init__(self, holder: Any, name: str, essential: bool) -> None:
+        self._holder, self._name, self.essential = holder, name, essential
         self._previous = self._current()
         self._value: Any = None
         self.active = True
@@ -44,8 +45,12 @@ class Replacement:
         while stack and not stack[-1].active:
             top = stack.pop()
             # What the script or a library has put there since is theirs to keep.
-            if top._current() is top._value:
+            if top.is_in_place:
                 top.lift()
+
+    @property
+    def is_in_place(self) -> bool:
+        return self._current() is self._value
 
     def lift(self) -> None:
         """Puts the earlier value back, until `reinstall`."""
@@ -55,7 +60,7 @@ class Replacement:
             setattr(self._holder, self._name, self._previous)
 
     def reinstall(self) -> None:
-        if self.active:
+        if self in _stacks[id(self._holder), self._name]:
             setattr(self._holder, self._name, self._value)
 
     def _current(self) -> Any:
@@ -64,6 +69,18 @@ class Replacement:
         if hasattr(vars(type(holder)).get(name), "__set__"):
             return getattr(holder, name)
         return vars(holder).get(name, _ABSENT)
+
+
+@contextlib.contextmanager
+def all_lifted() -> Iterator[None]:
+    """For a while, every patched attribute has its own value again, but for the essential ones."""
+    with contextlib.ExitStack() as restoring:
+        for stack in list(_stacks.values()):
+            for replacement in reversed(stack):
+                if replacement.is_in_place and not replacement.essential:
+                    replacement.lift()
+                    restoring.callback(replacement.reinstall)
+        yield
 
 
 class _Operator:
@@ -93,8 +110,9 @@ class _Operator:
 class Patches:
     """The changes of one owner, such as a knob. Owners may undo theirs in any order."""
 
-    def __init__(self, owner: str) -> None:
-        self._owner = owner
+    def __init__(self, owner: str, essential: bool = False) -> None:
+        """Patches that protect the user's files are `essential`, and are never lifted."""
+        self._owner, self._essential = owner, essential
         self._undoers: list[tuple[str, Callable[[], object]]] = []
 
     def set(self, holder: Any, name: str, value: Any) -> Replacement:
@@ -123,6 +141,13 @@ class Patches:
     def hook(self, register: Call, hook: Call) -> None:
         """For one of torch's `register_..._hook` functions."""
         self.on_undo(register.__name__, register(hook).remove)
+
+    def lasting_hook(self, register: Call, hook: Call) -> None:
+        """The same, but undoing only switches it off. torch raises an error if one of its global
+        hooks is removed while it runs them."""
+        hooks = [hook]
+        register(lambda *args: guard.run(hooks[0], *args) if hooks else None)
+        self.on_undo(register.__name__, hooks.clear)
 
     def on_undo(self, what: str, undo: Callable[[], object]) -> None:
         """Records a change that the caller has made."""
@@ -155,10 +180,10 @@ class Patches:
         while self._undoers:
             what, undo = self._undoers.pop()
             self._log("undoes", what)
-            undo()
+            guard.run(undo)
 
     def _replacement(self, holder: Any, name: str) -> Replacement:
-        replacement = Replacement(holder, name)
+        replacement = Replacement(holder, name, self._essential)
         self.on_undo(
             f"{getattr(holder, '__name__', type(holder).__name__)}.{name}", replacement.undo
         )
@@ -169,7 +194,7 @@ class Patches:
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if replacement.active:
-                return around(original, *args, **kwargs)
+                return guard.around(around, original, *args, **kwargs)
             return original(*args, **kwargs)
 
         replacement.install(dress(original, wrapper))

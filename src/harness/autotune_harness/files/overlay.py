@@ -39,7 +39,7 @@ def enter(plan: dict[str, Any]) -> None:
 def allow_renames() -> None:
     """An overlay refuses to rename a folder that was there before it, or to move a file to
     another overlay. Both work on the real disk, so they are done by copying."""
-    patches = Patches("file protection")
+    patches = Patches("file protection", essential=True)
     for name in ("rename", "replace"):
         # Not a function, which the pathlib of Python 3.9 would turn into a method.
         patches.set(os, name, functools.partial(_rename, getattr(os, name)))

@@ -35,7 +35,7 @@ _COMPILED = [
     ("cv2", "imread", 0, "filename", False),
 ]
 
-_patches = Patches("file protection")
+_patches = Patches("file protection", essential=True)
 _layers = Layers([])
 _direct: tuple[str, ...] = ()
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import knobs
@@ -43,6 +44,11 @@ class ActiveKnobs:
             self.undo(name)
             self._applied[name] = Patches(name)
             self._knobs[name].apply(config[name], self._applied[name])
+
+    def catch_late_refusals(self, give_up: Callable[[str, Exception], None]) -> None:
+        """See `Knob.catch_late_refusals`. `give_up` is also told the knob's name."""
+        for name, patches in self._applied.items():
+            self._knobs[name].catch_late_refusals(functools.partial(give_up, name), patches)
 
     def undo(self, name: str) -> None:
         if name in self._applied:

@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import nn
 
 from ..base.identity_map import IdentityMap
+from ..base.imports import after_import
 from ..base.patches import Call, Patches
 from ..loop.listener import Listener
-from ..loop.optimizers import Optimizers
+from ..loop.optimizers import Optimizers, weights_of
 from ..loop.route import Route
-from ..runtime import tensors
+from ..runtime import errors, tensors
 from .knob import Knob
+
+_VIEW_REFUSED = "view size is not compatible"
 
 
 class ChannelsLast(Knob):
     name = "channels_last"
-    failure_signs = ("view size is not compatible", "contiguous")
+    failure_signs = (_VIEW_REFUSED, "contiguous")
 
     def apply(self, value: bool, patches: Patches) -> None:
-        conversion = _Conversion(value, self.loop.optimizers, patches)
+        self._conversion = conversion = _Conversion(value, self.loop.optimizers, patches)
         self.loop.subscribe(conversion, patches)
         self.loop.models.for_each(conversion.convert_model, patches)
 
@@ -35,6 +39,22 @@ class ChannelsLast(Knob):
             return None
         return self._missing_model() or "the model has no 4-D weights whose layout could change"
 
+    def catch_late_refusals(self, give_up: Callable[[Exception], None], patches: Patches) -> None:
+        def view(original: Call, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return original(tensor, *args, **kwargs)
+            except RuntimeError as error:
+                if not errors.mentions(error, (_VIEW_REFUSED,)):
+                    raise
+                source = self._conversion.source_of(tensor)
+                give_up(error)
+            # The script may write through a view of a weight, which a copy would not pass on.
+            if source is not None and source is not tensor:
+                tensor = source.detach()
+            return original(tensor.contiguous(), *args, **kwargs)
+
+        patches.wrap_operator(torch.Tensor, "view", view)
+
 
 class _Conversion(Listener):
     def __init__(self, last: bool, optimizers: Optimizers, patches: Patches) -> None:
@@ -43,6 +63,17 @@ class _Conversion(Listener):
         # The weights that were converted, each with the strides that it had.
         self._own_strides: IdentityMap[tuple[int, ...]] = IdentityMap()
         patches.on_undo("the layout of the weights", self._restore)
+        patches.wrap(torch.optim.Optimizer, "state_dict", self._save_optimizer)
+        patches.wrap(torch.optim.Optimizer, "load_state_dict", self._load_optimizer)
+        after_import("safetensors.torch", self._pack_for_safetensors)
+
+    def source_of(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        """The converted weight or gradient that `tensor` is, as `.data` or in a `state_dict`."""
+        for weight in self._own_strides.objects():
+            for each in tensors.dense([weight, weight.grad]):
+                if (each.data_ptr(), each.shape) == (tensor.data_ptr(), tensor.shape):
+                    return each
+        return None
 
     def before_distributing(self, module: nn.Module) -> None:
         self._convert_weights(module)
@@ -63,9 +94,38 @@ class _Conversion(Listener):
 
     def _restore(self) -> None:
         for weight, strides in self._own_strides.items():
-            self._move(
-                weight, lambda old, strides=strides: old.new_empty_strided(old.shape, strides)
-            )
+            self._move(weight, functools.partial(_empty_with_strides, strides))
+
+    def _save_optimizer(self, original: Call, optimizer: Any) -> Any:
+        """Saved state has the script's own layout, since it may be loaded without `autotune`."""
+        saved = original(optimizer)
+        numbers = [number for group in saved["param_groups"] for number in group["params"]]
+        for number, weight in zip(numbers, weights_of(optimizer)):
+            strides = self._own_strides.get(weight)
+            if strides is not None and number in saved["state"]:
+                restride = functools.partial(_copy_with_strides, weight.shape, strides)
+                saved["state"][number] = tensors.convert(saved["state"][number], restride)
+        return saved
+
+    def _load_optimizer(self, original: Call, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = original(optimizer, *args, **kwargs)
+        for weight in filter(self._own_strides.__contains__, weights_of(optimizer)):
+            restride = functools.partial(_copy_with_strides, weight.shape, weight.stride())
+            if weight in optimizer.state:
+                optimizer.state[weight] = tensors.convert(optimizer.state[weight], restride)
+        return result
+
+    def _pack_for_safetensors(self, module: ModuleType) -> None:
+        """It takes only contiguous tensors. The script may hold `save_file` already, so the
+        function that this calls is wrapped, whose name differs between versions."""
+
+        def pack(original: Call, /, named: Any, *args: Any, **kwargs: Any) -> Any:
+            contiguous = functools.partial(_in_layout, torch.contiguous_format)
+            return original(tensors.convert(named, contiguous), *args, **kwargs)
+
+        # A copy of the model keeps its layout after the knob is undone, so this stays.
+        for name in [name for name in vars(module) if name.startswith("_flatten")]:
+            Patches(ChannelsLast.name).wrap(module, name, pack)
 
     def _move(self, weight: torch.Tensor, allocate: Call) -> None:
         """A fused optimizer pairs elements by their place in memory, so state in another layout
@@ -76,13 +136,25 @@ class _Conversion(Listener):
                 tensor.data = allocate(tensor.data).copy_(tensor.data)
 
     def _convert_inputs(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = tensors.convert((args, kwargs), self._convert_input)
+        args, kwargs = tensors.convert((args, kwargs), functools.partial(_in_layout, self._layout))
         return call(*args, **kwargs)
 
-    def _convert_input(self, tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.dim() != 4 or tensor.layout != torch.strided:
-            return tensor
-        return tensor.contiguous(memory_format=self._layout)
+
+def _in_layout(layout: torch.memory_format, tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.dim() != 4 or tensor.layout != torch.strided:
+        return tensor
+    return tensor.contiguous(memory_format=layout)
+
+
+def _empty_with_strides(strides: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
+    return like.new_empty_strided(like.shape, strides)
+
+
+def _copy_with_strides(
+    shape: torch.Size, strides: tuple[int, ...], tensor: torch.Tensor
+) -> torch.Tensor:
+    """A tensor of another shape, such as a count of steps, stays as it is."""
+    return _empty_with_strides(strides, tensor).copy_(tensor) if tensor.shape == shape else tensor
 
 
 def _layout_sensitive(weights: Iterable[Any]) -> list[torch.Tensor]:

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch.utils._foreach_utils import _get_fused_kernels_supported_devices
 
-from ..base.patches import Patches
+from ..base.identity_map import IdentityMap
+from ..base.patches import Call, Patches
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
 from ..loop.optimizers import weights_of
@@ -40,6 +41,10 @@ class _Fuser(Listener):
     def __init__(self, fused: bool, loop: LoopHooks, patches: Patches) -> None:
         self._fused, self._loop, self._patches = fused, loop, patches
         self._due = True
+        # The script's own options of each optimizer that was changed.
+        self._own: IdentityMap[dict[str, Any]] = IdentityMap()
+        patches.wrap(torch.optim.Optimizer, "state_dict", self._save)
+        patches.wrap(torch.optim.Optimizer, "load_state_dict", self._load)
 
     def after_backward(self, loss: torch.Tensor | None) -> None:
         if not self._due:
@@ -53,10 +58,29 @@ class _Fuser(Listener):
         self._due |= self._loop.is_new
 
     def _change(self, optimizer: Any) -> None:
-        own = {name: optimizer.defaults.get(name) for name in ("fused", "foreach")}
-        undo = functools.partial(_configure, options=own)
-        self._patches.on_undo_of(optimizer, f"the options of {type(optimizer).__name__}", undo)
+        if optimizer not in self._own:
+            own = {name: optimizer.defaults.get(name) for name in ("fused", "foreach")}
+            self._own[optimizer], undo = own, functools.partial(_configure, options=own)
+            self._patches.on_undo_of(optimizer, f"the options of {type(optimizer).__name__}", undo)
         _configure(optimizer, {"fused": self._fused or None, "foreach": None})
+
+    def _save(self, original: Call, optimizer: Any) -> Any:
+        """A checkpoint has the script's own options, since it may be loaded without `autotune`."""
+        saved, own = original(optimizer), self._own.get(optimizer)
+        if own is not None:
+            for group in saved["param_groups"]:
+                group.update(own)
+            for number, state in saved["state"].items():
+                if _has_movable_step(optimizer, state) and not own["fused"]:
+                    saved["state"][number] = {**state, "step": state["step"].cpu()}
+        return saved
+
+    def _load(self, original: Call, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Loading replaces the options too."""
+        result = original(optimizer, *args, **kwargs)
+        if optimizer in self._own:
+            self._change(optimizer)
+        return result
 
 
 def _configure(optimizer: Any, options: dict[str, Any]) -> None:
@@ -67,8 +91,12 @@ def _configure(optimizer: Any, options: dict[str, Any]) -> None:
         setattr(optimizer, _SKIPS_UPDATES, True)
     # The fused kernel reads the step count on the weights' device.
     for weight, state in optimizer.state.items():
-        if torch.is_tensor(state.get("step")) and not optimizer.defaults.get("capturable"):
+        if _has_movable_step(optimizer, state):
             state["step"] = state["step"].to(weight.device if options["fused"] else "cpu")
+
+
+def _has_movable_step(optimizer: Any, state: dict[str, Any]) -> bool:
+    return torch.is_tensor(state.get("step")) and not optimizer.defaults.get("capturable")
 
 
 def _is_fused(optimizer: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from ..base.patches import Patches
@@ -36,6 +37,10 @@ class Knob:
 
     def add_details(self, ready: Ready) -> None:
         """Reports anything else that goes with the value."""
+
+    def catch_late_refusals(self, give_up: Callable[[Exception], None], patches: Patches) -> None:
+        """For a real run, which reaches code that no trial did. Where torch refuses the applied
+        knob outside a model's call, this calls `give_up`, which undoes it, and tries again."""
 
     def _missing_model(self) -> str | None:
         if self.loop.models.routes():

@@ -17,6 +17,7 @@ from ..base.patches import Call, Patches
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
 from ..loop.optimizers import weights_of
+from ..runtime import tensors
 
 _FIRST_SCALE = 65536.0
 _GROWTH, _BACKOFF, _GROWTH_INTERVAL = 2.0, 0.5, 2000
@@ -30,25 +31,38 @@ class LossScaler(Listener):
         # Both stay on the device.
         self._scale: Any = None
         self._good_steps: Any = None
-        # Those of the models, not all of which need belong to an optimizer.
-        self._weights: IdentityMap[None] = IdentityMap()
+        # The tensors that get gradients. Not all belong to an optimizer: an input may be one.
+        self._leaves: IdentityMap[None] = IdentityMap()
+        self._leaves_are_known = False
         # For each optimizer, 1 if one of its gradients is not finite.
         self._overflow: IdentityMap[torch.Tensor] = IdentityMap()
         patches.wrap(loop, "run_backward", self._backward)
         loop.subscribe(self, patches)
+        loop.models.for_each(lambda route: route.wrap("loss scaling", self._call, patches), patches)
+        patches.on_undo("the pending updates", self._hand_back)
+
+    def _call(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
+        self._leaves_are_known &= not any(
+            each.requires_grad for each in tensors.dense((args, kwargs))
+        )
+        return call(*args, **kwargs)
 
     def _backward(self, run: Call, backward: Call, loss: Any, /, *args: Any, **kwargs: Any) -> None:
         loop = self._loop
-        if loop.script_scales_loss or not loop.optimizers or not self._is_needed():
+        # Gradients that are differentiated again cannot be unscaled in place.
+        keeps_graph = kwargs.get("create_graph") or any(args[2:3])
+        if loop.script_scales_loss or keeps_graph or not loop.optimizers or not self._is_needed():
             run(backward, loss, *args, **kwargs)
             return
-        if loop.is_new or not self._weights:
-            for weight in loop.models.weights():
-                self._weights[weight] = None
-        owned = [(optimizer, weights_of(optimizer)) for optimizer in loop.optimizers]
-        scaled = {id(weight): weight for weight in self._weights.objects()}
-        scaled.update((id(weight), weight) for _, weights in owned for weight in weights)
         losses = [loss] if isinstance(loss, torch.Tensor) else loss
+        # Walking the graph costs time, so it is done only when it may have new leaves.
+        if loop.is_new or not self._leaves_are_known:
+            for leaf in _leaves(losses):
+                self._leaves[leaf] = None
+            self._leaves_are_known = True
+        owned = [(optimizer, weights_of(optimizer)) for optimizer in loop.optimizers]
+        scaled = {id(weight): weight for weight in self._leaves.objects()}
+        scaled.update((id(weight), weight) for _, weights in owned for weight in weights)
         if self._scale is None:
             self._scale = torch.full((), _FIRST_SCALE, dtype=torch.float32, device=losses[0].device)
             self._good_steps = torch.zeros_like(self._scale, dtype=torch.int32)
@@ -74,12 +88,20 @@ class LossScaler(Listener):
         if getattr(optimizer, "_step_supports_amp_scaling", False) and not starting:
             optimizer.found_inf = overflow
         elif overflow.item():
-            for weight in weights_of(optimizer):
-                weight.grad = None
+            _drop_gradients(optimizer)
 
     def after_update(self, optimizer: Any) -> None:
         if optimizer is not None and self._scale is not None:
             vars(optimizer).pop("found_inf", None)
+
+    def _hand_back(self) -> None:
+        """Scaling ends, perhaps between a backward pass that overflowed and its update."""
+        for optimizer in self._loop.optimizers:
+            overflow = self._overflow.pop(optimizer)
+            if overflow is None and self._scale is not None:
+                overflow = vars(optimizer).pop("found_inf", None)
+            if overflow is not None and overflow.item():
+                _drop_gradients(optimizer)
 
     def _unscale(self, owned: list[tuple[Any, list[Any]]], scaled: dict[int, Any]) -> None:
         inverse = self._scale.reciprocal()
@@ -98,6 +120,24 @@ class LossScaler(Listener):
 def updates_during_backward(weights: Iterable[Any]) -> bool:
     """Such a hook would step the optimizer on gradients that are still scaled."""
     return any(getattr(weight, "_post_accumulate_grad_hooks", None) for weight in weights)
+
+
+def _leaves(losses: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    """The tensors whose `grad` a backward pass adds to."""
+    waiting = [loss.grad_fn for loss in losses]
+    seen = set()
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    return [node.variable for node in seen if type(node).__name__ == "AccumulateGrad"]
+
+
+def _drop_gradients(optimizer: Any) -> None:
+    """An optimizer skips the weights that have none."""
+    for weight in weights_of(optimizer):
+        weight.grad = None
 
 
 def _on_device_of(tensor: torch.Tensor, value: torch.Tensor) -> torch.Tensor:

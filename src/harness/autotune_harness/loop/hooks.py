@@ -12,10 +12,12 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from ..base import guard
 from ..base.patches import Call, Patches
 from ..runtime import compiler, cuda
 from ..runtime.device import Device, device_at
 from ..runtime.timeline import Timeline
+from .exports import step_aside_for_exports
 from .listener import Listener
 from .loaders import Loaders
 from .models import Models
@@ -51,15 +53,16 @@ class LoopHooks:
         self._active = self._in_backward = self._gradients_by_hand = False
         self._unscaled_loss: Any = None
         self.models.for_each(self._note_device, patches)
+        step_aside_for_exports(self.models, patches)
         patches.wrap(torch.autograd, "backward", self._on_backward)
         patches.wrap(nn.parallel.DistributedDataParallel, "__init__", self._distribute)
-        patches.hook(register_optimizer_step_pre_hook, self._on_step)
+        patches.lasting_hook(register_optimizer_step_pre_hook, self._on_step)
 
     def activate(self) -> None:
         self._active, patches = True, self._patches
         self._untraced_backward = torch.compiler.disable(self._backward)
         self._untraced_updated = torch.compiler.disable(self._updated)
-        patches.hook(register_optimizer_step_post_hook, self._after_step)
+        patches.lasting_hook(register_optimizer_step_post_hook, self._after_step)
         patches.wrap(torch.amp.GradScaler, "scale", self._scale)
         patches.call_before(torch.amp.GradScaler, "update", lambda *_: self._after_step(None))
         patches.after_fork(self._disable_in_child)
@@ -174,7 +177,7 @@ class LoopHooks:
         # Lightning runs the forward and backward passes inside the optimizer's step.
         def closure_then_update() -> Any:
             loss = closure()
-            self._begin_update(optimizer)
+            guard.run(self._begin_update, optimizer)
             return loss
 
         if "closure" in kwargs:

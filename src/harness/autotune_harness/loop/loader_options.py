@@ -48,5 +48,5 @@ class LoaderOptions:
                 fields[name], fields["_iterator"] = value, None
         if "batch_size" in wanted:
             for sampler in samplers(loader.batch_sampler):
-                if vars(sampler).get("batch_size") is not None:
+                if getattr(sampler, "__dict__", {}).get("batch_size") is not None:
                     vars(sampler)["batch_size"] = wanted["batch_size"]

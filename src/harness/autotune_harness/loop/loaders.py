@@ -37,9 +37,10 @@ class Origin:
 
 
 def length(sized: Any) -> int | None:
+    """`None` if it has none. A data set that is used with a sampler may say so with any error."""
     try:
         return len(sized)
-    except (TypeError, NotImplementedError):
+    except Exception:
         return None
 
 
@@ -106,7 +107,7 @@ class Loaders:
 
     def _rebuilt_from(self, loader: Any) -> Origin | None:
         # A validation loader may share the dataset, so that alone is no proof.
-        inner = [vars(loader.dataset).get("dataset")] if streams(loader) else []
+        inner = [getattr(loader.dataset, "__dict__", {}).get("dataset")] if streams(loader) else []
         related = [
             (earlier, origin)
             for earlier, origin in self.built()

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..base import callsites
+from ..base import callsites, guard
 from ..base.identity_map import IdentityMap
 from ..base.patches import Call, Patches, Replacement
 from ..frameworks import known
@@ -84,7 +84,7 @@ class Models:
                 watch = self._watch
                 watch.lift()
                 try:
-                    self._consider(module)
+                    guard.run(self._consider, module)
                     return plain_call(module, *args, **kwargs)
                 finally:
                     watch.reinstall()

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
+from ..base import guard
 from ..base.patches import Call, Patches
 
 # The attribute in which `Module.compile` puts its result.
@@ -58,6 +61,15 @@ class Route:
         self._rebuild()
         patches.on_undo_of(self, f"a model's calls, for {name}", lambda route: route._unwrap(name))
 
+    @contextlib.contextmanager
+    def lifted(self) -> Iterator[None]:
+        """For a while, the model is as the script made it."""
+        self._leave()
+        try:
+            yield
+        finally:
+            vars(self.module)[_SLOT] = self
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return self.module._call_impl(*args, **kwargs)
@@ -81,7 +93,7 @@ class Route:
         own = self._compiled_in_place or self.module._call_impl
         call = own if self._replacement is None else self._replacement[0]
         for around in self._wrappers.values():
-            call = functools.partial(around, call)
+            call = functools.partial(guard.around, around, call)
         self._call = call
 
     def _leave(self) -> None:

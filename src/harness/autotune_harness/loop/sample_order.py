@@ -17,6 +17,7 @@ from ..base.identity_map import IdentityMap
 from ..base.patches import Call, Patches
 from ..protocol.trial import COMPARED_STEPS
 from .loader_options import samplers
+from .loaders import length
 from .tracked_loader import TrackedLoader
 
 
@@ -46,7 +47,7 @@ class SampleOrder:
         chain = samplers(loader._index_sampler)
         shufflers = [each for each in chain if isinstance(each, RandomSampler)]
         self._next_step[id(tracked)] = steps_done
-        self._shuffled[id(tracked)] = len(shufflers[-1].data_source) if shufflers else None
+        self._shuffled[id(tracked)] = length(shufflers[-1].data_source) if shufflers else None
         if tracked.origin is None:
             return
         tracked.origin.epochs += 1

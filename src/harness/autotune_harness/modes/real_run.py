@@ -1,22 +1,29 @@
-"""Applies the winning settings for the whole of a real training run, and records its steps."""
+"""Applies the winning settings for the whole of a real training run, and records its steps.
+
+Whatever goes wrong in the harness, the training goes on.
+"""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
 
-from ..base import env, log
+from ..base import env, guard, log
 from ..base.patches import Call, Patches
 from ..knobs.active import KINDS, ActiveKnobs
 from ..knobs.loader_knob import LoaderKnob
 from ..loop.hooks import LoopHooks
 from ..loop.iterators import Iterators
 from ..loop.listener import Listener
+from ..loop.route import Route
 from ..loop.tracked_loader import TrackedLoader
 from ..protocol.message import decode
 from ..protocol.real_run import Settings
+from ..reporting import failures
 from ..reporting.run_recorder import RunRecorder
+from ..runtime import errors
 
 # By then the model has been called with its knobs, even if no optimizer pointed to it.
 _CHECKED_PASS = 2
@@ -31,9 +38,13 @@ class RealRun(Listener):
         self._model_config = {name: config[name] for name in config if name not in of_loader}
         self._patches = Patches("real run")
         self._passes = 0
-        self._training = self._loader_found = False
+        self._training = self._loader_found = self._turned_off = False
 
     def attach(self) -> None:
+        guard.handler = self._turn_off
+        guard.run(self._attach)
+
+    def _attach(self) -> None:
         self._loop = loop = LoopHooks(lambda _: self._begin_training(), self._patches)
         loop.loaders.training_key = self._settings.loader_key
         self._knobs = ActiveKnobs(loop, self._patches)
@@ -75,4 +86,42 @@ class RealRun(Listener):
             env.leave_children_alone()
             self._loop.activate()
             self._knobs.apply(self._model_config)
+            self._knobs.catch_late_refusals(self._give_up)
+            self._loop.models.for_each(self._watch_for_refusals, self._patches)
             self._loop.subscribe(self, self._patches)
+
+    def _watch_for_refusals(self, route: Route) -> None:
+        route.wrap("refusals", functools.partial(self._call_model, route), self._patches)
+
+    def _call_model(self, route: Route, call: Call, /, *args: Any, **kwargs: Any) -> Any:
+        """A knob that suits the training step may not suit a call that no trial reached."""
+        try:
+            return call(*args, **kwargs)
+        except Exception as error:
+            refused = failures.refused_knobs(error, self._model_config)
+            if errors.is_out_of_memory(error) or not refused:
+                raise
+            for name in refused:
+                self._give_up(name, error)
+        return route(*args, **kwargs)
+
+    def _give_up(self, name: str, error: Exception) -> None:
+        if name in self._model_config:
+            why = errors.cause(error)
+            log.say(f"{name} is now as the script has it, since torch refused it ({why})")
+            del self._model_config[name]
+            self._knobs.undo(name)
+
+    def _turn_off(self, error: Exception) -> None:
+        """Loaders that are built keep their options, which need no code of ours."""
+        if self._turned_off:
+            return
+        self._turned_off = True
+        log.say(
+            "an error in autotune has turned it off, and the training goes on without its model "
+            f"settings and its record ({errors.cause(error)})"
+        )
+        # Knobs are applied only once training has begun.
+        for name in self._model_config if self._training else ():
+            self._knobs.undo(name)
+        self._patches.undo()

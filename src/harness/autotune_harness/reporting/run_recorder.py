@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from ..base import log
-from ..base.guard import call_guarded
+from ..base import guard, log
 from ..base.patches import Call, Patches
 from ..loop.clock import TimedStep
 from ..loop.hooks import LoopHooks
@@ -30,6 +29,7 @@ class RunRecorder(Listener, StepObserver):
         loop.subscribe(self, patches)
         patches.after_fork(self._stop)
         patches.at_exit(self._finish)
+        patches.on_undo("the recording", self._stop)
 
     def restart(self, tracked: TrackedLoader, loader: Any, build: Call) -> None:
         self._record_around(functools.partial(self._tracker.restart, tracked, loader), build)
@@ -61,15 +61,12 @@ class RunRecorder(Listener, StepObserver):
 
     def _record(self, event: Call, *args: Any) -> None:
         if self._recording:
-            try:
-                event(*args)
-            except Exception as error:
-                self._fail(error)
+            guard.run_with(self._fail, event, *args)
 
     def _record_around(self, around: Call, original: Call, *args: Any) -> Any:
         if not self._recording:
             return original(*args)
-        return call_guarded(self._fail, around, original, *args)
+        return guard.around_with(self._fail, around, original, *args)
 
     def _fail(self, error: Exception) -> None:
         if self._recording:
