@@ -9,11 +9,13 @@ from pathlib import Path
 
 import does
 import torch._dynamo
+import torch._inductor.compile_fx
 
 
 def run(action, folder, config):
     """With a `config`, as under `autotune run`."""
     if config is not None:
+        sys.path.insert(0, sys.argv[1])
         from autotune_harness.base import callsites
         from autotune_harness.modes.real_run import RealRun
 

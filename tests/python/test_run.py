@@ -16,7 +16,7 @@ ACTIONS = """
     resume autograd_grad input_gradient validate prune_through_a_view start_a_subprocess
     catch_an_error raise_from_a_signal_handler train_a_second_model dataclass_loader unsized_dataset
 """
-# Knobs that cannot act on each other share a run. The batch size is the script's own, since
+# Several knobs share a run. The batch size is the script's own, since
 # another would rightly change the outcome.
 LOADER = {"num_workers": 1, "prefetch_factor": 3, "persistent_workers": True, "pin_memory": True}
 CONFIGS = {
@@ -27,12 +27,10 @@ CONFIGS = {
         "cudnn_benchmark": True,
         "precision": "tf32",
     },
-    "layout": {"channels_last": True},
-    "fused": {"fused_optimizer": True},
+    "layout-fused": {"channels_last": True, "fused_optimizer": True},
     "bf16": {"precision": "bf16"},
-    "fp16": {"precision": "fp16"},
-    "compile": {"compile": True},
-    "all": {"channels_last": True, "fused_optimizer": True, "precision": "fp16", "compile": True},
+    "fp16-fused": {"precision": "fp16", "fused_optimizer": True},
+    "compile-layout": {"compile": True, "channels_last": True},
 }
 # Here torch refuses channels_last, which is then undone.
 VIEWS = ("validate", "prune_through_a_view")
@@ -40,12 +38,8 @@ VIEWS = ("validate", "prune_through_a_view")
 
 @pytest.fixture(scope="module")
 def host():
-    variables = {
-        "PYTHON": sys.executable,
-        "PYTHONPATH": str(HARNESS),
-        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
-    }
-    command = [WITH_CARD, sys.executable, Path(__file__).with_name("run_host.py")]
+    variables = {"PYTHON": sys.executable, "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+    command = [WITH_CARD, sys.executable, Path(__file__).with_name("run_host.py"), HARNESS]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env={**os.environ, **variables}, **pipes) as process:
 

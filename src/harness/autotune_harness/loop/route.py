@@ -26,8 +26,10 @@ class Route:
         # The user's own module, which is another one where `torch.compile` has wrapped it.
         self.uncompiled: nn.Module = module._modules.get("_orig_mod", module)
         self._compiled_in_place: Call | None = getattr(module, _SLOT)
+        self._own_call: Call = self._compiled_in_place or module._call_impl
         self._replacement: tuple[Call, bool] | None = None
         self._wrappers: dict[str, Call] = {}
+        self._recover: Call | None = None
         self._rebuild()
         # Through `vars`, because a compiled wrapper passes assignments on to the inner module.
         vars(module)[_SLOT] = self
@@ -61,6 +63,12 @@ class Route:
         self._rebuild()
         patches.on_undo_of(self, f"a model's calls, for {name}", lambda route: route._unwrap(name))
 
+    def on_error(self, recover: Call, patches: Patches) -> None:
+        """If the model's call fails, `recover(error, retry)` raises or gives its result. `retry()`
+        makes the same call as the script would without any knob."""
+        self._recover = recover
+        patches.on_undo_of(self, "a model's errors", lambda route: setattr(route, "_recover", None))
+
     @contextlib.contextmanager
     def lifted(self) -> Iterator[None]:
         """For a while, the model is as the script made it."""
@@ -73,9 +81,14 @@ class Route:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return self.module._call_impl(*args, **kwargs)
-        if self.module.training or torch.is_grad_enabled():
-            return self._call(*args, **kwargs)
-        return self._evaluate(self._call, *args, **kwargs)
+        try:
+            if self.module.training or torch.is_grad_enabled():
+                return self._call(*args, **kwargs)
+            return self._evaluate(self._call, *args, **kwargs)
+        except Exception as error:
+            if self._recover is None:
+                raise
+            return self._recover(error, functools.partial(self._own_call, *args, **kwargs))
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy or a pickle of the model gets `None` in its place."""
@@ -90,8 +103,7 @@ class Route:
         self._rebuild()
 
     def _rebuild(self) -> None:
-        own = self._compiled_in_place or self.module._call_impl
-        call = own if self._replacement is None else self._replacement[0]
+        call = self._own_call if self._replacement is None else self._replacement[0]
         for around in self._wrappers.values():
             call = functools.partial(guard.around, around, call)
         self._call = call

@@ -5,7 +5,6 @@ Whatever goes wrong in the harness, the training goes on.
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import torch
@@ -91,19 +90,18 @@ class RealRun(Listener):
             self._loop.subscribe(self, self._patches)
 
     def _watch_for_refusals(self, route: Route) -> None:
-        route.wrap("refusals", functools.partial(self._call_model, route), self._patches)
+        route.on_error(self._recover, self._patches)
 
-    def _call_model(self, route: Route, call: Call, /, *args: Any, **kwargs: Any) -> Any:
+    def _recover(self, error: Exception, retry: Call) -> Any:
         """A knob that suits the training step may not suit a call that no trial reached."""
-        try:
-            return call(*args, **kwargs)
-        except Exception as error:
-            refused = failures.refused_knobs(error, self._model_config)
-            if errors.is_out_of_memory(error) or not refused:
-                raise
-            for name in refused:
-                self._give_up(name, error)
-        return route(*args, **kwargs)
+        refused = failures.refused_knobs(error, self._model_config)
+        if errors.is_out_of_memory(error) or not refused:
+            raise error
+        # If this fails too, the error is the script's own, and the knobs stay.
+        result = retry()
+        for name in refused:
+            self._give_up(name, error)
+        return result
 
     def _give_up(self, name: str, error: Exception) -> None:
         if name in self._model_config:
