@@ -45,7 +45,8 @@ def main() -> None:
     model.weight.register_hook(lambda _: work(0.6))
     optimizer.register_step_pre_hook(lambda *_: work(0.1))
     # The first steps are not timed, nor is the first of several short epochs.
-    skipped, done, began = min(args.steps, 10), 0, 0.0
+    skipped, done = min(args.steps, 10), 0
+    began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     while done < skipped + args.stop_after:
         for batch in loader:
             loss = model(batch.cuda(non_blocking=True)).mean()
@@ -55,15 +56,15 @@ def main() -> None:
             if args.waits == "step":
                 loss.item()
             done += 1
-            if done == skipped and args.stop_after < 10**9:
-                torch.cuda.synchronize()
-                began = time.perf_counter()
+            if done == skipped:
+                began.record()
             if done == skipped + args.stop_after:
+                ended.record()
                 break
         if args.waits == "epoch":
             loss.item()
     torch.cuda.synchronize()
-    print(f"samples/s {BATCH * args.stop_after / (time.perf_counter() - began):.2f}")
+    print(f"samples/s {1e3 * BATCH * args.stop_after / began.elapsed_time(ended):.2f}")
 
 
 if __name__ == "__main__":
