@@ -1,6 +1,9 @@
 //! The native worker as a process, driven over its socket.
 #![cfg(feature = "native")]
 
+#[path = "simulated-card/rerun.rs"]
+mod rerun;
+
 use std::ffi::OsString;
 use std::fs;
 use std::io::{BufRead, BufReader, Lines, Read, Write};
@@ -297,24 +300,34 @@ fn the_worker_ends_when_its_socket_closes() {
     assert!(worker.child.wait().unwrap().success());
 }
 
-#[test]
-#[ignore = "needs a GPU: scripts/gpu-check"]
-fn cuda_knobs_take_effect_and_the_device_is_waited_for_only_on_request() {
+/// Checks that the knobs take effect on the card, which is waited for only on request.
+fn check_on_card(words: &str) {
     let bench = Bench::prepared("auto");
-    for words in [
-        "pin_memory=false cudnn_benchmark=false precision=tf32 compile=false",
+    let mut worker = bench.start(&words.replace("cuda-graph", "true"), None);
+    worker.send(&Command::Sync { step: 200, stride: 7 });
+    let burst = worker.burst(400);
+    assert_effective(&burst, words);
+    let device = &burst.ready.device;
+    assert!(device.id == "cuda:0" && device.name.is_some(), "{device:?}");
+    assert!((1..device.memory_bytes.unwrap()).contains(&burst.peak_gpu_bytes));
+    assert!((1..=burst.peak_gpu_bytes).contains(&burst.allocated_gpu_bytes.unwrap()));
+    let synced = burst.steps.iter().enumerate().filter(|(_, step)| step.synced);
+    assert_eq!(synced.map(|(number, _)| number).collect::<Vec<_>>(), [0, 200]);
+    assert!(burst.losses.len() == protocol::COMPARED_STEPS && burst.losses[15] < burst.losses[0]);
+}
+
+#[test]
+fn cuda_knobs_take_effect_in_the_worker() {
+    rerun::with_card(|| {
+        check_on_card("pin_memory=false cudnn_benchmark=false precision=tf32 compile=false");
+        check_on_card("pin_memory=true cudnn_benchmark=true precision=fp16 channels_last=true num_workers=2");
+    });
+}
+
+#[test]
+#[ignore = "CUDA graphs need a real card: scripts/gpu-check"]
+fn cuda_graphs_take_effect_in_the_worker() {
+    check_on_card(
         "pin_memory=true cudnn_benchmark=true precision=fp16 compile=cuda-graph channels_last=true num_workers=2",
-    ] {
-        let mut worker = bench.start(&words.replace("cuda-graph", "true"), None);
-        worker.send(&Command::Sync { step: 200, stride: 7 });
-        let burst = worker.burst(400);
-        assert_effective(&burst, words);
-        let device = &burst.ready.device;
-        assert!(device.id == "cuda:0" && device.name.is_some(), "{device:?}");
-        assert!((1..device.memory_bytes.unwrap()).contains(&burst.peak_gpu_bytes));
-        assert!((1..=burst.peak_gpu_bytes).contains(&burst.allocated_gpu_bytes.unwrap()));
-        let synced = burst.steps.iter().enumerate().filter(|(_, step)| step.synced);
-        assert_eq!(synced.map(|(number, _)| number).collect::<Vec<_>>(), [0, 200]);
-        assert!(burst.losses.len() == protocol::COMPARED_STEPS && burst.losses[15] < burst.losses[0]);
-    }
+    );
 }

@@ -7,6 +7,9 @@ mod data;
 mod device;
 mod fault;
 mod model;
+#[cfg(test)]
+#[path = "../../tests/simulated-card/rerun.rs"]
+mod rerun;
 mod settings;
 mod train;
 

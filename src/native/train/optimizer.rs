@@ -101,8 +101,7 @@ mod tests {
     }
 
     #[test]
-    #[ignore = "needs a GPU: scripts/gpu-check"]
     fn cuda_scaler_skips_an_overflow_and_grows_again() {
-        check_scaler(crate::device::resolve("cuda").unwrap().0);
+        crate::rerun::with_card(|| check_scaler(crate::device::resolve("cuda").unwrap().0));
     }
 }

@@ -4,6 +4,7 @@ use autotune::worker::protocol::{Event, Failure, MODELS};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
 use super::*;
+use crate::rerun::with_card;
 use crate::{device, fault};
 
 /// Settings from `name=value` words, small enough for a test.
@@ -148,31 +149,45 @@ fn shapes_that_a_model_cannot_train_on_are_unsupported() {
 }
 
 #[test]
-#[ignore = "needs a GPU: scripts/gpu-check"]
 fn cuda_modes_train_to_the_weights_of_eager_fp32() {
-    // cuDNN may pick another algorithm for each run, and its convolutions use TF32 by default.
-    let graphs = [("compile=cuda-graph", 0.05), ("compile=cuda-graph precision=fp16 pin_memory=true", 0.1)];
-    check_against("", gpu(), &graphs);
-    check_against("grad_accumulation=3", gpu(), &graphs);
-    let cases = [
-        ("pin_memory=true", 0.05),
-        ("cudnn_benchmark=true", 0.05),
-        ("channels_last=true", 0.05),
-        ("compile=trace", 0.05),
-        ("precision=tf32", 0.1),
-        ("precision=fp16", 0.1),
-        ("precision=bf16", 0.2),
-        ("precision=bf16 compile=cuda-graph channels_last=true cudnn_benchmark=true", 0.2),
-    ];
-    check_against("", gpu(), &cases);
-    let on = |device| train("tiny-cnn", "", device, 0..8).weight_change.to(Device::Cpu);
-    assert!(error(&on(gpu()), &on(Device::Cpu)) < 0.1);
+    with_card(|| {
+        // cuDNN may pick another algorithm for each run, and its convolutions use TF32 by default.
+        let cases = [
+            ("pin_memory=true", 0.05),
+            ("cudnn_benchmark=true", 0.05),
+            ("channels_last=true", 0.05),
+            ("compile=trace", 0.05),
+            ("precision=tf32", 0.1),
+            ("precision=fp16", 0.1),
+            ("precision=bf16", 0.2),
+        ];
+        check_against("", gpu(), &cases);
+        let on = |device| train("tiny-cnn", "", device, 0..8).weight_change.to(Device::Cpu);
+        assert!(error(&on(gpu()), &on(Device::Cpu)) < 0.1);
+    });
 }
 
 #[test]
-#[ignore = "needs a GPU: scripts/gpu-check"]
-fn cuda_steps_every_model_in_every_compile_mode() {
-    for mode in ["false", "trace", "cuda-graph"] {
+#[ignore = "CUDA graphs need a real card: scripts/gpu-check"]
+fn cuda_graphs_train_to_the_weights_of_eager_fp32() {
+    let cases = [
+        ("compile=cuda-graph", 0.05),
+        ("compile=cuda-graph precision=fp16 pin_memory=true", 0.1),
+        ("compile=cuda-graph precision=bf16 channels_last=true cudnn_benchmark=true", 0.2),
+    ];
+    check_against("", gpu(), &cases);
+    check_against("grad_accumulation=3", gpu(), &cases[..2]);
+}
+
+#[test]
+fn cuda_steps_every_model() {
+    with_card(|| check_every_model(gpu(), "precision=bf16 channels_last=true", 1));
+}
+
+#[test]
+#[ignore = "CUDA graphs and a trace's fused kernels need a real card: scripts/gpu-check"]
+fn cuda_steps_every_model_compiled() {
+    for mode in ["trace", "cuda-graph"] {
         check_every_model(
             gpu(),
             &format!("compile={mode} precision=bf16 channels_last=true image_size=64"),
@@ -199,7 +214,15 @@ fn a_timed_step_has_only_the_phases_that_it_ran() {
 }
 
 #[test]
-#[ignore = "needs a GPU: scripts/gpu-check"]
+fn cuda_steps_time_their_copy_too() {
+    with_card(|| {
+        let ran = phases("tiny-cnn", "", gpu(), 1)[0].parts().map(|(_, seconds)| seconds > 0.0);
+        assert_eq!(ran, [true, true, true, false, true, false]);
+    });
+}
+
+#[test]
+#[ignore = "only on a real card does arithmetic run behind the host: scripts/gpu-check"]
 fn cuda_work_is_not_blamed_on_the_copy() {
     let total = phases("resnet50", "batch_size=32 image_size=128", gpu(), 10)
         .into_iter()
@@ -209,8 +232,9 @@ fn cuda_work_is_not_blamed_on_the_copy() {
 }
 
 #[test]
-#[ignore = "needs a GPU: scripts/gpu-check"]
 fn cuda_running_out_of_memory_is_oom() {
-    let error = Tensor::f_empty([1 << 40], (Kind::Float, gpu())).unwrap_err();
-    assert!(matches!(fault::event(&error.into()), Event::Failed { kind: Failure::Oom, .. }));
+    with_card(|| {
+        let error = Tensor::f_empty([1 << 40], (Kind::Float, gpu())).unwrap_err();
+        assert!(matches!(fault::event(&error.into()), Event::Failed { kind: Failure::Oom, .. }));
+    });
 }
