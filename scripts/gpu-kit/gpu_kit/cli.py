@@ -11,6 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from . import checks
+from .bytecode import compiled_torch
 from .kit import Kit, Unusable, find_machine
 from .runner import ResultFile, Status, exit_code, run_checks, select
 
@@ -77,7 +78,8 @@ def main(folder: Path) -> int:
         file = ResultFile(arguments.out, header, began)
         kind = " (simulated, so no figure is a real card's)" if machine.simulated else ""
         print(f"{machine.card}{kind}, torch {machine.torch}", flush=True)
-        results = run_checks(chosen, kit, machine, deadline, file)
+        with compiled_torch(machine, deadline):
+            results = run_checks(chosen, kit, machine, deadline, file)
     except Unusable as error:
         print(f"gpu-check: {error}", file=sys.stderr)
         return 2
