@@ -87,7 +87,7 @@ def find_machine(kit: Kit, deadline: float) -> Machine:
         "glibc no newer than this machine's",
     )
     answer = _ask(
-        [sys.executable, str(kit.folder / "workloads/card.py")],
+        [sys.executable, str(kit.folder / "workloads/describe_card.py")],
         deadline,
         f"{sys.executable} cannot use a GPU, so nothing was checked",
         "run the kit with a Python whose torch sees the card",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import json
+import multiprocessing
 import os
 import sys
 from typing import Any
@@ -70,6 +71,8 @@ def compile_mode() -> str:
     return "traced" if dynamo and dynamo.counters["stats"]["unique_graphs"] else "false"
 
 
+# From Python 3.14 a worker would otherwise run this file again.
+multiprocessing.set_start_method("fork", force=True)
 torch.set_num_threads(1)
 loader = DataLoader(Images(), batch_size=32)
 model = Classifier().cuda()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import multiprocessing
 import time
 
 import torch
@@ -33,6 +34,8 @@ class Samples(Dataset):
         return torch.nn.functional.interpolate(photo, SIDE, mode="bilinear")[0], label
 
 
+# From Python 3.14 a worker would otherwise run this file again.
+multiprocessing.set_start_method("fork", force=True)
 loader = DataLoader(Samples(), batch_size=8 if arguments.small else 64, shuffle=True)
 if arguments.model == "resnet":
     model = (resnet((4,)) if arguments.small else resnet()).cuda()
