@@ -24,11 +24,18 @@ pub fn first_ordinary(steps: &[Step]) -> usize {
 /// The first step after `settled` by which the batches that were loaded ahead until then are used
 /// up. It can lie beyond the steps seen so far.
 pub fn drained(steps: &[Step], settled: usize, loader: &Loader) -> usize {
+    // The host moves loaded batches on to the GPU's queue at once, so a backlog can be there too.
+    let fell_behind = steps[settled..].iter().any(|step| step.lead_lost_s > step.duration_s / 2.0);
+    let on_gpu = if fell_behind { loader.wave } else { 0 };
     let prefetched = steps[settled].queued.map_or(loader.queue, u64::from);
     // While the loop consumes the queued batches, the workers get ahead by one more wave.
     let head_start = if prefetched >= loader.wave { loader.wave } else { 0 };
     // The first wave holds the workers' staggered start.
-    (settled as u64).saturating_add(prefetched).saturating_add(head_start).max(loader.wave) as usize
+    (settled as u64)
+        .saturating_add(prefetched)
+        .saturating_add(head_start)
+        .max(loader.wave)
+        .saturating_add(on_gpu) as usize
 }
 
 /// The step from which step times have settled. Waiting for data is left out of the comparison, because

@@ -59,15 +59,20 @@ impl<'a> Window<'a> {
         }
     }
 
-    /// Samples over wall time, exactly as seen.
-    pub fn as_seen(&self) -> Option<(Rate, Reading)> {
+    /// Samples over the sum of each step's `seconds`.
+    fn rate(&self, seconds: impl Fn(&Step) -> f64) -> Option<Rate> {
         let count = self.units().min(MAX_BLOCKS);
         let edge = |block: usize| self.edges[block * self.units() / count];
         let blocks: Vec<(f64, f64)> = (0..count)
             .map(|block| &self.steps[edge(block)..edge(block + 1)])
-            .map(|steps| (total(steps, |step| step.samples as f64), total(steps, |step| step.duration_s)))
+            .map(|steps| (total(steps, |step| step.samples as f64), total(steps, &seconds)))
             .collect();
-        let rate = Rate::of_blocks(&blocks)?;
+        Rate::of_blocks(&blocks)
+    }
+
+    /// Samples over wall time, exactly as seen.
+    pub fn as_seen(&self) -> Option<(Rate, Reading)> {
+        let rate = self.rate(|step| step.duration_s)?;
         let timed = &self.steps[self.range()];
         let window_s = total(timed, |step| step.duration_s);
         let wait_share = total(timed, |step| step.wait_s) / window_s;
@@ -91,7 +96,7 @@ impl<'a> Window<'a> {
     /// The rate of whole epochs, from waves in the middle of one.
     pub fn over_an_epoch(&self, loader: &Loader, persistent: bool) -> Option<(Rate, Reading)> {
         let (rate, mut reading) = self.as_seen()?;
-        let rate = rate.scaled(self.sustainable_share(&reading));
+        let rate = self.loading_rate().filter(|loading| loading.per_s < rate.per_s).unwrap_or(rate);
         let Some(batches) = loader.batches_per_epoch.filter(|&batches| batches > 0) else {
             return Some((rate, reading));
         };
@@ -110,13 +115,11 @@ impl<'a> Window<'a> {
         Some((rate.scaled(epoch_s / (epoch_s + restart_s)), reading))
     }
 
-    /// The share of the measured rate that can last. A loader that is slightly slower than the model
-    /// empties its queue only slowly, so while the queue shrinks the rate is that at which batches are
-    /// made.
-    fn sustainable_share(&self, reading: &Reading) -> f64 {
-        let lead_lost_s = total(&self.steps[self.range()], |step| step.lead_lost_s);
-        let host_s = (reading.window_s + lead_lost_s).max(0.01 * reading.window_s);
-        (self.made_share() * reading.window_s / host_s).clamp(0.1, 1.0)
+    /// The rate at which batches were made. A loader that is slightly slower than the model empties
+    /// its own queue and the GPU's only slowly, so until then the model's rate cannot be trusted.
+    fn loading_rate(&self) -> Option<Rate> {
+        let on_host = self.rate(|step| (step.duration_s + step.lead_lost_s).max(0.0))?;
+        Some(on_host.scaled(self.made_share()))
     }
 
     /// The batches that the loader made for each that the host took.

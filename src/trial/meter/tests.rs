@@ -208,6 +208,26 @@ fn a_gpu_that_works_off_its_queue_does_not_hide_a_slower_loader() {
 }
 
 #[test]
+fn a_wave_that_was_loaded_during_the_first_step_is_not_timed_on_a_gpu() {
+    // Four workers need 240 ms for a wave, the GPU 200 ms, and the second wave had a head start.
+    let step = |index: usize| {
+        let (duration_s, lead_lost_s) = match index {
+            4 => (0.05, 0.055),
+            8 => (0.05, 0.175),
+            _ if index.is_multiple_of(4) => (0.09, 0.135),
+            _ => (0.05, -0.045),
+        };
+        let queued = Some(3 - index as u32 % 4);
+        Step { duration_s, lead_lost_s, queued, samples: 32, synced: true, ..Step::default() }
+    };
+    let meter = Meter { timing: Timing::Device, ..JOB.meter(None) };
+    let (Next::Done(rate, _), _) = run(&meter, &(0..99).map(step).collect::<Vec<_>>()) else {
+        panic!("not done")
+    };
+    assert_eq!(rate.per_s.round(), 533.0);
+}
+
+#[test]
 fn a_script_that_ends_early_still_gives_a_rate() {
     let steps = JOB.steps();
     assert_eq!(JOB.meter(None).salvage(&steps[..9]).unwrap().0.per_s.round(), 800.0);
