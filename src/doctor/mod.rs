@@ -15,6 +15,7 @@ use serde::Serialize;
 
 use crate::device::DeviceId;
 use crate::machine::{Machine, gpu};
+use crate::platform::proc;
 use crate::protocol::doctor::Interpreter;
 use crate::protocol::trial::Device;
 use crate::runner::native::NativeRunner;
@@ -23,7 +24,6 @@ use crate::runner::{Request, Runner, Timeouts};
 use crate::space::Config;
 use crate::trial::meter::Effort;
 use crate::workload::Script;
-use crate::platform::proc;
 
 const NATIVE_TIMEOUT: Duration = Duration::from_secs(90);
 

@@ -7,13 +7,13 @@ use serde::Serialize;
 
 use super::{Executor, budget};
 use crate::device::DeviceId;
+use crate::protocol::trial::Device;
 use crate::runner::Survey;
 use crate::search::StrategyName;
 use crate::slots::slurm::Srun;
 use crate::space::{Config, Value};
 use crate::spec::Spec;
 use crate::workload::Workload;
-use crate::protocol::trial::Device;
 
 #[derive(Debug, Serialize)]
 pub struct Preview {

@@ -70,8 +70,7 @@ fn has_stalled(history: &History) -> bool {
     let best =
         |trials: &[Observation]| trials.iter().filter_map(Observation::log_rate).fold(f64::MIN, f64::max);
     let recent = 4 + 3 * history.space.axes().iter().filter(|axis| axis.levels.len() > 1).count();
-    let (earlier, latest) =
-        history.observations.split_at(history.observations.len().saturating_sub(recent));
+    let (earlier, latest) = history.observations.split_at(history.observations.len().saturating_sub(recent));
     best(latest) < best(earlier) + SMALL_GAIN
 }
 
