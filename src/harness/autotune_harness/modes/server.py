@@ -26,7 +26,7 @@ import torch
 from torch.multiprocessing import get_sharing_strategy
 from torch.utils.data import DataLoader
 
-from ..base import callsites, env
+from ..base import callsites, env, log
 from ..base.patches import Call, Patches
 from ..files import overlay, redirect
 from ..loop import iterators
@@ -183,7 +183,7 @@ class Server:
 
     def _fork(self, control: Channel, view: dict[str, Any]) -> bool:
         """True in the child. The server returns when the child has ended."""
-        log = control.descriptors.pop()
+        output = control.descriptors.pop()
         snapshot = forking.Snapshot()
         flush_output()
         openmp.stop_pools()
@@ -194,12 +194,12 @@ class Server:
             pid = os.fork()
         if pid == 0:
             os.setpgid(0, 0)
-            os.dup2(log, 1)
-            os.dup2(log, 2)
-            os.close(log)
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            os.close(output)
             control.send(messages.Forked(os.getpid()))
             if "overlay" in view:
-                overlay.enter(view["overlay"])
+                _enter_overlay(view["overlay"])
             else:
                 folder = os.getcwd()
                 os.environ[env.LAYERS] = os.pathsep.join(view["layers"])
@@ -207,7 +207,7 @@ class Server:
                 os.chdir(folder)
             snapshot.restore()
             return True
-        os.close(log)
+        os.close(output)
         control.send(messages.Exited(_wait(pid, control)))
         return False
 
@@ -248,6 +248,15 @@ class Server:
                 "cache it in a file."
             )
             self._reporter.send(Finding("slow-start", advice))
+
+
+def _enter_overlay(plan: dict[str, Any]) -> None:
+    try:
+        overlay.enter(plan)
+    except OSError as error:
+        log.say(str(error))
+        flush_output()
+        os._exit(messages.MOUNT_FAILED_EXIT_CODE)
 
 
 def _wait(pid: int, control: Channel) -> int:

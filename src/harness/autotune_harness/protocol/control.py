@@ -7,6 +7,9 @@ from typing import Any
 
 from .message import Message
 
+# Of a forked trial that could not mount its overlays.
+MOUNT_FAILED_EXIT_CODE = 119
+
 
 @dataclass
 class Preload(Message):
