@@ -39,6 +39,20 @@ def test_training_after_the_loader_ran_out_belongs_to_the_last_step():
     assert times(steps) == [(10, 2, 0, False)]
 
 
+def test_epochs_without_training_are_one_pause_however_many_there_are():
+    steps = []
+    clock = Clock(steps.extend)
+    train(clock, asked=0, wait=1, until=2)
+    for began in range(10, 1000, 10):
+        clock.restart(began, began + 1)
+        clock.batch(began + 1, (began + 1, began + 2), 1, None)
+    clock.restart(1000, 1001)
+    train(clock, asked=1001, wait=1, until=1005)
+    clock.end_epoch()
+    assert times(steps) == [(2, 1, 0, False), (5, 2, 998, True)]
+    assert len(steps[1].paused) < 5
+
+
 def test_validation_inside_a_step_is_taken_out():
     steps = []
     clock = Clock(steps.extend)

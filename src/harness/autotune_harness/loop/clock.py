@@ -66,6 +66,8 @@ class Clock:
         self._restart: Intervals = []
         # What the next step adds to its pause.
         self._carried: Intervals = []
+        # `_since` and `_carried` as they were before the first step that is held.
+        self._before_held: tuple[float | None, Intervals] = None, []
         self._other_work: list[float] = []
 
     def restart(self, began: float, ended: float) -> None:
@@ -79,15 +81,18 @@ class Clock:
             self.open.training += self._wind_down
             self._carried += _reversed(self._wind_down)
         self.close(self._last_work)
-        self._carried += [each for step in self.held for each in step.training + step.paused]
-        self.held = []
+        if self.held:
+            # Nothing was trained on these, so their time joins the pause before the next step.
+            self.held, (self._since, self._carried) = [], self._before_held
 
     def batch(
         self, asked: float, wait: tuple[float, float], samples: int, queued: int | None
     ) -> None:
         if self.open is not None:
             self.close(asked)
-        restart, paused = self._restart, self._carried
+        if not self.held:
+            self._before_held = self._since, self._carried
+        restart, paused = self._restart, self._carried[:]
         if self._since is not None and self._since is not asked:
             paused += [(self._since, asked), *_reversed(restart)]
         self.open = TimedStep(restart[:], [*restart, wait], paused, samples, queued, bool(restart))

@@ -26,6 +26,8 @@ Intervals = list[tuple[float, float]]
 # estimate early, which the next look at an unfinished event corrects.
 _CLOCK_RATIO = 1 - 2e-4
 _READ_SLOTS = 64
+# A long validation ends no step, and so would otherwise pile its events up.
+_MARKS_BEFORE_POLLING = 1024
 _POLL_S = 0.002
 
 
@@ -120,6 +122,8 @@ class Timeline:
             recorded_at = perf_counter()
             self._last_mark = _Mark([(card, card.record()) for card in self._cards], recorded_at)
             self._pending.append(self._last_mark)
+            if len(self._pending) > _MARKS_BEFORE_POLLING:
+                self.poll()
         return self.now()
 
     def now(self) -> float:
