@@ -12,6 +12,11 @@ pub enum KnownError {
     /// The traceback passes through the code that spawns a worker.
     SpawningWorker,
     NotPickled,
+    /// From Python, the DataLoader or torchrun: SIGINT, SIGTERM or SIGHUP has ended a process.
+    StopSignal,
+    /// A loader worker has ended and given no reason, as it does on SIGINT. Fetching its last batch may
+    /// then fail with any error of a socket or a file.
+    WorkerLeft,
     NoTorch,
     PermissionDenied,
     /// The phrase is cut so that it matches both `FileExistsError` and `already exists`.
@@ -54,6 +59,13 @@ impl KnownError {
             Self::NotPickled => {
                 &["Can't pickle", "cannot pickle", "Can't get local object", "Can't get attribute"]
             }
+            Self::StopSignal => &[
+                "KeyboardInterrupt",
+                "is killed by signal: Terminated",
+                "is killed by signal: Hangup",
+                "SignalException",
+            ],
+            Self::WorkerLeft => &["exited unexpectedly", "in rebuild_storage_"],
             Self::NoTorch => &["No module named 'torch'"],
             Self::PermissionDenied => &["Permission denied"],
             Self::AlreadyExists => &["xists"],

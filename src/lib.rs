@@ -19,6 +19,7 @@ mod protocol;
 mod report;
 mod runner;
 mod search;
+mod secrets;
 #[cfg(test)]
 mod seeded;
 mod slots;

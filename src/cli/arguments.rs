@@ -72,6 +72,9 @@ Repeating a command resumes it.")]
         /// Use the best settings even if they change the batch size
         #[arg(long)]
         allow_recipe_change: bool,
+        /// The folder to run the command in, where moving or copying has left that in doubt
+        #[arg(long, value_name = "FOLDER")]
+        project: Option<PathBuf>,
     },
     /// Rebuild every output from the journal
     Report(report::Arguments),

@@ -9,7 +9,6 @@ use clap::Args;
 use super::{answer, note};
 use crate::analysis::compare::Comparison;
 use crate::error::bad_input;
-use crate::journal;
 use crate::report::{Report, comparison};
 use crate::text::printable;
 
@@ -42,7 +41,7 @@ fn floor(text: &str) -> Result<f64, String> {
 }
 
 pub fn compare(arguments: &Arguments) -> Result<ExitCode> {
-    let (a, b) = (Report::new(journal::read(&arguments.a)?), Report::new(journal::read(&arguments.b)?));
+    let (a, b) = (Report::read(&arguments.a)?, Report::read(&arguments.b)?);
     let found = Comparison::new((&a.record, &a.summary), (&b.record, &b.summary))?;
     answer(&if arguments.json {
         serde_json::to_string_pretty(&found)? + "\n"

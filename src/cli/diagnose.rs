@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::measuring::measure_and_write;
 use super::options::Options;
-use super::{answer, note};
+use super::{answer, hide, note};
 use crate::analysis::setup;
 use crate::error::bad_input;
 use crate::report::shell_word;
@@ -40,6 +40,7 @@ pub fn diagnose(Arguments { file, options, command }: Arguments) -> Result<()> {
         return Err(bad_input!("a script goes after `--`: autotune diagnose -- python {script}"));
     }
     let mut spec = file.map_or_else(|| spec::flags::tune(command, &[]), |file| spec::read(&file))?;
+    hide(spec.secrets());
     options.override_in(&mut spec)?;
     sweep::diagnose::prepare(&mut spec)?;
     if options.dry_run {
@@ -62,7 +63,7 @@ pub fn diagnose(Arguments { file, options, command }: Arguments) -> Result<()> {
 }
 
 fn preview(spec: &Spec, json: bool) -> Result<()> {
-    let subject = setup::subject(&spec.workload);
+    let subject = setup::subject(&spec.secrets().mask_workload(&spec.workload));
     let probes = sweep::diagnose::probe_names(&spec.workload);
     answer(&if json {
         format!("{:#}\n", serde_json::json!({ "workload": subject, "probes": probes }))

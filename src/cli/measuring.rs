@@ -5,7 +5,6 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::progress::Display;
-use crate::journal;
 use crate::report::Report;
 use crate::sweep::Progress;
 
@@ -23,13 +22,13 @@ pub fn measure_and_write(
     display.close();
     if let Err(error) = finished {
         // A further error while writing is ignored, so that the user sees the first one.
-        let partial = journal::read(out).ok().filter(|record| !record.trials.is_empty()).map(Report::new);
+        let partial = Report::read(out).ok().filter(|report| !report.record.trials.is_empty());
         if let Some(report) = partial.filter(|report| report.write(out).is_ok()) {
             on_failure(&report, &error);
         }
         return Err(error);
     }
-    let report = Report::new(journal::read(out)?);
+    let report = Report::read(out)?;
     report.write(out)?;
     Ok(report)
 }

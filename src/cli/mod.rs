@@ -15,23 +15,40 @@ mod verify;
 
 use std::io::Write;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use anyhow::Result;
 use arguments::{Cli, Command};
 use clap::{CommandFactory, Parser};
 
 use crate::error::{BadInput, Interrupted};
+use crate::secrets::Secrets;
 use crate::{machine, slots, spec};
+
+/// Those of the one workload that this process runs.
+static SECRETS: OnceLock<Secrets> = OnceLock::new();
 
 /// Runs the `autotune` command with this process's arguments.
 pub fn main() -> ExitCode {
-    dispatch(Cli::parse().command).unwrap_or_else(|error| {
+    dispatch(parse_arguments().command).unwrap_or_else(|error| {
         note(&format!("{} {error:#}", console::style("error:").for_stderr().red().bold()));
         ExitCode::from(match () {
             () if error.is::<BadInput>() => 2,
             () if error.is::<Interrupted>() => 130,
             () => 1,
         })
+    })
+}
+
+/// The parser's errors quote the arguments, so one that holds a secret is printed masked.
+fn parse_arguments() -> Cli {
+    Cli::try_parse().unwrap_or_else(|error| {
+        let text = error.to_string();
+        if !error.use_stderr() || secrets().mask(&text) == text {
+            error.exit();
+        }
+        note(text.trim_end());
+        std::process::exit(error.exit_code())
     })
 }
 
@@ -42,7 +59,9 @@ fn dispatch(command: Command) -> Result<ExitCode> {
             sweep::sweep(spec::flags::tune(command, &knobs)?, &options)?
         }
         Command::Diagnose(arguments) => diagnose::diagnose(arguments)?,
-        Command::Run { folder, allow_recipe_change } => return run::run(&folder, allow_recipe_change),
+        Command::Run { folder, allow_recipe_change, project } => {
+            return run::run(&folder, project.as_deref(), allow_recipe_change);
+        }
         Command::Verify(arguments) => return verify::verify(arguments),
         Command::Report(arguments) => report::report(arguments)?,
         Command::Compare(arguments) => return compare::compare(&arguments),
@@ -69,7 +88,18 @@ fn answer(text: &str) -> Result<()> {
     }
 }
 
-/// Writes a line to stderr, if there still is one.
+/// Makes stderr hide these secrets too, beyond those that show by their name or form.
+fn hide(secrets: Secrets) {
+    let _ = SECRETS.set(secrets.with_environment());
+}
+
+fn secrets() -> &'static Secrets {
+    static NONE: Secrets = Secrets::NONE;
+    SECRETS.get().unwrap_or(&NONE)
+}
+
+/// Writes a line to stderr, if there still is one, with its secrets masked.
 fn note(line: &str) {
+    let line = secrets().mask(line);
     let _ = writeln!(std::io::stderr(), "{line}");
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::note;
+use super::{note, secrets};
 use crate::figures;
 use crate::journal::{Record, Trial};
 use crate::space::{Config, describe};
@@ -24,7 +24,7 @@ fn template(text: &str) -> ProgressStyle {
 }
 
 fn label(changes: &Config) -> String {
-    if changes.is_empty() { "(baseline)".to_owned() } else { describe(changes) }
+    if changes.is_empty() { "(baseline)".to_owned() } else { describe(&secrets().mask_config(changes)) }
 }
 
 impl Display {

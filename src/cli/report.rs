@@ -6,7 +6,6 @@ use anyhow::Result;
 use clap::Args;
 
 use super::answer;
-use crate::journal;
 use crate::report::terminal::{self, Screen};
 use crate::report::{Choice, Drawing, Report};
 
@@ -36,7 +35,7 @@ pub struct Arguments {
 }
 
 pub fn report(Arguments { folder, x, y, facet, svg, json }: Arguments) -> Result<()> {
-    let report = Report::new(journal::read(&folder)?);
+    let report = Report::read(&folder)?;
     report.write_with(&folder, &Drawing { choice: Choice { x, y, facet }, svg })?;
     show(&report, &folder, json)
 }

@@ -5,11 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::note;
-use crate::analysis::Verdict;
+use super::{hide, note, secrets};
+use crate::analysis::{Standings, Summary, Verdict};
 use crate::journal;
 use crate::report::Report;
 use crate::report::endurance::{self, Source};
+use crate::runner::signals;
 use crate::space::describe;
 use crate::sweep::real_run::{Outputs, Training};
 use crate::sweep::verify::changed_sources;
@@ -21,11 +22,15 @@ const OUTPUTS: Outputs = Outputs {
     write_reports: |record, out| Report::new(record).write(out),
 };
 
-/// Gives the script's own exit code.
-pub fn run(folder: &Path, allow_recipe_change: bool) -> Result<ExitCode> {
-    let Report { record, standings, summary } = Report::new(journal::read(folder)?);
+/// Ends as the script does.
+pub fn run(folder: &Path, project: Option<&Path>, allow_recipe_change: bool) -> Result<ExitCode> {
+    let record = journal::read(folder)?;
+    hide(record.plan.secrets());
+    let record = record.located(folder, project)?;
+    let standings = Standings::new(&record);
+    let summary = Summary::new(&record, &standings);
     let training = Training::choose(&record, &standings, &summary, allow_recipe_change, folder)?;
-    let changes = describe(&record.plan.changes(&training.winner.setting.config));
+    let changes = describe(&secrets().mask_config(&record.plan.changes(&training.winner.setting.config)));
     note(&match training.winner.verdict {
         _ if changes.is_empty() => {
             "Running with the baseline's settings, since nothing was proven faster.".to_owned()
@@ -45,9 +50,9 @@ pub fn run(folder: &Path, allow_recipe_change: bool) -> Result<ExitCode> {
     for file in changed_sources(&record) {
         note(&printable(&format!("{file} has changed since the sweep, so the settings may be out of date.")));
     }
-    let (exit_code, recorded) = training.run(OUTPUTS)?;
+    let (status, recorded) = training.run(OUTPUTS)?;
     if let Err(error) = recorded {
         note(&format!("autotune: the run is not in the report: {error:#}"));
     }
-    Ok(ExitCode::from(exit_code))
+    Ok(ExitCode::from(signals::end_like(status)))
 }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::measuring::measure_and_write;
 use super::options::Options;
 use super::report::show;
-use super::{answer, note};
+use super::{answer, hide, note};
 use crate::error::Interrupted;
 use crate::figures;
 use crate::report::shell_word;
@@ -16,6 +16,7 @@ use crate::sweep::results;
 use crate::sweep::{self, Executor, Preview};
 
 pub fn sweep(mut spec: Spec, options: &Options) -> Result<()> {
+    hide(spec.secrets());
     options.override_in(&mut spec)?;
     interrupt::watch()?;
     let executor = Executor::new(&spec)?;

@@ -8,10 +8,11 @@ use anyhow::{Result, bail};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{answer, note};
+use super::{answer, hide, note, secrets};
 use crate::analysis::endurance::VerifyVerdict;
+use crate::analysis::{Standings, Summary};
 use crate::figures;
-use crate::journal::{self, Journal};
+use crate::journal::Journal;
 use crate::report::{Report, terminal};
 use crate::runner::interrupt;
 use crate::space::describe;
@@ -35,6 +36,9 @@ pub struct Arguments {
     /// Use the best settings even if they change the batch size
     #[arg(long)]
     allow_recipe_change: bool,
+    /// The folder to run the command in, where moving or copying has left that in doubt
+    #[arg(long, value_name = "FOLDER")]
+    project: Option<PathBuf>,
     /// Print summary.json instead of the result in words
     #[arg(long)]
     json: bool,
@@ -50,10 +54,14 @@ fn length(text: &str) -> Result<Duration, String> {
     }
 }
 
-pub fn verify(Arguments { folder, length, allow_recipe_change, json, quiet }: Arguments) -> Result<ExitCode> {
+pub fn verify(
+    Arguments { folder, length, allow_recipe_change, project, json, quiet }: Arguments,
+) -> Result<ExitCode> {
     interrupt::watch()?;
     let (mut journal, record) = Journal::reopen(&folder)?;
-    let Report { record, summary, .. } = Report::new(record);
+    hide(record.plan.secrets());
+    let record = record.located(&folder, project.as_deref())?;
+    let summary = Summary::new(&record, &Standings::new(&record));
     let winner = choose_winner(&summary, allow_recipe_change, &folder)?;
     let say = |line: &str| {
         if !quiet {
@@ -63,7 +71,7 @@ pub fn verify(Arguments { folder, length, allow_recipe_change, json, quiet }: Ar
     for file in changed_sources(&record) {
         say(&format!("{file} has changed since the sweep, so the prediction may be out of date."));
     }
-    let changes = describe(&record.plan.changes(&winner.setting.config));
+    let changes = describe(&secrets().mask_config(&record.plan.changes(&winner.setting.config)));
     let changes = if changes.is_empty() { "the baseline's settings".to_owned() } else { changes };
     let bar = if quiet { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
     bar.set_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?);
@@ -80,7 +88,7 @@ pub fn verify(Arguments { folder, length, allow_recipe_change, json, quiet }: Ar
     bar.finish_and_clear();
     finished?;
 
-    let report = Report::new(journal::read(&folder)?);
+    let report = Report::read(&folder)?;
     report.write(&folder)?;
     answer(&if json { report.summary_json()? } else { terminal::verification(&report, &folder) })?;
     if interrupt::check().is_err() {

@@ -15,7 +15,7 @@ use crate::trial::timeline::Timeline;
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
     Environment(Box<Environment>),
-    /// The plan, at first and after each change. A change reopens the search.
+    /// The plan, at first and after each change. A change of anything but its folders reopens the search.
     Spec(Box<Plan>),
     Trial(Box<Trial>),
     SearchEnded {

@@ -1,8 +1,8 @@
 //! The journal on disk: a header, then one event a line, each synced before it is shown.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{BufRead, BufReader, Read, Write};
-use std::os::unix::fs::FileExt;
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -17,6 +17,8 @@ use crate::space::Axis;
 const FORMAT: u32 = 1;
 /// A trial of a million steps takes about 30 MiB.
 const MAX_LINE_BYTES: u64 = 256 << 20;
+/// The journal holds the command and its variables with their secrets.
+const OWNER_ONLY: u32 = 0o600;
 const KIND: &str = "autotune-journal";
 
 #[derive(Serialize, Deserialize)]
@@ -40,7 +42,13 @@ pub struct Journal {
 pub fn read(folder: &Path) -> Result<Record> {
     let path = folder.join(folder::JOURNAL);
     let file = File::open(&path).map_err(|error| {
-        bad_input!("cannot read {}: {error}; name the results folder of a sweep", path.display())
+        let fix = match error.kind() {
+            ErrorKind::PermissionDenied => {
+                "a journal holds the command with its secrets, so only its owner may read it"
+            }
+            _ => "name the results folder of a sweep",
+        };
+        bad_input!("cannot read {}: {error}; {fix}", path.display())
     })?;
     load(&file, &path)?.0.ok_or_else(|| bad_input!("{} holds no sweep yet; run one first", path.display()))
 }
@@ -125,9 +133,13 @@ fn line_of(value: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 fn lock(path: &Path) -> Result<File> {
-    let file = File::options().read(true).append(true).create(true).open(path);
+    let file = File::options().read(true).append(true).create(true).mode(OWNER_ONLY).open(path);
     let file =
         file.with_context(|| format!("cannot write {}; choose another folder with --out", path.display()))?;
+    // An earlier version let everybody read it. This fails for a file of another user, or where there are no modes.
+    if file.metadata().is_ok_and(|found| found.is_file()) {
+        let _ = file.set_permissions(fs::Permissions::from_mode(OWNER_ONLY));
+    }
     match file.try_lock() {
         Err(TryLockError::WouldBlock) => {
             bail!("another sweep is writing {}; wait for it, or use another results folder", path.display())

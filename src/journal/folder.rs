@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::error::bad_input;
+use crate::secrets::Secrets;
 
 pub const JOURNAL: &str = "journal.jsonl";
 pub const TRIALS: &str = "trials.csv";
@@ -25,6 +26,21 @@ const OURS: [&str; 9] = [TRIALS, STEPS, TIMELINE, SUMMARY, BEST, REPORT, CHARTS,
 
 pub fn trial_log(folder: &Path, trial: usize) -> PathBuf {
     folder.join(LOGS).join(format!("trial-{trial:04}.log"))
+}
+
+/// Masks what no runner could: the logs of slots, of an earlier version, or of a sweep that was killed.
+pub fn mask_logs(folder: &Path, secrets: &Secrets) -> Result<()> {
+    let files = fs::read_dir(folder.join(LOGS)).into_iter().flatten().flatten();
+    let files =
+        files.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file())).map(|entry| entry.path());
+    for log in files.filter(|file| file.extension().is_some_and(|ending| ending == "log")) {
+        match secrets.mask_file(&log) {
+            // A sweep that is still running renames its logs.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            result => result.with_context(|| format!("cannot mask the secrets in {}", log.display()))?,
+        }
+    }
+    Ok(())
 }
 
 /// Refuses a folder in which a new sweep would overwrite somebody else's file.

@@ -4,6 +4,8 @@ pub mod columns;
 mod event;
 mod file;
 pub mod folder;
+mod location;
+mod masking;
 mod plan;
 mod record;
 #[cfg(test)]
@@ -11,5 +13,7 @@ mod tests;
 
 pub use event::{Ending, Environment, Event, Finalists, Phase, Run, Trial};
 pub use file::{Journal, read};
+pub use location::resolved;
+pub use masking::MaskedLevels;
 pub use plan::{Limits, MemoryLimit, Plan, RunLength, Search};
 pub use record::Record;

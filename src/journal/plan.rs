@@ -1,6 +1,7 @@
 //! A sweep as it was resolved against the machine and the workload.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,10 @@ pub struct Plan {
     pub search: Search,
     pub limits: Limits,
     pub job: Option<RunLength>,
+    /// Where the results were when this was written, which shows later whether they have moved.
+    /// Version 0.1.0 did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub results_folder: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

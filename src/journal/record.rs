@@ -54,6 +54,12 @@ impl Record {
         match event {
             Event::Environment(environment) => self.environment = *environment,
             Event::Spec(plan) => {
+                plan.workload.path().inspect(|path| self.move_to(path));
+                self.plan.results_folder.clone_from(&plan.results_folder);
+                // A sweep that has only moved stays as far along as it was.
+                if self.plan == *plan {
+                    return;
+                }
                 let rules = |plan: &Plan| (plan.axes.clone(), plan.baseline.clone(), plan.limits, plan.job);
                 self.finalists.take_if(|_| rules(&plan) != rules(&self.plan));
                 if plan.baseline != self.plan.baseline {

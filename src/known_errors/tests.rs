@@ -12,6 +12,22 @@ const SAMPLES: &[(KnownError, &[&str])] = &[
             "RuntimeError: unable to write to file </torch_18_35>: No space left on device",
         ],
     ),
+    (
+        StopSignal,
+        &[
+            "KeyboardInterrupt",
+            "RuntimeError: DataLoader worker (pid 41) is killed by signal: Terminated.",
+            "RuntimeError: DataLoader worker (pid 41) is killed by signal: Hangup.",
+            "torch.distributed.elastic.multiprocessing.api.SignalException: Process 41 got signal: 15",
+        ],
+    ),
+    (
+        WorkerLeft,
+        &[
+            "RuntimeError: DataLoader worker (pid(s) 41) exited unexpectedly",
+            "File \"torch/multiprocessing/reductions.py\", line 541, in rebuild_storage_fd",
+        ],
+    ),
     (SpawnedWithoutGuard, &["current process has finished its bootstrapping phase."]),
     (
         SpawningWorker,

@@ -159,3 +159,19 @@ pub fn allowed_cores() -> Option<Vec<usize>> {
     let allowed = rustix::thread::sched_getaffinity(None).ok()?;
     Some((0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect())
 }
+
+/// Has the kernel kill `command` when the thread that starts it ends, however that comes about.
+pub fn die_with_parent(command: &mut Command) {
+    let request = || {
+        // A sandbox may refuse this, and the command is still worth running.
+        let _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
+        Ok(())
+    };
+    // SAFETY: `request` makes one system call.
+    unsafe { command.pre_exec(request) };
+}
+
+/// The signals that not every Unix has.
+pub fn further_signals() -> impl Iterator<Item = libc::c_int> {
+    [libc::SIGPWR].into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
+}

@@ -39,3 +39,9 @@ pub fn keep_to_cores(_: &mut Command, _: &[usize]) {}
 pub fn allowed_cores() -> Option<Vec<usize>> {
     None
 }
+
+pub fn die_with_parent(_: &mut Command) {}
+
+pub fn further_signals() -> impl Iterator<Item = libc::c_int> {
+    std::iter::empty()
+}

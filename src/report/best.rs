@@ -3,6 +3,8 @@
 use anyhow::Result;
 
 use crate::analysis::{Summary, Verdict, Winner};
+use crate::secrets;
+use crate::space::Config;
 
 pub fn toml(summary: &Summary) -> Result<String> {
     let section = |name: &str, meaning: &str, winner: &Winner| -> Result<String> {
@@ -18,9 +20,17 @@ pub fn toml(summary: &Summary) -> Result<String> {
         } else {
             ""
         };
-        Ok(format!("# {meaning} {verdict}{caution}\n[{name}]\n{}", toml::to_string(&winner.setting.config)?))
+        Ok(format!("# {meaning} {verdict}{caution}\n[{name}]\n{}", settings(&winner.setting.config)?))
     };
     let same_recipe =
         section("best_same_recipe", "Trains by the baseline's recipe.", &summary.best_same_recipe)?;
     Ok(format!("{same_recipe}\n{}", section("best", "May change the batch size.", &summary.best)?))
+}
+
+/// A masked value is left as a comment, so that a program which reads the file cannot run with the mask.
+fn settings(config: &Config) -> Result<String> {
+    let (masked, plain): (Config, Config) =
+        config.clone().into_iter().partition(|(_, value)| value.as_text().is_some_and(secrets::holds_mask));
+    let comment = |line| format!("# {line}  # holds a secret; `autotune run` has the real value\n");
+    Ok(toml::to_string(&plain)? + &toml::to_string(&masked)?.lines().map(comment).collect::<String>())
 }

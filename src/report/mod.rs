@@ -22,7 +22,8 @@ use std::thread;
 use anyhow::Result;
 
 use crate::analysis::{Standings, Summary};
-use crate::journal::{Record, folder};
+use crate::journal::{self, Record, folder};
+use crate::secrets::Secrets;
 
 pub use advice::shell_word;
 pub use series::Choice;
@@ -35,17 +36,24 @@ pub struct Drawing {
     pub svg: bool,
 }
 
-/// A sweep with what it means.
+/// A sweep with what it means. Its secrets are masked, so its command and settings are not fit to run.
 pub struct Report {
     pub record: Record,
     pub standings: Standings,
     pub summary: Summary,
+    secrets: Secrets,
 }
 
 impl Report {
     pub fn new(record: Record) -> Self {
+        let (secrets, record) = (record.plan.secrets(), record.masked());
         let standings = Standings::new(&record);
-        Self { summary: Summary::new(&record, &standings), standings, record }
+        Self { summary: Summary::new(&record, &standings), standings, record, secrets }
+    }
+
+    /// The sweep in the results folder `out`, with the paths of its project as they are now.
+    pub fn read(out: &Path) -> Result<Self> {
+        Ok(Self::new(journal::read(out)?.located_if_certain(out)))
     }
 
     pub fn summary_json(&self) -> Result<String> {
@@ -64,6 +72,7 @@ impl Report {
         if !self.record.diagnosis_only {
             folder::replace(&out.join(folder::BEST), best::toml(&self.summary)?.as_bytes())?;
         }
+        folder::mask_logs(out, &self.secrets.clone().with_environment())?;
         let long_runs = endurance::sources(self);
         let earlier = std::fs::read(out.join(folder::TIMELINE));
         if !long_runs.is_empty() || earlier.is_ok_and(|text| text.starts_with(endurance::csv(&[]).as_bytes()))

@@ -296,10 +296,10 @@ impl Burst<'_> {
                 gpu.close(Duration::try_from_secs_f64(timed_s).unwrap_or_default(), self.seen.usage);
         }
         self.seen.losses.truncate(protocol::COMPARED_STEPS);
-        let Outcome { status, message, rate, reading, .. } = ending;
+        let Outcome { status, message, rate, reading, outside_stop, .. } = ending;
         self.seen.phases =
             reading.as_ref().and_then(|timed| rank_totals::phases_from(timed.steps.start, &self.phases));
-        let outcome = Outcome { status, message, rate, reading, ..self.seen };
+        let outcome = Outcome { status, message, rate, reading, outside_stop, ..self.seen };
         let outcome = match self.sustained {
             Some(sustained) => sustained.close(outcome),
             None => outcome,

@@ -7,7 +7,9 @@ mod inspect;
 pub mod interrupt;
 mod link;
 pub mod log;
+mod masking;
 pub mod native;
+mod outside_stop;
 mod paging;
 mod process;
 mod rank_totals;
@@ -17,6 +19,7 @@ mod recorder;
 pub mod replay;
 mod resource_guard;
 pub mod script;
+pub mod signals;
 mod sustain;
 
 #[cfg(test)]
@@ -106,7 +109,10 @@ pub trait Runner {
 pub fn open(workload: &Workload, device: &DeviceId) -> Result<Box<dyn Runner>> {
     Ok(match workload {
         Workload::Native { model, data } => Box::new(native::NativeRunner::new(model, data.clone(), device)?),
-        Workload::Script(script) => Box::new(script::ScriptRunner::new(script, device)?),
+        Workload::Script(script) => {
+            let runner = Box::new(script::ScriptRunner::new(script, device)?);
+            Box::new(masking::MaskingRunner { runner, workload: workload.clone() })
+        }
         Workload::Replay { table } => Box::new(replay::Table::read(table)?),
     })
 }

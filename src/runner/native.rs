@@ -9,6 +9,7 @@ use tempfile::TempDir;
 
 use super::burst::{self, Watchdog};
 use super::link::{Link, Listener, Received};
+use super::outside_stop;
 use super::process::{Process, outcome_of_exit};
 use super::{Request, Runner, Survey};
 use crate::device::DeviceId;
@@ -116,13 +117,15 @@ impl Runner for NativeRunner {
     }
 
     fn run(&mut self, request: &Request) -> Result<Outcome> {
-        let watchdog = Watchdog::start(request);
-        match self.launch(request, &watchdog)? {
-            Launch::Failed(outcome) => Ok(*outcome),
-            Launch::Connected(mut process, mut link) => {
-                let start = Start { native: Some(self.job.clone()), ..request.start() };
-                burst::drive(&mut link, start, None, watchdog, &mut |timeout| process.exit(timeout))
+        outside_stop::repeat_if_stopped(|| {
+            let watchdog = Watchdog::start(request);
+            match self.launch(request, &watchdog)? {
+                Launch::Failed(outcome) => Ok(*outcome),
+                Launch::Connected(mut process, mut link) => {
+                    let start = Start { native: Some(self.job.clone()), ..request.start() };
+                    burst::drive(&mut link, start, None, watchdog, &mut |timeout| process.exit(timeout))
+                }
             }
-        }
+        })
     }
 }

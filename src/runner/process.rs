@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal};
 use super::guardian::{self, Guarded};
 use super::{interrupt, log};
 use crate::platform;
-use crate::trial::{Outcome, Status};
+use crate::trial::{Outcome, OutsideStop, Status};
 
 /// A running worker. Dropping it kills its whole group.
 pub struct Process {
@@ -66,6 +66,15 @@ impl Drop for Process {
     }
 }
 
+fn outside_stop(exit: Option<ExitStatus>) -> Option<OutsideStop> {
+    // A launcher passes its child's death by a signal on as 128 plus the signal's number.
+    match exit.and_then(|exit| exit.signal().or(exit.code().map(|code| code - 128))) {
+        Some(libc::SIGTERM | libc::SIGINT | libc::SIGHUP) => Some(OutsideStop::Likely),
+        Some(_) if exit.is_some_and(|exit| exit.signal().is_some()) => None,
+        _ => Some(OutsideStop::Possible),
+    }
+}
+
 /// The outcome of a worker that ended without reporting a failure.
 pub fn outcome_of_exit(exit: Option<ExitStatus>, log: &Path) -> Outcome {
     let signal = exit.and_then(|exit| exit.signal());
@@ -81,5 +90,5 @@ pub fn outcome_of_exit(exit: Option<ExitStatus>, log: &Path) -> Outcome {
         _ => "stopped answering".to_owned(),
     };
     let message = log::last_error_line(log).map_or(cause.clone(), |line| format!("{cause}: {}", line.trim()));
-    Outcome::failed(Status::Crashed, message)
+    Outcome { outside_stop: outside_stop(exit), ..Outcome::failed(Status::Crashed, message) }
 }

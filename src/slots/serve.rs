@@ -15,8 +15,6 @@ use crate::runner::{self, Request, Runner, interrupt};
 
 const MOST_SUSPENSIONS: usize = 3;
 const TICK: Duration = Duration::from_millis(50);
-/// Slurm signals the processes of a job one by one, so a trial may die just before its slot hears.
-const SIGNAL_DELAY: Duration = Duration::from_millis(300);
 
 /// Runs orders from stdin until it closes or a signal comes. An order that is running then gets no
 /// answer.
@@ -30,7 +28,6 @@ pub fn serve() -> Result<()> {
         interrupt::raise();
     });
     let [node, job] = ["SLURMD_NODENAME", "SLURM_JOB_ID"].map(|name| std::env::var(name).ok());
-    let in_slurm = job.is_some();
     let version = env!("CARGO_PKG_VERSION").to_owned();
     let mut answer = Answer::Hello(Box::new(SlotInfo { version, machine: Machine::detect(), node, job }));
     let mut runner = None;
@@ -44,9 +41,6 @@ pub fn serve() -> Result<()> {
         let undisturbed = attempts.find_map(|_| {
             resumed.store(false, Ordering::Relaxed);
             let answer = execute(&order, &mut runner).unwrap_or_else(failure_answer);
-            if in_slurm && has_failed(&answer) {
-                std::thread::sleep(SIGNAL_DELAY);
-            }
             // If Slurm suspended the job meanwhile, the timings include the pause, so the order is
             // repeated.
             (!resumed.load(Ordering::Relaxed)).then_some(answer)
@@ -84,11 +78,4 @@ fn failure_answer(error: anyhow::Error) -> Answer {
         return Answer::OutOfTime;
     }
     Answer::Failed { message: format!("{error:#}"), bad_input: error.is::<BadInput>() }
-}
-
-fn has_failed(answer: &Answer) -> bool {
-    match answer {
-        Answer::Ran(outcome) => outcome.status.has_failed(),
-        answer => matches!(answer, Answer::Failed { .. }),
-    }
 }

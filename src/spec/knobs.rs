@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::KnobSpec;
+use crate::error::bad_input;
 use crate::journal::columns;
 use crate::runner::replay::Table;
+use crate::secrets;
 use crate::space::knob::{self, Kind, Knob};
 use crate::space::{Effect, MAX_LEVELS, Value};
 use crate::text::suggest;
@@ -12,6 +14,15 @@ use crate::workload::Workload;
 
 /// `fp16 = [false, true]` stands for `precision = ["fp32", "fp16"]`.
 const FP16: &str = "fp16";
+
+fn check_unmasked(text: &str) -> Result<(), String> {
+    if secrets::holds_mask(text) {
+        return Err(format!(
+            "`{text}` is copied from a report, in which secrets are masked; put the real value back"
+        ));
+    }
+    Ok(())
+}
 
 /// The knobs that one workload has.
 pub struct KnownKnobs<'a> {
@@ -22,6 +33,10 @@ pub struct KnownKnobs<'a> {
 
 impl<'a> KnownKnobs<'a> {
     pub fn new(workload: &'a Workload) -> anyhow::Result<Self> {
+        if let Workload::Script(script) = workload {
+            let mut texts = script.command.iter().chain(script.env.values());
+            texts.try_for_each(|text| check_unmasked(text)).map_err(|why| bad_input!("{why}"))?;
+        }
         let placeholders =
             if let Workload::Script(script) = workload { script.placeholders() } else { BTreeSet::new() };
         let table = if let Workload::Replay { table } = workload { Some(Table::read(table)?) } else { None };
@@ -36,6 +51,7 @@ impl<'a> KnownKnobs<'a> {
         if values.len() > MAX_LEVELS {
             return Err(format!("{} values; the limit is {MAX_LEVELS}", values.len()));
         }
+        values.iter().filter_map(Value::as_text).try_for_each(check_unmasked)?;
         let normal = knob::normal_name(name);
         if let Some(table) = &self.table {
             return recorded(table, &normal, values);

@@ -13,6 +13,7 @@ pub use file::read;
 
 use crate::device::DeviceId;
 use crate::journal::{Limits, RunLength, Search};
+use crate::secrets::Secrets;
 use crate::slots::slurm;
 use crate::space::{Config, Effect, Stage, Value};
 use crate::workload::Workload;
@@ -36,6 +37,13 @@ pub struct Spec {
     pub job: Option<RunLength>,
     /// The results folder unless `--out` names another.
     pub default_out: PathBuf,
+}
+
+impl Spec {
+    pub fn secrets(&self) -> Secrets {
+        let listed = self.knobs.iter().flat_map(|knob| knob.values.iter().map(|value| (&knob.name, value)));
+        Secrets::of(&self.workload, listed.chain(&self.baseline))
+    }
 }
 
 /// One knob with the values to try, in the user's order.

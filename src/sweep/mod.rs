@@ -25,7 +25,7 @@ pub use session::Progress;
 use session::Session;
 pub use setup::Executor;
 
-use crate::journal::{Event, Journal, Phase, Record};
+use crate::journal::{self, Event, Journal, Phase, Record};
 use crate::search::StrategyName;
 use crate::spec::Spec;
 use crate::trial::Outcome;
@@ -36,27 +36,28 @@ pub fn run(
     mut executor: Executor,
     out: &Path,
     journal: &mut Journal,
-    found: Option<Record>,
+    mut found: Option<Record>,
     observer: &mut dyn FnMut(Progress),
 ) -> Result<()> {
-    if let Some(record) = &found {
+    if let Some(record) = &mut found {
+        resume::follow_move(record, spec, out)?;
         resume::check_workload(record, spec)?;
     }
     let spent_s = found.as_ref().map_or(0.0, |record| record.elapsed_s);
     let number = found.as_ref().map_or(0, |record| record.trials.len());
-    let setup = executor.set_up(spec, &session::log_path(out, number)?, number == 0, &mut |news| {
+    let mut setup = executor.set_up(spec, &session::log_path(out, number)?, number == 0, &mut |news| {
         observer(Progress::News(news))
     })?;
+    setup.plan.results_folder = Some(journal::resolved(out));
     let record = match found {
         Some(mut record) => {
             if number > 0 {
                 resume::check(&record, &setup.environment, &setup.plan)?;
             }
             let environment = (number == 0).then_some(Event::Environment(setup.environment.into()));
-            for event in environment
-                .into_iter()
-                .chain((record.plan != setup.plan).then(|| Event::Spec(Box::new(setup.plan))))
-            {
+            let plan = (record.plan != setup.plan).then(|| Event::Spec(Box::new(setup.plan)));
+            // A plan in a new folder moves the recorded files along, so it comes before a new list of them.
+            for event in plan.into_iter().chain(environment) {
                 journal.append(&event)?;
                 record.apply(event);
             }
@@ -93,8 +94,9 @@ pub fn diagnose(
     // Nothing is searched, so no space is too large for its strategy.
     let mut spec = spec.clone();
     spec.search.strategy = StrategyName::Auto;
-    let setup = executor
+    let mut setup = executor
         .set_up(&spec, &session::log_path(out, 0)?, true, &mut |news| observer(Progress::News(news)))?;
+    setup.plan.results_folder = Some(journal::resolved(out));
     let mut record = Record::new(setup.environment.clone(), setup.plan.clone());
     for event in [
         Event::Environment(Box::new(setup.environment)),

@@ -46,6 +46,7 @@ pub fn resolve(spec: &Spec, survey: &Survey, machine: &Machine, recorded: &[Conf
         search: spec.search,
         limits: spec.limits,
         job: spec.job,
+        results_folder: None,
     };
     if matches!(plan.search.strategy, StrategyName::Random | StrategyName::Anneal)
         && plan.search.budget_s.is_none()

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::{Executor, budget};
 use crate::device::DeviceId;
+use crate::journal::MaskedLevels;
 use crate::protocol::trial::Device;
 use crate::runner::Survey;
 use crate::search::StrategyName;
@@ -54,15 +55,19 @@ pub fn preview(spec: &Spec, mut executor: Executor) -> Result<Preview> {
     let values = |axis: &crate::space::Axis| {
         axis.choices().into_iter().map(|level| axis.levels[level].clone()).collect()
     };
+    let (secrets, mut axes) = (spec.secrets(), plan.axes.clone());
+    let mut baseline = if unseen { super::plan::given_baseline(spec) } else { plan.baseline };
+    MaskedLevels::replace_in(&mut axes, &secrets).apply(&mut baseline);
+    let masked = |srun: Srun| srun.arguments.iter().map(|word| secrets.mask(word)).collect();
     let slots = executor.pool.slot_count();
     Ok(Preview {
         slots,
-        srun: spec.on_slurm.then(|| Srun::here(&spec.slurm)).transpose()?.map(|srun| srun.arguments),
+        srun: spec.on_slurm.then(|| Srun::here(&spec.slurm)).transpose()?.map(masked),
         device: (!unseen).then_some(setup.environment.device.id),
         cpu_reason: setup.environment.device.cpu_reason,
         strategy: plan.search.strategy,
-        space: plan.axes.iter().map(|axis| (axis.name.clone(), values(axis))).collect(),
-        baseline: if unseen { super::plan::given_baseline(spec) } else { plan.baseline },
+        space: axes.iter().map(|axis| (axis.name.clone(), values(axis))).collect(),
+        baseline,
         inert_knobs: plan.inert,
         points,
         most_trials,

@@ -1,8 +1,8 @@
 //! Runs the user's real training with a sweep's winner, and adds the run to the sweep's journal.
 
 use std::collections::BTreeSet;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
@@ -14,7 +14,7 @@ use crate::error::bad_input;
 use crate::journal::folder::{LOGS, replace};
 use crate::journal::{Event, Journal, Plan, Record, Run};
 use crate::protocol::trial::{Finding, Ready};
-use crate::runner::script;
+use crate::runner::{script, signals};
 use crate::trial::timeline::Timeline;
 use crate::workload::{Script, Workload};
 
@@ -65,8 +65,8 @@ impl<'a> Training<'a> {
         Ok(Self { winner, failed_verification, plan: &record.plan, script, baseline, out })
     }
 
-    /// Gives the script's own exit code, and separately whether the run could be recorded.
-    pub fn run(&self, outputs: Outputs) -> Result<(u8, Result<()>)> {
+    /// Gives the script's own exit status, and separately whether the run could be recorded.
+    pub fn run(&self, outputs: Outputs) -> Result<(ExitStatus, Result<()>)> {
         let (plan, config) = (self.plan, &self.winner.setting.config);
         let mut monitor = Monitor { out: self.out, outputs, snapshot: None, shown: BTreeSet::new() };
         let (status, timeline) = script::run_for_real(
@@ -76,20 +76,19 @@ impl<'a> Training<'a> {
             self.baseline,
             &mut |timeline| monitor.update(timeline),
         )?;
-        // A shell reports a death by signal as 128 plus the signal's number.
-        let code = status.code().or(status.signal().map(|signal| 128 + signal));
-        let exit_code = code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1);
-        let Some(timeline) = timeline else { return Ok((exit_code, Ok(()))) };
+        let Some(timeline) = timeline else { return Ok((status, Ok(()))) };
         LongRun::new(&timeline).findings(RealRun::RATE_UNIT).iter().for_each(outputs.show_finding);
-        let recorded = self.record(Run { config: config.clone(), exit_code, timeline }, outputs);
+        let recorded = self
+            .record(Run { config: config.clone(), exit_code: signals::exit_code(status), timeline }, outputs);
         if let (Ok(()), Some(snapshot)) = (&recorded, monitor.snapshot) {
             let _ = std::fs::remove_file(snapshot);
         }
-        Ok((exit_code, recorded))
+        Ok((status, recorded))
     }
 
     fn record(&self, run: Run, outputs: Outputs) -> Result<()> {
         let (mut journal, mut record) = Journal::reopen(self.out)?;
+        record.move_to(&self.script.folder);
         ensure!(
             record.plan.workload == self.plan.workload,
             "{} now holds a sweep of another command",

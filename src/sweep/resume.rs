@@ -1,5 +1,7 @@
 //! Refuses to add to a journal whose trials measured something else.
 
+use std::path::Path;
+
 use anyhow::Result;
 
 use crate::error::bad_input;
@@ -28,12 +30,36 @@ fn name(workload: &Workload) -> String {
     }
 }
 
+/// Points the record at the workload's files, if those have moved along with the results in `out`.
+pub fn follow_move(record: &mut Record, spec: &Spec, out: &Path) -> Result<()> {
+    let elsewhere = spec.workload.path().filter(|&path| record.plan.workload.path() != Some(path));
+    let Some(now) = elsewhere.filter(|_| !record.trials.is_empty()) else { return Ok(()) };
+    let found = record.find_path(out, None).map_err(|doubt| {
+        bad_input!(
+            "cannot resume in {}: {doubt}. Add --fresh to set the old results aside, or resume where the sweep began",
+            now.display()
+        )
+    })?;
+    if found.as_deref() == Some(now) {
+        record.move_to(now);
+    }
+    Ok(())
+}
+
 /// The part of the check that needs nothing to run.
 pub fn check_workload(record: &Record, spec: &Spec) -> Result<()> {
     if record.trials.is_empty() {
         return Ok(());
     }
-    require_same("the workload", &name(&record.plan.workload), &name(&spec.workload))?;
+    if record.plan.workload != spec.workload {
+        let before = record.plan.secrets().mask_workload(&record.plan.workload);
+        require_same("the workload", &name(&before), &name(&spec.secrets().mask_workload(&spec.workload)))?;
+        // The difference is masked. Going on would leave `run` with the old secret.
+        return Err(bad_input!(
+            "cannot resume: a secret in the command or its variables has changed. Add --fresh to set the old results aside. \
+             A secret that is exported in the shell instead may change freely"
+        ));
+    }
     // The seed sets the weights and the first batches, whose losses are compared across trials.
     require_same("the seed", &record.plan.search.seed.to_string(), &spec.search.seed.to_string())
 }

@@ -13,4 +13,4 @@ pub mod timeline;
 mod warmup;
 pub mod window;
 
-pub use outcome::{Outcome, Rank, Status, Usage};
+pub use outcome::{Outcome, OutsideStop, Rank, Status, Usage};

@@ -8,6 +8,7 @@ use super::timeline::Timeline;
 use super::window::Reading;
 use crate::protocol::inspection::Inspection;
 use crate::protocol::trial::{Failure, Finding, Loader, Phases, Ready, Step};
+use crate::secrets::Secrets;
 use crate::stats::{Rate, mean};
 
 /// How a trial ended.
@@ -103,6 +104,15 @@ pub struct Rank {
     pub sync_share: Option<f64>,
 }
 
+/// How likely it is that a crash was a signal from outside, and no fault of the configuration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutsideStop {
+    /// A process ended without an error, as it does when the script handles the signal and exits.
+    Possible,
+    /// A process died of SIGTERM, SIGINT or SIGHUP.
+    Likely,
+}
+
 /// Everything that is known about one trial.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -144,11 +154,28 @@ pub struct Outcome {
     /// Slurm's name for the machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    /// Known only inside the runner, which then repeats the trial.
+    #[serde(skip)]
+    pub outside_stop: Option<OutsideStop>,
 }
 
 impl Outcome {
     pub fn failed(status: Status, message: impl Into<String>) -> Self {
         Self { status, message: Some(message.into()), ..Self::default() }
+    }
+
+    /// Masks the secrets in the texts that may quote the script or its errors.
+    pub fn mask(&mut self, secrets: &Secrets) {
+        let mut texts: Vec<&mut String> =
+            self.findings.iter_mut().map(|finding| &mut finding.message).collect();
+        texts.extend(&mut self.message);
+        if let Some(inspection) = self.inspection.as_deref_mut() {
+            texts.extend(&mut inspection.unpicklable);
+            texts.extend(
+                inspection.loading.as_mut().and_then(|loading| Some(&mut loading.slowest.as_mut()?.name)),
+            );
+        }
+        texts.into_iter().for_each(|text| *text = secrets.mask(text));
     }
 
     pub fn loader(&self) -> Option<&Loader> {

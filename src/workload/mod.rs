@@ -3,7 +3,7 @@
 pub mod template;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,23 @@ pub enum Workload {
     Native { model: String, data: Option<PathBuf> },
     Script(Script),
     Replay { table: PathBuf },
+}
+
+impl Workload {
+    /// Where its files are: the command's folder, the images or the table.
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Native { data, .. } => data.as_deref(),
+            Self::Script(Script { folder: path, .. }) | Self::Replay { table: path } => Some(path),
+        }
+    }
+
+    pub fn set_path(&mut self, new: &Path) {
+        match self {
+            Self::Native { data, .. } => *data = Some(new.to_owned()),
+            Self::Script(Script { folder: path, .. }) | Self::Replay { table: path } => new.clone_into(path),
+        }
+    }
 }
 
 /// The user's command. Its arguments and the values of `env` may hold placeholders.

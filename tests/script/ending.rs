@@ -1,4 +1,4 @@
-//! A sweep of a script that is stopped from outside, and then resumed.
+//! A sweep of a script, or a trial of it, that is stopped from outside, and then resumed.
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::project::{Project, text};
 
 #[track_caller]
-fn wait_for<T>(look: impl Fn() -> Option<T>) -> T {
+pub fn wait_for<T>(look: impl Fn() -> Option<T>) -> T {
     (0..6000).inspect(|_| std::thread::sleep(Duration::from_millis(20))).find_map(|_| look()).unwrap()
 }
 
@@ -38,4 +38,30 @@ fn no_frozen_trial_or_loader_survives_autotune_and_a_changed_script_is_not_resum
     project.write("project/freezes.py", &script.replace("0.01", "0.02"));
     let output = tune().output().unwrap();
     assert!(output.status.code() == Some(2) && text(&output).contains("freezes.py has changed"));
+}
+
+#[test]
+fn a_trial_that_is_stopped_from_outside_is_run_again_and_not_stored() {
+    let project = Project::new();
+    project.write("project/stopped.py", include_str!("../scripts/stopped.py"));
+    let seen = project.path("home");
+    let tune = || {
+        let script = ["python", "stopped.py", seen.to_str().unwrap()];
+        let mut command = project.tune(&["prefetch_factor=2,3,4,5,6,7,8,9,10"], &script);
+        command.env("AUTOTUNE_PROTECTION", "redirect").output().unwrap()
+    };
+    let failed = || {
+        let rows =
+            project.trials().into_iter().filter(|row| !["ok", "pruned"].contains(&row["status"].as_str()));
+        rows.map(|row| format!("{} {}", row["prefetch_factor"], row["message"])).collect::<Vec<_>>()
+    };
+    // The signal reaches a trial, and a moment later `autotune`.
+    let stopped = tune();
+    assert_eq!(stopped.status.code(), Some(130), "{}", text(&stopped));
+
+    let resumed = tune();
+    assert!(resumed.status.success(), "{}", text(&resumed));
+    assert_eq!(seen.read_dir().unwrap().count(), 7);
+    // Only the setting that is stopped every time has failed.
+    assert!(matches!(&failed()[..], [only] if only.starts_with("10 died of SIGTERM")), "{:?}", failed());
 }

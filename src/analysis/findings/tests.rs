@@ -127,6 +127,7 @@ impl Job {
             search: Default::default(),
             limits: Default::default(),
             job: None,
+            results_folder: None,
         };
         let mut record = Record::new(self.environment, plan);
         self.trials[0].1.inspection = Some(Box::new(self.inspection));

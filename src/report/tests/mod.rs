@@ -74,6 +74,7 @@ fn record(knobs: &[Knob], truth: impl Fn(&Config) -> Option<Outcome>) -> Record 
         search: Default::default(),
         limits: Default::default(),
         job: None,
+        results_folder: None,
     };
     let space = plan.space();
     let mut record = Record::new(Environment::default(), plan);

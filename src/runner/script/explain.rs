@@ -10,7 +10,7 @@ use crate::known_errors::KnownError;
 use crate::runner::log;
 use crate::runner::process::outcome_of_exit;
 use crate::text::printable;
-use crate::trial::{Outcome, Status};
+use crate::trial::{Outcome, OutsideStop, Status};
 use crate::workload::Script;
 
 const TAIL_LINES: usize = 15;
@@ -18,7 +18,11 @@ const TAIL_LINES: usize = 15;
 /// The outcome of a script that exited before its first whole step.
 pub fn ended_untrained(exit: ExitStatus, log: &Path) -> Outcome {
     if exit.success() {
-        Outcome { never_trained: true, ..Outcome::failed(Status::Crashed, "ended without a training step") }
+        Outcome {
+            never_trained: true,
+            outside_stop: Some(OutsideStop::Possible),
+            ..Outcome::failed(Status::Crashed, "ended without a training step")
+        }
     } else {
         outcome_of_exit(Some(exit), log)
     }

@@ -28,6 +28,7 @@ pub use self::protect::{ProtectionKind, ProtectionSummary, protection_for};
 pub use self::real::run_for_real;
 use self::server::{Parked, Server};
 use self::setup::{SharedSetup, Sharing};
+use super::outside_stop;
 use super::ranks::OtherRanks;
 use super::{Request, Runner, Survey};
 use crate::device::DeviceId;
@@ -37,7 +38,7 @@ use crate::protocol::control::{MOUNT_FAILED_EXIT_CODE, Order, Started};
 use crate::protocol::trial::{Finding, Probe, Start};
 use crate::space::{Config, Stage, Value, knob};
 use crate::trial::meter::Effort;
-use crate::trial::{Outcome, Status};
+use crate::trial::{Outcome, OutsideStop, Status};
 use crate::workload::Script;
 
 /// Enough for a baseline and two rivals whose placeholders differ.
@@ -120,9 +121,16 @@ impl ScriptRunner {
 
     /// Runs a trial, and repeats it if the file protection or the shared files may have made it fail.
     fn run_with_retries(&mut self, request: &Request) -> Result<Outcome> {
-        let outcome = self.attempt(request)?;
+        let mut outcome = self.attempt(request)?;
         if outcome.status != Status::Crashed {
             return Ok(outcome);
+        }
+        outside_stop::look_for_signs(&mut outcome, &request.log);
+        if outcome.outside_stop == Some(OutsideStop::Likely) {
+            return Ok(outcome);
+        } else if self.loader_key.is_none() {
+            // A script that has never trained is most likely broken, and its user is waiting to hear why.
+            outcome.outside_stop = None;
         }
         let output = explain::output_tail(&request.log);
         let untrained = outcome.ready.is_none();
@@ -355,12 +363,16 @@ impl Runner for ScriptRunner {
             let why = "it would hurry the script to its saving, which `redirect` covers only in part";
             return Ok(Outcome::failed(Status::Unsupported, why));
         }
-        let began = Instant::now();
-        let mut outcome = match self.discover(request)? {
-            Some(failure) => failure,
-            None => self.run_with_retries(request)?,
-        };
-        tracebacks::explain(&mut outcome, &request.log);
+        let mut began = Instant::now();
+        let mut outcome = outside_stop::repeat_if_stopped(|| {
+            began = Instant::now();
+            let mut outcome = match self.discover(request)? {
+                Some(failure) => failure,
+                None => self.run_with_retries(request)?,
+            };
+            tracebacks::explain(&mut outcome, &request.log);
+            Ok(outcome)
+        })?;
         if let Some(ready) = outcome
             .ready
             .as_mut()

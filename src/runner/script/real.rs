@@ -1,13 +1,11 @@
 //! Runs the user's whole training with the winning settings and normal file access, and records it.
 
-use std::process::{Child, ExitStatus};
+use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::Signals;
 
 use super::package::{Package, cannot_start};
 use crate::device::DeviceId;
@@ -16,6 +14,7 @@ use crate::protocol::real_run::{Entry, Settings};
 use crate::protocol::trial::Ready;
 use crate::runner::link::{Link, Listener, Received};
 use crate::runner::recorder::Recorder;
+use crate::runner::signals::Relay;
 use crate::space::Config;
 use crate::trial::timeline::Timeline;
 use crate::workload::Script;
@@ -36,37 +35,21 @@ pub fn run_for_real(
     let (package, listener) = (Package::unpack()?, Listener::open()?);
     let socket = listener.path().to_string_lossy().into_owned();
     let settings = Settings { config, loader_key: baseline.loader_key.clone(), socket };
-    let mut signals = Signals::new([SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2])
-        .context("cannot watch for signals")?;
     let mut command = package.command(&script, device)?;
     if baseline.other_ranks > 0 {
         script.let_start_ranks(&mut command);
     }
-    let mut child = command
-        .env("AUTOTUNE_SETTINGS", serde_json::to_string(&settings)?)
-        .spawn()
-        .map_err(|error| cannot_start(&script, &error))?;
-    let (ended, command) = (AtomicBool::new(false), child.id());
-    std::thread::scope(|scope| {
-        let recording = scope.spawn(|| record(&listener, command, &ended, show));
-        let status = wait(&mut child, &mut signals);
+    command.env("AUTOTUNE_SETTINGS", serde_json::to_string(&settings)?);
+    let mut relay = Relay::spawn(&mut command).map_err(|error| cannot_start(&script, &error))?;
+    let (ended, command) = (AtomicBool::new(false), relay.id());
+    thread::scope(|scope| {
+        // The training goes on unrecorded if this thread cannot start, or panics.
+        let recording =
+            thread::Builder::new().spawn_scoped(scope, || record(&listener, command, &ended, show));
+        let status = relay.wait().context("cannot wait for the script");
         ended.store(true, Ordering::Relaxed);
-        Ok((status?, recording.join().ok().flatten()))
+        Ok((status?, recording.ok().and_then(|recording| recording.join().ok()?)))
     })
-}
-
-fn wait(child: &mut Child, signals: &mut Signals) -> Result<ExitStatus> {
-    loop {
-        if let Some(status) = child.try_wait().context("cannot wait for the script")? {
-            return Ok(status);
-        }
-        // The terminal sends Ctrl-C to the script itself. A scheduler's signals are passed on, so
-        // that the script can save before it is stopped.
-        let passed = signals.wait().filter(|signal| ![SIGCHLD, SIGINT].contains(signal));
-        for signal in passed.filter_map(Signal::from_named_raw) {
-            let _ = kill_process(Pid::from_child(child), signal);
-        }
-    }
 }
 
 /// A launcher may start several trainings in turn. The longest is kept.
