@@ -99,6 +99,26 @@ def recording(bench: Bench) -> bool:
     return verdict(f"{line} (target 2%)", median < 0.02)
 
 
+def beside(bench: Bench, other: Bench) -> bool:
+    """Two builds of `autotune` and a plain run, in turn."""
+    benches = {"this build": bench, "the other": other}
+    overheads: dict[str, list[float]] = {name: [] for name in benches}
+    start_ups: dict[str, list[float]] = {name: [] for name in benches}
+    for number in range(7):
+        plain = statistics.median(rates(bench.plain(STEADY, "--epochs", "10"))[1:])
+        for name in sorted(benches, reverse=number % 2 == 1):
+            start_ups[name].append(float(benches[name].trials("threads=1", STEADY)[0]["startup_s"]))
+            overheads[name].append(plain / statistics.median(rates(benches[name].log())[1:]) - 1)
+    for name in benches:
+        print(f"{name}: overhead at 10 ms a step {spread(overheads[name], '.2%')}", end=", ")
+        print(f"first step after {spread(start_ups[name], '.2f')} s")
+    return verdict("overhead (target 2%)", statistics.median(overheads["this build"]) < 0.02)
+
+
+def spread(values: list[float], form: str) -> str:
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
 def accuracy(bench: Bench, script: Path, workers: int, epochs: int) -> bool:
     arguments, began = ("--workers", str(workers)), time.monotonic()
     printed: list[float] = []
@@ -122,11 +142,17 @@ def case(text: str) -> tuple[Path, int, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench-harness", description=__doc__)
     parser.add_argument("--autotune", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--beside", metavar="AUTOTUNE", help="compare with this other binary")
     parser.add_argument("cases", type=case, nargs="*", metavar="SCRIPT:WORKERS:EPOCHS")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(args.autotune, folder)
         results = [accuracy(bench, *case) for case in args.cases]
+        if args.beside:
+            results += [
+                beside(bench, Bench(str(Path(args.beside).resolve()), folder)),
+                recording(bench),
+            ]
         results = results or [start_up(bench), overhead(bench), recording(bench)]
     sys.exit(not all(results))
 

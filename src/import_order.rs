@@ -18,6 +18,7 @@ const ORDER: [&str; 22] = [
     "space",
     "stats",
     "workload",
+    "secrets",
     "protocol",
     "trial",
     "search",

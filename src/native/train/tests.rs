@@ -181,7 +181,9 @@ fn cuda_graphs_train_to_the_weights_of_eager_fp32() {
 
 #[test]
 fn cuda_steps_every_model() {
-    with_card(|| check_every_model(gpu(), "precision=bf16 channels_last=true", 1));
+    // The simulated card uses torch's CPU kernels, whose strided bf16 convolution leaves part of its
+    // gradient unwritten for an input of one pixel. The image is large enough to avoid that.
+    with_card(|| check_every_model(gpu(), "precision=bf16 channels_last=true image_size=32", 1));
 }
 
 #[test]
