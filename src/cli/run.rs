@@ -12,8 +12,7 @@ use crate::report::Report;
 use crate::report::endurance::{self, Source};
 use crate::space::describe;
 use crate::sweep::real_run::{Outputs, Training};
-use crate::sweep::verify::changed_sources;
-use crate::text::printable;
+use crate::sweep::staleness;
 
 const OUTPUTS: Outputs = Outputs {
     show_finding: |finding| note(&format!("autotune: [{}] {}", finding.code, finding.message)),
@@ -42,8 +41,8 @@ pub fn run(folder: &Path, allow_recipe_change: bool) -> Result<ExitCode> {
             folder.display()
         ));
     }
-    for file in changed_sources(&record) {
-        note(&printable(&format!("{file} has changed since the sweep, so the settings may be out of date.")));
+    if let Some(warning) = staleness::warning(&record) {
+        note(&warning);
     }
     let (exit_code, recorded) = training.run(OUTPUTS)?;
     if let Err(error) = recorded {

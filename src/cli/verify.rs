@@ -16,7 +16,8 @@ use crate::report::{Report, terminal};
 use crate::runner::interrupt;
 use crate::space::describe;
 use crate::spec::quantity;
-use crate::sweep::verify::{SHORTEST_S, changed_sources, choose_winner, verify as run};
+use crate::sweep::staleness;
+use crate::sweep::verify::{SHORTEST_S, choose_winner, verify as run};
 use crate::text::printable;
 
 #[derive(Args)]
@@ -60,8 +61,8 @@ pub fn verify(Arguments { folder, length, allow_recipe_change, json, quiet }: Ar
             note(&printable(line))
         }
     };
-    for file in changed_sources(&record) {
-        say(&format!("{file} has changed since the sweep, so the prediction may be out of date."));
+    if let Some(warning) = staleness::warning(&record) {
+        say(&warning);
     }
     let changes = describe(&record.plan.changes(&winner.setting.config));
     let changes = if changes.is_empty() { "the baseline's settings".to_owned() } else { changes };

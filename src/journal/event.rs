@@ -1,7 +1,5 @@
 //! The lines of a journal.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
@@ -10,6 +8,7 @@ use crate::protocol::trial::{Device, Probe};
 use crate::space::Config;
 use crate::trial::Outcome;
 use crate::trial::timeline::Timeline;
+use crate::workload::sources::Checksums;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -48,7 +47,7 @@ pub struct Environment {
     /// What kept the user's files safe.
     pub protection: Option<String>,
     /// A checksum of each script or table that the workload names.
-    pub sources: BTreeMap<String, u32>,
+    pub sources: Checksums,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

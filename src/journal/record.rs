@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Ending, Environment, Event, Finalists, Phase, Plan, Run, Trial};
 use crate::trial::Outcome;
+use crate::workload::sources::Checksums;
 
 /// A sweep so far.
 #[derive(Clone, Debug)]
@@ -48,6 +49,27 @@ impl Record {
     /// The cores that a trial had for each of its loaders.
     pub fn cores_per_rank(&self) -> usize {
         (self.environment.machine.cores as u64 / self.ranks()).max(1) as usize
+    }
+
+    /// The files that the trials depend on, as they were when they were measured.
+    pub fn sources(&self) -> Checksums {
+        let outcomes = self.trials.iter().map(|trial| &trial.outcome).chain(&self.validation);
+        let all = self.environment.sources.iter().chain(outcomes.flat_map(|outcome| &outcome.sources));
+        // Older journals have absolute paths.
+        all.map(|(path, sum)| (self.plan.workload.source_name(path), *sum)).collect()
+    }
+
+    /// Leaves only the sources that are not recorded yet in an event's outcome.
+    pub fn drop_known_sources(&self, event: &mut Event) {
+        let sources = match event {
+            Event::Trial(trial) => &mut trial.outcome.sources,
+            Event::Validation { outcome, .. } => &mut outcome.sources,
+            _ => return,
+        };
+        if !sources.is_empty() {
+            let known = self.sources();
+            sources.retain(|name, _| !known.contains_key(name));
+        }
     }
 
     pub fn apply(&mut self, event: Event) {

@@ -47,6 +47,7 @@ pub fn mount_before(command: &mut Command, plan: &Plan, folder: &Path) -> io::Re
             text(&mount.target)?,
             mount.flags,
             CString::new(mount.options.as_str())?,
+            mount.harmless_errors.clone(),
         ));
     }
     let (scratch, folder) = (text(&plan.scratch)?, text(folder)?);
@@ -71,14 +72,19 @@ pub fn mount_before(command: &mut Command, plan: &Plan, folder: &Path) -> io::Re
             let none = std::ptr::null();
             check(libc::mount(none, c"/".as_ptr(), none, libc::MS_REC | libc::MS_PRIVATE, none.cast()))?;
             check(libc::chdir(scratch.as_ptr()))?;
-            for (source, target, flags, options) in &mounts {
-                check(libc::mount(
+            for (source, target, flags, options, harmless_errors) in &mounts {
+                let mounted = check(libc::mount(
                     source.as_ptr(),
                     target.as_ptr(),
                     c"overlay".as_ptr(),
                     *flags,
                     options.as_ptr().cast(),
-                ))?;
+                ));
+                if let Err(error) = mounted
+                    && !error.raw_os_error().is_some_and(|code| harmless_errors.contains(&code))
+                {
+                    return Err(error);
+                }
             }
             check(libc::chdir(folder.as_ptr())).map(drop)
         }

@@ -9,6 +9,7 @@ compile_error!("autotune needs Linux or macOS; on Windows, install it inside WSL
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod system;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,8 @@ pub struct Mount {
     pub target: PathBuf,
     pub flags: libc::c_ulong,
     pub options: String,
+    /// The error numbers which only mean that the folder has gone since the mount was planned.
+    pub harmless_errors: Vec<i32>,
 }
 
 /// The mounts of one process.
@@ -30,4 +33,6 @@ pub struct Plan {
     /// What a forked trial unmounts first: its server's overlays.
     pub detach: Vec<PathBuf>,
     pub mounts: Vec<Mount>,
+    /// For each overlaid folder, where its changed files go. `None` for one that is written directly.
+    pub copies: BTreeMap<String, Option<PathBuf>>,
 }

@@ -5,6 +5,7 @@
 
 pub mod control;
 pub mod doctor;
+pub mod file_notes;
 pub mod inspection;
 mod probe;
 pub mod ranks;

@@ -10,6 +10,7 @@ use super::link::{Link, Received};
 use super::ranks::OtherRanks;
 use super::resource_guard::ResourceGuard;
 use super::sustain::Sustained;
+use super::temporary_disk::TemporaryDisk;
 use super::usage::UsageSnapshot;
 use super::{Request, inspect, interrupt, process, rank_totals, readback};
 use crate::error::{Interrupted, OutOfTime};
@@ -31,6 +32,7 @@ pub struct Watchdog<'a> {
     launched: Instant,
     last_message: Instant,
     resource_guard: ResourceGuard,
+    disk: Option<TemporaryDisk>,
 }
 
 impl<'a> Watchdog<'a> {
@@ -40,13 +42,20 @@ impl<'a> Watchdog<'a> {
             launched: Instant::now(),
             last_message: Instant::now(),
             resource_guard: ResourceGuard::start(),
+            disk: None,
         }
     }
 
-    /// Fails on Ctrl-C and at the end of the budget, and gives the outcome of a trial that is late
-    /// or that strains the machine.
+    /// For a worker whose files are kept on `disk`.
+    pub fn with_disk(self, disk: &TemporaryDisk) -> Self {
+        Self { disk: Some(disk.clone()), ..self }
+    }
+
+    /// Fails on Ctrl-C, on a full disk and at the end of the budget, and gives the outcome of a trial
+    /// that is late or that strains the machine.
     pub fn overdue(&self) -> Result<Option<Outcome>> {
         interrupt::check()?;
+        self.disk.iter().try_for_each(TemporaryDisk::check)?;
         if self.request.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Err(OutOfTime.into());
         }

@@ -18,6 +18,7 @@ pub mod replay;
 mod resource_guard;
 pub mod script;
 mod sustain;
+mod temporary_disk;
 
 #[cfg(test)]
 mod tests;

@@ -14,6 +14,7 @@ mod resume;
 mod session;
 mod setup;
 mod simplify;
+pub mod staleness;
 pub mod starter;
 pub mod verify;
 

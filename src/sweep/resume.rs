@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::staleness;
 use crate::error::bad_input;
 use crate::journal::{Environment, Plan, Record};
 use crate::space::{Config, describe};
@@ -34,6 +35,7 @@ pub fn check_workload(record: &Record, spec: &Spec) -> Result<()> {
         return Ok(());
     }
     require_same("the workload", &name(&record.plan.workload), &name(&spec.workload))?;
+    staleness::refuse_if_changed(record, &spec.workload)?;
     // The seed sets the weights and the first batches, whose losses are compared across trials.
     require_same("the seed", &record.plan.search.seed.to_string(), &spec.search.seed.to_string())
 }
@@ -56,10 +58,6 @@ pub fn check(record: &Record, environment: &Environment, plan: &Plan) -> Result<
     }
     let torch = |environment: &Environment| environment.device.torch_version.clone().unwrap_or_default();
     require_same("the torch version", &torch(&record.environment), &torch(environment))?;
-    for (file, before) in &record.environment.sources {
-        let now = environment.sources.get(file).map_or("missing".to_owned(), |now| format!("{now:08x}"));
-        require_same(&format!("{file} has changed: its checksum"), &format!("{before:08x}"), &now)?;
-    }
     let knobs = |plan: &Plan| format!("[{}]", plan.baseline.keys().cloned().collect::<Vec<_>>().join(", "));
     require_same("the list of knobs", &knobs(&record.plan), &knobs(plan))?;
     let shared = |of: &Plan, and: &Plan| -> Config {

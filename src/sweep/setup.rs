@@ -1,7 +1,7 @@
 //! Gets a workload's runner ready, and finds out what the sweep can do with it.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -116,37 +116,8 @@ impl Executor {
             machine: machine.clone(),
             device: survey.device.clone(),
             protection: survey.protection.clone(),
-            sources: sources(&spec.workload),
+            sources: spec.workload.named_sources(),
         };
         Ok(Setup { environment, plan, space, baseline: None })
     }
-}
-
-/// Checksums of the files whose change makes earlier trials stale.
-pub(super) fn sources(workload: &Workload) -> BTreeMap<String, u32> {
-    let files: Vec<PathBuf> = match workload {
-        Workload::Native { .. } => Vec::new(),
-        Workload::Replay { table } => vec![table.clone()],
-        Workload::Script(script) => {
-            let modules = script
-                .command
-                .windows(2)
-                .filter(|pair| pair[0] == "-m")
-                .map(|pair| pair[1].replace('.', "/") + ".py");
-            let is_source =
-                |word: &String| [".py", ".sh", ".yaml", ".yml"].iter().any(|ending| word.ends_with(ending));
-            script
-                .command
-                .iter()
-                .cloned()
-                .chain(modules)
-                .filter(is_source)
-                .map(|word| script.folder.join(word))
-                .collect()
-        }
-    };
-    files
-        .iter()
-        .filter_map(|file| Some((file.display().to_string(), crc32fast::hash(&std::fs::read(file).ok()?))))
-        .collect()
 }

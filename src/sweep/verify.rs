@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::results;
-use super::{budget, session, setup};
+use super::{budget, session};
 use crate::analysis::{Summary, Winner};
 use crate::error::bad_input;
 use crate::journal::{Event, Journal, Phase, Record, Trial};
@@ -17,13 +17,6 @@ use crate::trial::meter::Effort;
 
 /// A shorter run is no more than one of the sweep's bursts.
 pub const SHORTEST_S: f64 = 5.0;
-
-/// The files that are no longer as the sweep measured them.
-pub fn changed_sources(record: &Record) -> Vec<&str> {
-    let now = setup::sources(&record.plan.workload);
-    let changed = record.environment.sources.iter().filter(|&(file, sum)| now.get(file) != Some(sum));
-    changed.map(|(file, _)| file.as_str()).collect()
-}
 
 /// The winner to run, which must have a rate to be compared with. `out` is the results folder.
 pub fn choose_winner<'a>(summary: &'a Summary, allow_recipe_change: bool, out: &Path) -> Result<&'a Winner> {
@@ -67,7 +60,9 @@ pub fn verify(
     request.timeouts = Timeouts { total: Duration::MAX, ..request.timeouts };
     request.shuffle_seed = request.shuffle_seed.wrapping_add(1);
     starting();
-    let outcome = runner.run(&request)?;
+    let mut outcome = runner.run(&request)?;
+    // The journal keeps the files as the sweep measured them.
+    outcome.sources.clear();
     // A run that was stopped this early says nothing, and must not replace one that did.
     if outcome.timeline.as_ref().is_none_or(|timeline| timeline.total().train_s < SHORTEST_S) {
         interrupt::check()?;

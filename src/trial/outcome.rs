@@ -9,6 +9,7 @@ use super::window::Reading;
 use crate::protocol::inspection::Inspection;
 use crate::protocol::trial::{Failure, Finding, Loader, Phases, Ready, Step};
 use crate::stats::{Rate, mean};
+use crate::workload::sources::Checksums;
 
 /// How a trial ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -135,6 +136,10 @@ pub struct Outcome {
     /// In order, if there are several. Rates and counts of samples are then those of all together.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ranks: Vec<Rank>,
+    /// The project's files that the script has imported or read as configuration. In a journal, each
+    /// is listed by the first trial that used it.
+    #[serde(skip_serializing_if = "Checksums::is_empty")]
+    pub sources: Checksums,
     /// Which of the slots ran it, in a sweep that has them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slot: Option<usize>,

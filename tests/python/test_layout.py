@@ -11,7 +11,7 @@ from driver import HARNESS
 
 ROOT = HARNESS / "autotune_harness"
 # Each imports only from those before it, as in docs/architecture.md.
-PACKAGES = ["base", "files", "protocol", "runtime", "frameworks", "loop", "knobs"]
+PACKAGES = ["base", "protocol", "files", "runtime", "frameworks", "loop", "knobs"]
 PACKAGES += ["reporting", "checks", "probes", "modes", "boot"]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path

@@ -7,7 +7,7 @@ import sys
 import typing
 
 import pytest
-from autotune_harness.protocol import control, inspection, ranks, real_run, trial
+from autotune_harness.protocol import control, file_notes, inspection, ranks, real_run, trial
 from autotune_harness.protocol.message import Message, decode, encode
 from driver import HARNESS, assert_alike, examples
 
@@ -16,6 +16,7 @@ FILES = {
     "trial-events": [trial, inspection],
     "control-orders": [control],
     "control-reports": [control],
+    "file-notes": [file_notes],
     "ranks-start": [ranks.RankStart],
     "ranks-messages": [ranks],
     "real-run-settings": [real_run.Settings],

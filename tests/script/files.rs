@@ -12,6 +12,10 @@ pub fn is_offered(method: &str) -> bool {
     !refused
 }
 
+pub fn offered_methods() -> Vec<&'static str> {
+    ["overlay", "landlock", "redirect"].into_iter().filter(|method| is_offered(method)).collect()
+}
+
 fn check(method: &str) {
     let project = Project::new();
     for folder in ["project", "project/cleared", "project/kept", "home", "elsewhere", "linked"] {
@@ -70,7 +74,7 @@ fn a_launchers_own_writes_do_no_harm() {
 
 #[test]
 fn compile_caches_that_do_not_exist_yet_work_and_leave_the_home_folder_alone() {
-    for method in ["overlay", "landlock", "redirect"].into_iter().filter(|method| is_offered(method)) {
+    for method in offered_methods() {
         let project = Project::new();
         project.write("project/compiles.py", include_str!("../scripts/compiles.py"));
         let mut command = project.tune(&[], &["python", "compiles.py"]);
@@ -123,5 +127,26 @@ fn killed_workers_leave_no_batches_in_shared_memory() {
     for entry in std::fs::read_dir("/dev/shm").unwrap() {
         let name = entry.unwrap().file_name().to_string_lossy().into_owned();
         assert!(!workers.iter().any(|pid| name.starts_with(&format!("torch_{pid}_"))), "{name}");
+    }
+}
+
+#[test]
+fn a_general_folder_that_the_cache_variables_name_is_protected_and_still_caches() {
+    let variables = "HF_HOME TORCH_HOME HF_HUB_CACHE HF_DATASETS_CACHE XDG_CACHE_HOME TRITON_CACHE_DIR \
+        TORCHINDUCTOR_CACHE_DIR TORCH_EXTENSIONS_DIR UV_CACHE_DIR CUDA_CACHE_PATH";
+    for method in offered_methods() {
+        let project = Project::new();
+        project.write("project/fills_caches.py", include_str!("../scripts/fills_caches.py"));
+        ["me/last.pt", "me/checkpoints/last.pt"].iter().for_each(|name| project.write(name, "precious"));
+        let (before, general) = (project.files("me"), project.path("me"));
+        let script = ["python", "fills_caches.py", general.to_str().unwrap()];
+        let mut command = project.tune(&["num_workers=0,1"], &script);
+        command.envs(variables.split(' ').map(|name| (name, &general)));
+        project.measure(command.env("AUTOTUNE_PROTECTION", method));
+
+        assert_eq!(project.files("me"), before, "{method}");
+        let logs = project.logs();
+        let counts = ["downloading", "compiling"].map(|word| logs.matches(word).count());
+        assert!(counts == [1, 3] && logs.matches("saved").count() > 1, "{method}: {logs}");
     }
 }

@@ -3,6 +3,7 @@
 mod attaching;
 mod cards;
 mod diagnosing;
+mod disks;
 mod ending;
 mod enduring;
 mod files;
@@ -11,3 +12,4 @@ mod gpu;
 mod project;
 mod ranks;
 mod released;
+mod sources;

@@ -46,6 +46,10 @@ def _protect_files() -> None:
         overlay.allow_renames()
     if env.LAYERS in os.environ or env.OVERLAY in os.environ:
         after_import("multiprocessing.resource_tracker", _spare_resource_tracker)
+    if env.FILE_NOTES in os.environ:
+        from .files import watch
+
+        watch.install()
 
 
 def _without_collecting(execute: Call, module: ModuleType) -> None:

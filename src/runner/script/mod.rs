@@ -4,8 +4,8 @@
 //! trains, and trials are forked from there. Where that is unsafe, each trial is a launch.
 
 mod card;
-
 mod explain;
+mod file_watch;
 mod interpreter;
 mod package;
 mod processes;
@@ -21,6 +21,7 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use anyhow::Result;
 
 use self::card::CudaOutside;
+use self::file_watch::FileWatch;
 pub use self::interpreter::describe_python;
 use self::package::Package;
 use self::protect::Protection;
@@ -65,6 +66,7 @@ pub struct ScriptRunner {
     servers: Vec<Server>,
     other_ranks: OtherRanks,
     setup: SharedSetup,
+    files: FileWatch,
     protection: Protection,
     package: Package,
     script: Script,
@@ -90,11 +92,13 @@ impl ScriptRunner {
     /// `device` is `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
     pub fn new(script: &Script, device: &str) -> Result<Self> {
         submission::check(script)?;
+        let protection = Protection::choose(script)?;
         Ok(Self {
             servers: Vec::new(),
             other_ranks: OtherRanks::open()?,
             setup: SharedSetup::default(),
-            protection: Protection::choose(script)?,
+            files: FileWatch::open(script, &protection)?,
+            protection,
             package: Package::unpack()?,
             script: script.clone(),
             device: device.to_owned(),
@@ -145,6 +149,7 @@ impl ScriptRunner {
     }
 
     fn attempt(&mut self, request: &Request) -> Result<Outcome> {
+        self.protection.disk().check()?;
         let (script, config) = self.script.filled(&request.config);
         let start = Start { config, ..request.start() };
         let began = Instant::now();
@@ -154,7 +159,7 @@ impl ScriptRunner {
         loop {
             let parked = match self.prepare(&mut server, request)? {
                 Ok(parked) => parked,
-                Err(outcome) => return Ok(*outcome),
+                Err(outcome) => return self.check_files(&outcome, request).map(|()| *outcome),
             };
             self.fresh_because = self.no_forks.clone().or(parked.obstacle);
             let forked = self.fresh_because.is_none();
@@ -177,6 +182,7 @@ impl ScriptRunner {
                 key.as_deref(),
                 forked.then_some((&self.protection, &stack)),
             )?;
+            self.check_files(&outcome, request)?;
             outcome.startup_s = outcome.startup_s.map(|startup_s| startup_s + waited_s);
             if let Some(check) = &notes.no_cuda
                 && self.cuda_outside.calls_for_retry(check, &server.script, &self.protection)?
@@ -215,6 +221,18 @@ impl ScriptRunner {
         }
     }
 
+    /// Fails if a trial has ended for lack of disk space. Its files must still be there.
+    fn check_files(&mut self, outcome: &Outcome, request: &Request) -> Result<()> {
+        self.files.read(&self.script, &self.protection)?;
+        if outcome.status.has_failed() {
+            self.protection.disk().check()?;
+            if tracebacks::lacked_disk_space(outcome, &request.log) {
+                return Err(self.protection.disk().write_failed(&explain::output_tail(&request.log)));
+            }
+        }
+        Ok(())
+    }
+
     fn learn(&mut self, started: Started, config: &Config, loader_key: Option<String>) {
         if self.loader_key.is_none() {
             self.advance = started.avoidable_s > WORTH_ADVANCING_S;
@@ -240,6 +258,7 @@ impl ScriptRunner {
         let mut command = self.package.command(&script, &self.device)?;
         command.envs(ENVIRONMENT).env("AUTOTUNE_SEED", request.seed.to_string());
         script.let_start_ranks(&mut command);
+        self.files.attach(&mut command, &script);
         submission::forbid(&mut command, self.package.path())?;
         if script.variable("PYTHONHASHSEED").is_none() {
             // A vocabulary that is built from a set must come out the same in every launch.
@@ -362,6 +381,7 @@ impl Runner for ScriptRunner {
             ready.device.id.clone_from(&self.device);
         }
         outcome.findings.extend(self.fell_back.take());
+        self.files.add_to(&mut outcome);
         Ok(Outcome { wall_s: began.elapsed().as_secs_f64(), ..outcome })
     }
 }

@@ -20,6 +20,7 @@ use crate::runner::guardian::Guarded;
 use crate::runner::link::{Link, Listener, Received};
 use crate::runner::process::{Process, outcome_of_exit};
 use crate::runner::ranks::OtherRanks;
+use crate::runner::temporary_disk::TemporaryDisk;
 use crate::runner::{Request, interrupt, log};
 use crate::trial::Outcome;
 use crate::workload::Script;
@@ -54,6 +55,7 @@ pub struct Server {
     control: Listener,
     trials: Listener,
     harness: PathBuf,
+    disk: TemporaryDisk,
     /// The command with its placeholders filled.
     pub script: Script,
     /// Its own layer, then the shared ones that it was launched on.
@@ -93,6 +95,7 @@ impl Server {
             control,
             trials,
             harness,
+            disk: protection.disk().clone(),
             script,
             stack,
             parked: None,
@@ -132,7 +135,7 @@ impl Server {
         request: &Request,
         other_ranks: &mut OtherRanks,
     ) -> Result<Result<Parked, Box<Outcome>>> {
-        let (watchdog, mut looked) = (Watchdog::start(request), Instant::now());
+        let (watchdog, mut looked) = (Watchdog::start(request).with_disk(&self.disk), Instant::now());
         loop {
             if let Some(parked) = &self.parked {
                 return Ok(Ok(parked.clone()));
@@ -168,7 +171,7 @@ impl Server {
         loader_key: Option<&str>,
         fork: Option<(&Protection, &[Layer])>,
     ) -> Result<(Outcome, Notes)> {
-        let watchdog = Watchdog::start(request);
+        let watchdog = Watchdog::start(request).with_disk(&self.disk);
         let view = fork
             .map(|(protection, stack)| {
                 protection.view(stack, &socket_folders([&self.control, &self.trials, other_ranks.listener()]))

@@ -1,4 +1,4 @@
-//! Explains the failures of loader workers, whose cause shows only in a trial's output.
+//! Explains the failures, mostly of loader workers, whose cause shows only in a trial's output.
 
 use std::path::Path;
 
@@ -16,6 +16,17 @@ const SHM_FULL: [&str; 3] = [
     "unable to allocate shared memory(shm)",
     "unable to write to file </torch_",
 ];
+/// In the words of the system, of SQLite and of `torch.save`.
+const DISK_FULL: [&str; 4] = [
+    "No space left on device",
+    "Disk quota exceeded",
+    "database or disk is full",
+    "PytorchStreamWriter failed writing file",
+];
+/// The system has the same words for a full `/dev/shm`, which these use.
+const SHM_USERS: [&str; 3] = ["/dev/shm", "SemLock", "shared memory"];
+/// Enough for an error and the one that it caused.
+const LAST_LINES: usize = 40;
 const BOOTSTRAPPING: &str = "has finished its bootstrapping phase";
 const NOT_PICKLED: [&str; 4] =
     ["Can't pickle", "cannot pickle", "Can't get local object", "Can't get attribute"];
@@ -41,6 +52,13 @@ pub fn explain(outcome: &mut Outcome, log: &Path) {
     } else if let Some(message) = spawn_failure(&output) {
         outcome.findings.push(Finding { code: "no-main-guard".into(), message });
     }
+}
+
+/// Whether a crashed trial's last error is a write to a full disk.
+pub fn lacked_disk_space(outcome: &Outcome, log: &Path) -> bool {
+    let last = log::tail(log, LAST_LINES).join("\n") + outcome.message.as_deref().unwrap_or_default();
+    let mentions = |signs: &[&str]| signs.iter().any(|sign| last.contains(sign));
+    outcome.status == Status::Crashed && mentions(&DISK_FULL) && !mentions(&SHM_FULL) && !mentions(&SHM_USERS)
 }
 
 fn spawn_failure(output: &str) -> Option<String> {
@@ -87,6 +105,22 @@ mod tests {
             let (status, said) = explained(status, output);
             assert!(said.starts_with("shm-too-small") && said.contains("--shm-size"), "{said}");
             assert_eq!(status, Status::Oom);
+        }
+    }
+
+    #[test]
+    fn a_full_disk_is_told_from_a_full_shm() {
+        for (output, expected) in [
+            ("OSError: [Errno 28] No space left on device: 'last.pt'", true),
+            ("OSError: [Errno 122] Disk quota exceeded", true),
+            ("RuntimeError: unable to write to file </torch_18_35>: No space left on device", false),
+            ("  sl = _multiprocessing.SemLock(\nOSError: [Errno 28] No space left on device", false),
+            ("KeyError: 3", false),
+        ] {
+            let log = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&log, output).unwrap();
+            let crash = Outcome { status: Status::Crashed, ..Outcome::default() };
+            assert_eq!(lacked_disk_space(&crash, log.path()), expected, "{output}");
         }
     }
 

@@ -122,7 +122,8 @@ impl<'a> Session<'a> {
         (self.observer)(progress);
     }
 
-    pub fn append(&mut self, event: Event) -> Result<()> {
+    pub fn append(&mut self, mut event: Event) -> Result<()> {
+        self.record.drop_known_sources(&mut event);
         self.journal.append(&event)?;
         self.record.apply(event);
         Ok(())

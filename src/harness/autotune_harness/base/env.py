@@ -17,8 +17,12 @@ SETTINGS = "AUTOTUNE_SETTINGS"
 LAYERS = "AUTOTUNE_LAYERS"
 # The folders that are then written directly: devices, caches and the private temporary folder.
 DIRECT = "AUTOTUNE_DIRECT"
-# Set where overlay mounts take the writes instead.
+# Set where overlay mounts take the writes instead, to the JSON of the plan's `copies`.
 OVERLAY = "AUTOTUNE_OVERLAY"
+# The file to which every process appends what it notes about files, while tuning.
+FILE_NOTES = "AUTOTUNE_FILE_NOTES"
+# The folders that count as the user's project, as a JSON list.
+PROJECT = "AUTOTUNE_PROJECT"
 DEBUG = "AUTOTUNE_DEBUG"
 
 _ATTACHING = (CONTROL, SEED, RANKS, SETTINGS)

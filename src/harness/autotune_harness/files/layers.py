@@ -8,11 +8,15 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import os
 import posix
 import stat
-from _io import FileIO
+from _io import BufferedWriter, FileIO
+from collections.abc import Iterator
 from os.path import basename, dirname, join, normpath
+
+from . import space
 
 _CHUNK = 1 << 20
 _MOST_LINKS = 40
@@ -136,8 +140,11 @@ class Layers:
         self._mirror(dirname(path))
         if not self.exists(path):
             _remove_tree(place)
-        elif (source := self.find(path)) != place:
-            self._copy(source, place, keep)
+        elif self.find(path) != place:
+            with self._locked():
+                # Another worker may have made the copy meanwhile.
+                if (source := self.find(path)) != place:
+                    self._copy(source, path, keep)
         return place
 
     def make_folder(self, path: str, mode: int) -> None:
@@ -189,17 +196,34 @@ class Layers:
             if not _is_folder(place):
                 raise _error(errno.ENOTDIR, folder)
 
-    @staticmethod
-    def _copy(source: str, place: str, keep: bool) -> None:
-        mode = posix.lstat(source).st_mode
-        if stat.S_ISDIR(mode):
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        descriptor = posix.open(self.folders[0], os.O_RDONLY)
+        try:
+            # Some network file systems have no locks.
+            with contextlib.suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            # A process that was forked meanwhile would otherwise go on holding the lock.
+            with contextlib.suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+            posix.close(descriptor)
+
+    def _copy(self, source: str, path: str, keep: bool) -> None:
+        about, place = posix.lstat(source), self.folders[0] + path
+        if stat.S_ISDIR(about.st_mode):
             posix.mkdir(place)
-        elif stat.S_ISLNK(mode):
+        elif stat.S_ISLNK(about.st_mode):
             posix.symlink(posix.readlink(source), place)
         else:
-            with FileIO(place, "w") as copy:
+            # Under another name at first, so that no other process reads half a file.
+            partial = join(self.folders[0], f".partial-{posix.getpid()}")
+            with FileIO(partial, "w") as raw, BufferedWriter(raw) as copy:
                 if keep:
+                    space.before_copy(path, about.st_size)
                     with FileIO(source) as original:
                         while chunk := original.read(_CHUNK):
                             copy.write(chunk)
-            posix.chmod(place, stat.S_IMODE(mode))
+            posix.chmod(partial, stat.S_IMODE(about.st_mode))
+            posix.rename(partial, place)

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import errno
 import functools
+import json
 import os
+from collections.abc import Container
 from typing import Any
 
+from ..base import env
 from ..base.patches import Call, Patches
 
 _CLONE_NEWNS = 0x20000
 _MNT_DETACH = 2
+# The server has no mount there, as when the folder has been deleted since.
+_NOT_MOUNTED = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE, errno.EINVAL)
+
+# For each overlaid folder, where its changed files go. `None` for one that is written directly.
+_copies: dict[str, str | None] = json.loads(os.environ.get(env.OVERLAY, "{}"))
 
 
 def enter(plan: dict[str, Any]) -> None:
@@ -19,21 +27,33 @@ def enter(plan: dict[str, Any]) -> None:
 
     libc = ctypes.CDLL(None, use_errno=True)
 
-    def check(result: int, what: str) -> None:
-        if result != 0:
-            code = ctypes.get_errno()
+    def check(result: int, what: str, harmless: Container[int] = ()) -> None:
+        if result != 0 and (code := ctypes.get_errno()) not in harmless:
             raise OSError(code, f"cannot protect {what}: {os.strerror(code)}")
 
     folder = os.getcwd()
     check(libc.unshare(_CLONE_NEWNS), "the trial's files")
     for path in plan["detach"]:
-        check(libc.umount2(os.fsencode(path), _MNT_DETACH), path)
+        check(libc.umount2(os.fsencode(path), _MNT_DETACH), path, _NOT_MOUNTED)
     os.chdir(plan["scratch"])
     for mount in plan["mounts"]:
         source, target, options = (os.fsencode(mount[k]) for k in ("source", "target", "options"))
         flags = ctypes.c_ulong(mount["flags"])
-        check(libc.mount(source, target, b"overlay", flags, options), mount["target"])
+        result = libc.mount(source, target, b"overlay", flags, options)
+        check(result, mount["target"], mount["harmless_errors"])
     os.chdir(folder)
+    _copies.clear()
+    _copies.update(plan["copies"])
+    os.environ[env.OVERLAY] = json.dumps(_copies)
+
+
+def needs_copy(file: str) -> bool:
+    """Whether the kernel would copy the file before a write to it."""
+    path = folder = os.path.realpath(file)
+    while folder not in _copies and folder != "/":
+        folder = os.path.dirname(folder)
+    upper = _copies.get(folder)
+    return upper is not None and not os.path.exists(upper + path[len(folder) :])
 
 
 def allow_renames() -> None:

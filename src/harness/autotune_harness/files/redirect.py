@@ -81,6 +81,12 @@ def logical(place: str) -> str:
     return _layers.logical(place)
 
 
+def needs_copy(file: str) -> bool:
+    """Whether a write to the file would have to copy it first."""
+    path = _resolved(file, follow=True)
+    return path is not None and _layers.find(path) != _layers.folders[0] + path
+
+
 def _bind(redirected: Any, original: Call) -> Any:
     # Not a function, which a class that stores it (as pathlib does) would turn into a method.
     return functools.update_wrapper(functools.partial(redirected, original), original)

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from ..files import redirect
+from ..files import memmaps, redirect
 from ..runtime import cuda, ranks
 
 # Threads that a fork may lose: tqdm's only refreshes stalled bars, and TensorBoard's is restarted.
@@ -93,6 +93,9 @@ def _reopen(descriptor: int, path: str) -> None:
     flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
     if flags == os.O_RDONLY or path.endswith(" (deleted)"):
         path = f"/proc/self/fd/{descriptor}"
+    elif memmaps.is_shared(path):
+        # The mapping would go on using the server's file, and nothing would use the copy.
+        return
     fresh = os.open(path, flags)
     os.lseek(fresh, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
     os.dup2(fresh, descriptor, os.get_inheritable(descriptor))

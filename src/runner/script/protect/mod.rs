@@ -3,6 +3,7 @@
 //! Each launch and each trial writes to a layer of its own. A trial also sees its launch's layer,
 //! and the set-up (downloads, preprocessed data) that earlier ones left to be shared.
 
+mod cache_layout;
 mod caches;
 mod layers;
 mod overlay;
@@ -21,10 +22,11 @@ use self::overlay::Overlay;
 use crate::error::bad_input;
 use crate::platform::{self};
 use crate::protocol::control::View;
+use crate::runner::temporary_disk::TemporaryDisk;
 use crate::workload::Script;
 
 pub const VARIABLE: &str = "AUTOTUNE_PROTECTION";
-const NO_SCRATCH: &str =
+pub const NO_SCRATCH: &str =
     "cannot prepare a folder for the trial's files; set TMPDIR to a disk with free space";
 /// Starting CUDA writes to `/dev/nvidia*` and under `/proc/self/task`, and workers use `/dev/shm`.
 const DEVICES: [&str; 3] = ["/dev", "/proc", "/sys"];
@@ -43,6 +45,7 @@ pub struct Protection {
     /// The user chose the method.
     forced: bool,
     caches: Caches,
+    disk: TemporaryDisk,
     layers: Layers,
 }
 
@@ -53,6 +56,7 @@ impl Protection {
             .canonicalize()
             .map_err(|error| bad_input!("cannot enter {}: {error}", script.folder.display()))?;
         let mut layers = Layers::open().context(NO_SCRATCH)?;
+        let disk = TemporaryDisk::watch(layers.scratch())?;
         let asked = script.variable(VARIABLE).unwrap_or_default().to_string_lossy().into_owned();
         let (landlock, because) = (platform::landlock_rights(), format!("{VARIABLE} asks for it"));
         let method = match asked.as_str() {
@@ -70,7 +74,25 @@ impl Protection {
             _ => return Err(bad_input!("{VARIABLE}={asked} is not one of overlay, landlock and redirect")),
         };
         let caches = Caches::find(&project, script, layers.scratch()).context(NO_SCRATCH)?;
-        Ok(Self { method, forced: !asked.is_empty(), caches, layers })
+        let protection = Self { method, forced: !asked.is_empty(), caches, disk, layers };
+        fs::create_dir(protection.notes_folder()).context(NO_SCRATCH)?;
+        Ok(protection)
+    }
+
+    /// The disk that holds the layers.
+    pub fn disk(&self) -> &TemporaryDisk {
+        &self.disk
+    }
+
+    /// A folder on that disk which every process of a trial writes directly.
+    pub fn notes_folder(&self) -> PathBuf {
+        self.layers.scratch().join("notes")
+    }
+
+    /// Whether a file is a library's download or generated code, as against the user's own.
+    pub fn is_cached(&self, file: &Path) -> bool {
+        file.starts_with(self.layers.scratch())
+            || self.caches.folders.iter().any(|cache| file.starts_with(cache))
     }
 
     pub fn describe(&self) -> String {
@@ -135,10 +157,11 @@ impl Protection {
         match self.view(stack, direct)? {
             View::Overlay(plan) => {
                 let folder = command.get_current_dir().unwrap_or(Path::new("/")).to_owned();
-                platform::mount_before(command.env("AUTOTUNE_OVERLAY", "1"), &plan, &folder)
-                    .context(NO_SCRATCH)?;
+                command.env("AUTOTUNE_OVERLAY", serde_json::to_string(&plan.copies)?);
+                platform::mount_before(command, &plan, &folder).context(NO_SCRATCH)?;
             }
             View::Layers(layers) => {
+                command.envs(self.caches.variables_without_overlay.iter().cloned());
                 // Sockets and compilers need a temporary folder that is really there.
                 let temporary = self.temporary();
                 fs::create_dir_all(&temporary).context(NO_SCRATCH)?;
@@ -162,7 +185,9 @@ impl Protection {
     pub fn view(&self, stack: &[Layer], direct: &[PathBuf]) -> Result<View> {
         match (&self.method, stack) {
             (Method::Overlay(overlay), [top, below @ ..]) => {
-                let direct = [&self.caches.folders, direct].concat();
+                // The harness looks into the top layer to see which files are copies already.
+                let ours = [self.notes_folder(), top.path().to_owned()];
+                let direct = [&self.caches.folders, direct, &ours].concat();
                 overlay
                     .plan(self.layers.scratch(), top, below, &direct)
                     .map(View::Overlay)

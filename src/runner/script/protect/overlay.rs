@@ -22,9 +22,15 @@ const SYSTEM: [&str; 10] =
     ["/bin", "/boot", "/etc", "/lib", "/lost+found", "/nix", "/run", "/sbin", "/usr", "/var"];
 /// Each overlay adds to a trial's start.
 const MOST_ROOTS: usize = 48;
+/// Other programs may delete a folder at any time, and it then needs no overlay. Leaving one out
+/// is safe, because the disk below is read-only.
+const DELETED: [i32; 3] = [libc::ENOENT, libc::ENOTDIR, libc::ESTALE];
+/// The same for a mount that is to be moved or made read-only, and is hidden or no longer there.
+const NOT_MOUNTED: [i32; 5] = [libc::ENOENT, libc::ENOTDIR, libc::ESTALE, libc::EINVAL, libc::EACCES];
 
-#[derive(Clone, Default)]
 pub struct Overlay {
+    /// Its overlay is the one that must work.
+    project: PathBuf,
     /// The folders that get an overlay, each with the number that names it in a layer.
     roots: Vec<(usize, PathBuf)>,
     /// The writable mounts, each with the flags that a remount has to repeat.
@@ -70,12 +76,12 @@ impl Overlay {
                 inside.filter(|path| !listed(path) && !points.contains(path) && path.to_str().is_some()),
             );
         }
-        Self { roots, disks }
-            .keep_what_works(project, layers)
+        Self { project: project.into(), roots, disks }
+            .keep_what_works(layers)
             .map_err(|error| format!("overlays cannot be mounted here: {error}"))
     }
 
-    fn keep_what_works(mut self, project: &Path, layers: &mut Layers) -> io::Result<Self> {
+    fn keep_what_works(mut self, layers: &mut Layers) -> io::Result<Self> {
         for (number, root) in &self.roots {
             // A link, since mount options cannot hold every name that a folder can have.
             symlink(root, layers.scratch().join(format!("real-{number}")))?;
@@ -83,19 +89,17 @@ impl Overlay {
         if self.try_out(layers).is_ok() {
             return Ok(self);
         }
-        let alone = |root: &(usize, PathBuf)| Self { roots: vec![root.clone()], disks: Vec::new() };
+        let project = &self.project;
+        let alone = |root: &(usize, PathBuf)| Self {
+            project: project.clone(),
+            roots: vec![root.clone()],
+            disks: Vec::new(),
+        };
         self.roots
             .iter()
             .filter(|(_, root)| root == project)
             .try_for_each(|root| alone(root).try_out(layers))?;
         self.roots.retain(|root| alone(root).try_out(layers).is_ok());
-        // A mount that is hidden or out of reach needs no protecting.
-        let unreachable = |error: io::Error| {
-            matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOENT | libc::EACCES))
-        };
-        self.disks.retain(|disk| {
-            !Self { roots: Vec::new(), disks: vec![disk.clone()] }.try_out(layers).is_err_and(unreachable)
-        });
         self.try_out(layers).map(|()| self)
     }
 
@@ -113,11 +117,14 @@ impl Overlay {
     /// Writes go to `top`, and `direct` folders stay as they are. Everything is first mounted
     /// aside, while the real folders are still in view, and then moved into place.
     pub fn plan(&self, scratch: &Path, top: &Layer, below: &[Layer], direct: &[PathBuf]) -> io::Result<Plan> {
+        let harmless =
+            |folder: &Path, errors: &[i32]| if folder == self.project { Vec::new() } else { errors.to_vec() };
         let plain = |source: &Path, target: &Path, flags| Mount {
             source: source.into(),
             target: target.into(),
             flags,
             options: String::new(),
+            harmless_errors: harmless(target, &NOT_MOUNTED),
         };
         let remount = |extra| {
             self.disks
@@ -125,7 +132,7 @@ impl Overlay {
                 .map(move |(point, flags)| plain(point, point, MS_REMOUNT | MS_BIND | flags | extra))
         };
         let mut mounts: Vec<Mount> = remount(0).collect();
-        let mut staged = BTreeMap::new();
+        let (mut staged, mut copies) = (BTreeMap::new(), BTreeMap::new());
         for (number, root) in &self.roots {
             let lowers = below.iter().map(|layer| format!("{layer}/{number}"));
             let used = |lower: &String| {
@@ -139,13 +146,10 @@ impl Overlay {
                 mounts.push(overlay(scratch, &real, &format!("{top}.work/{between}"), top, &between)?);
                 real = format!("aside/{between}");
             }
-            mounts.push(overlay(
-                scratch,
-                &(lowers + &real),
-                &format!("{top}/{number}"),
-                top,
-                &number.to_string(),
-            )?);
+            let upper = format!("{top}/{number}");
+            let mount = overlay(scratch, &(lowers + &real), &upper, top, &number.to_string())?;
+            mounts.push(Mount { harmless_errors: harmless(root, &DELETED), ..mount });
+            copies.insert(root.to_string_lossy().into_owned(), Some(scratch.join(upper)));
             staged.insert(root, format!("aside/{number}"));
         }
         for (number, folder) in direct.iter().enumerate() {
@@ -153,6 +157,7 @@ impl Overlay {
                 let aside = format!("aside/direct-{number}");
                 fs::create_dir_all(scratch.join(&aside))?;
                 mounts.push(plain(folder, Path::new(&aside), MS_BIND | MS_REC));
+                copies.insert(folder.to_string_lossy().into_owned(), None);
                 staged.insert(folder, aside);
             }
         }
@@ -166,6 +171,7 @@ impl Overlay {
             scratch: scratch.into(),
             detach: outermost.map(|&folder| folder.clone()).collect(),
             mounts,
+            copies,
         })
     }
 }
@@ -177,7 +183,13 @@ fn overlay(scratch: &Path, lowers: &str, upper: &str, top: &Layer, name: &str) -
     // `volatile` spares each trial a sync of the whole disk at its end, and `index=off` lets it
     // stand on the upper layer of its server.
     let options = format!("lowerdir={lowers},upperdir={upper},workdir={work},userxattr,volatile,index=off");
-    Ok(Mount { source: "overlay".into(), target: aside.into(), flags: 0, options })
+    Ok(Mount {
+        source: "overlay".into(),
+        target: aside.into(),
+        flags: 0,
+        options,
+        harmless_errors: Vec::new(),
+    })
 }
 
 /// All mount points, and the writable ones that hold users' files. See proc_pid_mountinfo(5).

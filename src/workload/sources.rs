@@ -1,0 +1,64 @@
+//! The files whose change makes a workload's results stale, and their checksums.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::{Script, Workload};
+
+/// By path. A script's paths start at its folder, so that they hold when the project is moved.
+/// Only a file elsewhere that the command names by an absolute path keeps one.
+pub type Checksums = BTreeMap<String, u32>;
+
+const SCRIPT_ENDINGS: [&str; 4] = [".py", ".sh", ".yaml", ".yml"];
+/// A word with such an ending may as well name an output, so it counts only once it has been read.
+const OTHER_ENDINGS: [&str; 7] = [".toml", ".json", ".jsonnet", ".ini", ".cfg", ".conf", ".gin"];
+
+pub fn checksum(file: &Path) -> Option<u32> {
+    std::fs::read(file).ok().map(|content| crc32fast::hash(&content))
+}
+
+impl Workload {
+    /// The sources that are known without running anything.
+    pub fn named_sources(&self) -> Checksums {
+        let names = match self {
+            Self::Native { .. } => Vec::new(),
+            Self::Replay { table } => vec![table.display().to_string()],
+            Self::Script(script) => {
+                let modules = script.command.windows(2).filter(|pair| pair[0] == "-m");
+                let modules = modules.map(|pair| pair[1].replace('.', "/") + ".py");
+                let words = script.command.iter().cloned().chain(modules);
+                words.filter(|word| ends_with(word, &SCRIPT_ENDINGS)).collect()
+            }
+        };
+        let entry = |name: &String| Some((self.source_name(name), checksum(&self.source_path(name))?));
+        names.iter().filter_map(entry).collect()
+    }
+
+    /// Where a source is now.
+    pub fn source_path(&self, name: &str) -> PathBuf {
+        if let Self::Script(script) = self { script.folder.join(name) } else { name.into() }
+    }
+
+    /// The name of a source in [`Checksums`].
+    pub fn source_name(&self, path: &str) -> String {
+        let Self::Script(script) = self else { return path.to_owned() };
+        let inside = [script.folder.as_path(), Path::new(".")].map(|top| Path::new(path).strip_prefix(top));
+        inside.into_iter().flatten().next().map_or(path.to_owned(), |inside| inside.display().to_string())
+    }
+}
+
+impl Script {
+    /// The folders that count as the project: the command's own first, then those of the scripts and
+    /// configuration files that it names. Relative ones start at the first.
+    pub fn source_folders(&self) -> Vec<PathBuf> {
+        let values = self.command.iter().chain(self.env.values());
+        let files = values.filter_map(|word| word.rsplit('=').next());
+        let files = files.filter(|file| ends_with(file, &SCRIPT_ENDINGS) || ends_with(file, &OTHER_ENDINGS));
+        let folders = files.filter_map(|file| Path::new(file).parent()).map(Path::to_owned);
+        std::iter::once(PathBuf::new()).chain(folders).collect()
+    }
+}
+
+fn ends_with(word: &str, endings: &[&str]) -> bool {
+    endings.iter().any(|ending| word.ends_with(ending))
+}
