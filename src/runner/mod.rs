@@ -31,6 +31,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::device::DeviceId;
 use crate::machine::Machine;
 use crate::protocol::trial::{Device, Finding, Probe, Start};
 use crate::space::Config;
@@ -42,7 +43,7 @@ use crate::workload::Workload;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Timeouts {
     pub total: Duration,
-    /// The longest time without a word from the worker.
+    /// The longest time without a message from the worker.
     pub silence: Duration,
 }
 
@@ -76,7 +77,7 @@ impl Request {
     }
 }
 
-/// What a runner finds out before the search.
+/// What a runner finds out about the workload and its device before the search.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Survey {
     pub device: Device,
@@ -103,7 +104,7 @@ pub trait Runner {
 }
 
 /// The runner for `workload`, with its trials on `device`.
-pub fn open(workload: &Workload, device: &str) -> Result<Box<dyn Runner>> {
+pub fn open(workload: &Workload, device: &DeviceId) -> Result<Box<dyn Runner>> {
     Ok(match workload {
         Workload::Native { model, data } => Box::new(native::NativeRunner::new(model, data.clone(), device)?),
         Workload::Script(script) => Box::new(script::ScriptRunner::new(script, device)?),

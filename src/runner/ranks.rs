@@ -1,7 +1,7 @@
-//! The ranks of a distributed script other than the first, whose steps the trial is timed by.
+//! The ranks of a distributed script other than rank 0. A trial is timed by rank 0.
 //!
-//! They get the same settings and speak the trial protocol, but decide nothing. All ranks are in
-//! one process group, so they end together.
+//! The others get the same settings and speak the trial protocol, but never decide when it ends. All
+//! ranks are in one process group, so they end together.
 
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use anyhow::Result;
 use super::link::{Link, Listener, Received};
 use super::rank_totals::{self, RankTotals};
 use super::{Request, process, readback};
-use crate::protocol::ranks::{RankMessage, RankStart};
+use crate::protocol::ranks::{RankEvent, RankMessage, RankStart};
 use crate::protocol::trial::{Command, Event, Start, Step};
 use crate::trial::{Outcome, Status};
 
@@ -129,15 +129,15 @@ impl RankConnection {
     fn listen(&mut self, settings: &RankSettings, child_trains: &mut bool) -> Result<Option<Outcome>> {
         while let Some(link) = self.link.as_mut().filter(|link| link.has_input()) {
             match link.receive() {
-                Received::Message(RankMessage::Joined { rank, pid }) => {
+                Received::Message(RankMessage::Rank(RankEvent::Joined { rank, pid })) => {
                     (self.rank, self.pid) = (rank, Some(pid));
                     link.send(&settings.message)?;
                 }
-                Received::Message(RankMessage::Died { rank, code }) => {
+                Received::Message(RankMessage::Rank(RankEvent::Died { rank, code })) => {
                     self.rank = rank;
                     return Ok(Some(died(code, &settings.log)));
                 }
-                Received::Message(RankMessage::ChildTrains) => *child_trains = true,
+                Received::Message(RankMessage::Rank(RankEvent::ChildTrains)) => *child_trains = true,
                 Received::Message(RankMessage::Trial(event)) => {
                     if let Some(failure) = self.take(event, settings) {
                         return Ok(Some(failure));
@@ -176,7 +176,8 @@ impl RankConnection {
 }
 
 fn died(code: i32, log: &Path) -> Outcome {
-    // A rank that exits has said why, but after a signal the log's last line may be any rank's.
+    // A rank that exits has printed why. After a signal, the log's last line may be from any rank, so it
+    // is not quoted.
     let (status, log) =
         if code < 0 { (code.saturating_neg(), Path::new("")) } else { ((code & 0xff) << 8, log) };
     process::outcome_of_exit(Some(ExitStatus::from_raw(status)), log)

@@ -3,15 +3,18 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use rustix::time::{ClockId, clock_gettime};
+
 use super::usage::{self, UsageSnapshot};
+use crate::machine::Machine;
 use crate::machine::gpu::Sensor;
-use crate::machine::{self, Machine};
+use crate::platform;
 use crate::protocol::span::Span;
 use crate::trial::timeline::{CAPACITY, Gauge, Timeline};
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(400);
-/// A process cannot map memory while its pages are counted, so readings lie this many times their
-/// own length apart: the first figure at the start of a run, and the second later.
+/// Reading a process's memory use stalls it. So the time between readings is at least this multiple of
+/// the time that one takes: the first number early in a run, and the second later.
 const PERIOD_OVER_COST: (u32, u32) = (25, 200);
 
 /// The readings end when this is dropped.
@@ -21,18 +24,16 @@ fn lock(timeline: &Mutex<Timeline>) -> MutexGuard<'_, Timeline> {
     timeline.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A young run is read often enough to show a trend, and an old one keeps few of its readings.
+/// The time until the next reading. It is short at first, to show a trend soon, and grows with the run's
+/// age.
 fn period(age: Duration, cost: Duration) -> Duration {
     let affordable = (age / 20).clamp(PERIOD_OVER_COST.0 * cost, PERIOD_OVER_COST.1 * cost);
     affordable.max(SHORTEST_PERIOD).max(age / CAPACITY as u32)
 }
 
-/// Unlike the wall clock, this leaves out the wait for a core.
+/// The CPU time of this thread. Unlike the wall clock, it leaves out the wait for a core.
 fn thread_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call writes one `timespec`, and leaves the zeros if it fails.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 impl Recorder {
@@ -66,7 +67,7 @@ impl Recorder {
                     background_share: cpu.background_share,
                     gpu: card.as_mut().map(|card| card.read()),
                 };
-                let room = host_bytes.zip(machine::available_memory_bytes()).map(|(held, free)| held + free);
+                let room = host_bytes.zip(platform::available_memory_bytes()).map(|(held, free)| held + free);
                 let mut timeline = lock(&timeline);
                 timeline.host_capacity_bytes =
                     room.or(timeline.host_capacity_bytes).into_iter().chain(memory_bytes).min();

@@ -1,4 +1,4 @@
-//! Stops a trial before it fills the machine's disk with output, or uses up its memory.
+//! Stops a trial before it fills the disk with its output or uses up the machine's memory.
 
 use std::cell::Cell;
 use std::path::Path;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 
 use super::log;
-use crate::machine;
+use crate::platform;
 use crate::trial::{Outcome, Status};
 
 const PERIOD: Duration = Duration::from_millis(50);
@@ -27,7 +27,7 @@ pub struct ResourceGuard {
 
 impl ResourceGuard {
     pub fn start() -> Self {
-        let (began, available_bytes) = (Instant::now(), machine::available_memory_bytes());
+        let (began, available_bytes) = (Instant::now(), platform::available_memory_bytes());
         Self { began, looked: Cell::new(began), dropped_bytes: Cell::new(0), available_bytes }
     }
 
@@ -39,7 +39,7 @@ impl ResourceGuard {
         self.looked.set(Instant::now());
         self.dropped_bytes.set(self.dropped_bytes.get() + log::trim(log));
         check_output(self.dropped_bytes.get(), self.began.elapsed())
-            .or_else(|| check_memory(self.available_bytes?, machine::available_memory_bytes()?))
+            .or_else(|| check_memory(self.available_bytes?, platform::available_memory_bytes()?))
     }
 }
 
@@ -53,7 +53,7 @@ fn check_output(printed_bytes: u64, running: Duration) -> Option<Outcome> {
     })
 }
 
-/// A machine that was short of memory already is no fault of the trial's, until it takes half.
+/// Stops the trial when available memory falls below 512 MiB and below half of what it was at the start.
 fn check_memory(before_bytes: u64, now_bytes: u64) -> Option<Outcome> {
     (now_bytes < RESERVE_BYTES.min(before_bytes / 2)).then(|| {
         let (before, now) = (ByteSize(before_bytes), ByteSize(now_bytes));

@@ -11,7 +11,7 @@ use crate::analysis::{Summary, Winner};
 use crate::error::bad_input;
 use crate::journal::{Event, Journal, Phase, Record, Trial};
 use crate::protocol::trial::Device;
-use crate::runner::{Request, Timeouts, interrupt};
+use crate::runner::{self, Request, Timeouts, interrupt};
 use crate::space::Config;
 use crate::trial::meter::Effort;
 
@@ -39,7 +39,7 @@ pub fn verify(
             out.display()
         ));
     }
-    let mut runner = crate::runner::open(&plan.workload, &plan.device)?;
+    let mut runner = runner::open(&plan.workload, &plan.device)?;
     let mut request = Request {
         config: plan.to_apply(config),
         probe: None,
@@ -76,7 +76,7 @@ pub fn verify(
 fn check_device(before: &Device, now: &Device) -> Result<()> {
     let name = |device: &Device| match &device.name {
         Some(name) => format!("{} ({name})", device.id),
-        None => device.id.clone(),
+        None => device.id.to_string(),
     };
     if name(before) == name(now) {
         return Ok(());

@@ -1,15 +1,13 @@
 //! No trial harms the user's files, under any protection.
 
+use crate::features;
 use crate::project::{Project, text};
 
-/// Says so, and gives false, where the machine does not offer the method.
+/// Whether this machine has the protection. If not, the test fails unless it may be skipped.
 pub fn is_offered(method: &str) -> bool {
     let output = Project::new().tune(&[], &["true"]).env("AUTOTUNE_PROTECTION", method).output().unwrap();
     let refused = text(&output).contains(&format!("AUTOTUNE_PROTECTION={method}, but"));
-    if refused {
-        eprintln!("skipped: {}", text(&output));
-    }
-    !refused
+    features::require(method, !refused)
 }
 
 pub fn offered_methods() -> Vec<&'static str> {
@@ -33,7 +31,8 @@ fn check(method: &str) {
     project.assert_each_trial_said("saved");
     let logs = project.logs();
     assert_eq!([logs.matches("built early").count(), logs.matches("built late").count()], [1, 1], "{logs}");
-    // The validation probe hurries a script to its saving, which redirection covers only in part.
+    // The validation probe makes a script reach its saving code, which redirection protects only in
+    // part.
     assert!(method != "redirect" || !project.path("project/out/logs/validation-0.log").exists());
     let left =
         project.files("tmp").into_keys().filter(|path| !path.to_string_lossy().contains("torchinductor"));

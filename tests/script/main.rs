@@ -6,6 +6,8 @@ mod diagnosing;
 mod disks;
 mod ending;
 mod enduring;
+#[path = "../features/mod.rs"]
+mod features;
 mod files;
 mod findings;
 mod gpu;

@@ -1,4 +1,4 @@
-"""Takes its settings from the project's modules and files, and also reads data and its own output."""
+"""Takes its settings from the project's modules and files, and reads data and its own output."""
 
 import importlib
 import json

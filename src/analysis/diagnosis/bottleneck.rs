@@ -12,7 +12,7 @@ pub const LARGE_SHARE: f64 = 1.0 / 3.0;
 const NOISE_SHARE: f64 = 0.1;
 /// Workers cost more than they give when loading takes at most this share of the time without them.
 const INLINE_SHARE: f64 = 0.75;
-/// Below either of these there is no loading to speak of, only Python's cost of a call.
+/// Below either of these times, loading is no more than the overhead of Python's calls.
 const TRIVIAL_SAMPLE_S: f64 = 10e-6;
 const TRIVIAL_BATCH_S: f64 = 0.5e-3;
 
@@ -84,7 +84,7 @@ impl Evidence<'_> {
         let saved = self.time(self.model).map_or(waited, |model| 1.0 - model);
         // The rest is noise between bursts: a loader cannot cost more than its own time, and on a
         // CPU it costs at least its waits.
-        let on_cpu = self.baseline.ready.as_ref().is_some_and(|ready| ready.device.id == "cpu");
+        let on_cpu = self.baseline.ready.as_ref().is_some_and(|ready| ready.device.id.is_cpu());
         let most = if self.workers == 0 { waited } else { self.time(self.loader).unwrap_or(1.0) };
         saved.min(most).max(if on_cpu { waited } else { 0.0 }).clamp(0.0, 1.0)
     }
@@ -116,7 +116,7 @@ impl Evidence<'_> {
         self.inline.is_some_and(|inline| per_sample(inline) || per_batch(inline))
     }
 
-    /// Whether loading is mostly asleep. With workers, that shows only in the cores left idle.
+    /// Whether loading mostly waits, as on storage. With workers, that shows only in the cores left idle.
     fn loading_sleeps(&self) -> bool {
         let Some(inline) = self.inline.or(Some(self.baseline).filter(|_| self.workers == 0)) else {
             let usable = (self.workers as f64).min(self.cores as f64) * self.baseline.rank_count() as f64;

@@ -25,14 +25,16 @@ use self::file_watch::FileWatch;
 pub use self::interpreter::describe_python;
 use self::package::Package;
 use self::protect::Protection;
-pub use self::protect::protection_for;
+pub use self::protect::{ProtectionKind, ProtectionSummary, protection_for};
 pub use self::real::run_for_real;
 use self::server::{Parked, Server};
 use self::setup::{SharedSetup, Sharing};
 use super::ranks::OtherRanks;
 use super::{Request, Runner, Survey};
+use crate::device::DeviceId;
 use crate::error::bad_input;
-use crate::protocol::control::{Order, Started};
+use crate::known_errors::KnownError;
+use crate::protocol::control::{MOUNT_FAILED_EXIT_CODE, Order, Started};
 use crate::protocol::trial::{Finding, Probe, Start};
 use crate::space::{Config, Stage, Value, knob};
 use crate::trial::meter::Effort;
@@ -55,14 +57,15 @@ const ENVIRONMENT: [(&str, &str); 10] = [
     ("MLFLOW_TRACKING_URI", "mlruns"),
     ("MLFLOW_ALLOW_FILE_STORE", "true"),
     ("DISABLE_MLFLOW_INTEGRATION", "TRUE"),
-    // A trial is killed, and its last words must be in the log by then.
+    // A trial is killed at its end, so its output must not wait in a buffer.
     ("PYTHONUNBUFFERED", "1"),
     // Lets `torch.cuda.is_available()` answer without starting CUDA, which no fork survives.
     ("PYTORCH_NVML_BASED_CUDA_CHECK", "1"),
 ];
 
 pub struct ScriptRunner {
-    /// The most recently used last. Before the layers and the harness, which must outlive them.
+    /// The most recently used comes last. This field is declared first so that it is dropped before the
+    /// layers and the harness, which the servers use.
     servers: Vec<Server>,
     other_ranks: OtherRanks,
     setup: SharedSetup,
@@ -70,7 +73,7 @@ pub struct ScriptRunner {
     protection: Protection,
     package: Package,
     script: Script,
-    device: String,
+    device: DeviceId,
     /// `None` until a trial has trained, and `Some(None)` for a loop with no DataLoader.
     loader_key: Option<Option<String>>,
     late_imports: Vec<String>,
@@ -84,13 +87,14 @@ pub struct ScriptRunner {
     cuda_outside: CudaOutside,
     /// The latest trial saw files that another launch or trial had left.
     saw_shared_files: bool,
-    /// What the next outcome has to say about a change of protection.
+    /// The latest trial could not mount its overlays.
+    mount_failed: bool,
+    /// A finding about a change of protection, which is added to the next outcome.
     fell_back: Option<Finding>,
 }
 
 impl ScriptRunner {
-    /// `device` is `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-    pub fn new(script: &Script, device: &str) -> Result<Self> {
+    pub fn new(script: &Script, device: &DeviceId) -> Result<Self> {
         submission::check(script)?;
         let protection = Protection::choose(script)?;
         Ok(Self {
@@ -101,7 +105,7 @@ impl ScriptRunner {
             protection,
             package: Package::unpack()?,
             script: script.clone(),
-            device: device.to_owned(),
+            device: device.clone(),
             loader_key: None,
             late_imports: Vec::new(),
             advance: false,
@@ -113,11 +117,12 @@ impl ScriptRunner {
             fresh_because: None,
             cuda_outside: CudaOutside::default(),
             saw_shared_files: false,
+            mount_failed: false,
             fell_back: None,
         })
     }
 
-    /// Tries again where the runner's own means may have made the script fail.
+    /// Runs a trial, and repeats it if the file protection or the shared files may have made it fail.
     fn run_with_retries(&mut self, request: &Request) -> Result<Outcome> {
         let outcome = self.attempt(request)?;
         if outcome.status != Status::Crashed {
@@ -125,7 +130,7 @@ impl ScriptRunner {
         }
         let output = explain::output_tail(&request.log);
         let untrained = outcome.ready.is_none();
-        if self.protection.fall_back(&output) {
+        if self.protection.fall_back(self.mount_failed, &output) {
             self.servers.clear();
             self.setup = SharedSetup::default();
             // A change during the first trial is in the survey.
@@ -135,7 +140,7 @@ impl ScriptRunner {
             });
         } else if untrained
             && self.saw_shared_files
-            && (self.setup.sharing == Sharing::Untested || output.contains("xists"))
+            && (self.setup.sharing == Sharing::Untested || KnownError::AlreadyExists.is_in(&output))
         {
             self.servers.retain(|server| server.stack.len() == 1);
             self.setup.sharing = Sharing::Withheld;
@@ -156,6 +161,7 @@ impl ScriptRunner {
         self.other_ranks.begin(request, &start, self.loader_key.clone().flatten())?;
         let mut server = self.server_for(script, request)?;
         self.saw_shared_files = server.stack.len() > 1;
+        self.mount_failed = false;
         loop {
             let parked = match self.prepare(&mut server, request)? {
                 Ok(parked) => parked,
@@ -197,6 +203,8 @@ impl ScriptRunner {
                     drop(server);
                     return self.attempt(request);
                 }
+                self.mount_failed =
+                    forked && notes.exit.and_then(|exit| exit.code()) == Some(MOUNT_FAILED_EXIT_CODE);
                 let clean = notes.exit.filter(|exit| exit.success());
                 if server.has_launcher()
                     && if forked { clean.is_some() } else { notes.exit.is_none() && server.is_running() }
@@ -304,7 +312,8 @@ impl ScriptRunner {
         }
     }
 
-    /// Loader knobs need the loader's key, which only a trial without them can find.
+    /// Runs a trial with no knobs if the training loader has not been identified yet, since loader knobs
+    /// cannot be applied before that. Gives its outcome if it fails.
     fn discover(&mut self, request: &Request) -> Result<Option<Outcome>> {
         let passed = self.script.placeholders();
         let on_loader = |name: &String| {
@@ -331,8 +340,7 @@ impl Runner for ScriptRunner {
                 &self.protection,
             ));
         };
-        let kind = |device: &str| device.split(':').next().map(String::from);
-        if self.device != "auto" && kind(&self.device) != kind(&ready.device.id) {
+        if self.device != DeviceId::Auto && self.device.kind() != ready.device.id.kind() {
             let reason =
                 ready.device.cpu_reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
             return Err(bad_input!(
@@ -375,7 +383,7 @@ impl Runner for ScriptRunner {
         if let Some(ready) = outcome
             .ready
             .as_mut()
-            .filter(|ready| ready.device.id.starts_with("cuda") && self.device.starts_with("cuda:"))
+            .filter(|ready| ready.device.id.is_cuda() && self.device.card_number().is_some())
         {
             // The script sees the chosen card as its only one.
             ready.device.id.clone_from(&self.device);

@@ -18,8 +18,15 @@ const EFFORT: usize = 1500;
 /// With no limit on trials, the search ends when no trial is expected to add this much beyond a
 /// small gain.
 const WORTH_A_TRIAL: f64 = 0.001;
-/// How far below the best a log rate is before it is drawn in much.
+/// Log rates more than this below the best are compressed strongly.
 const KNEE: f64 = 0.5;
+
+// These numbers are judgement. None was fitted to measurements of real jobs.
+
+/// One imagined sample this far from the mean keeps the spread above zero.
+const IMAGINED_DEVIATION: f64 = 0.2;
+/// The noise that is expected in a recorded rate, as a share of the spread.
+const NOISE_OF_SPREAD: f64 = 0.03;
 
 pub fn propose(history: &History, seed: u64) -> Option<Point> {
     let untried = Untried::new(history);
@@ -62,14 +69,13 @@ pub fn propose(history: &History, seed: u64) -> Option<Point> {
 fn has_stalled(history: &History) -> bool {
     let best =
         |trials: &[Observation]| trials.iter().filter_map(Observation::log_rate).fold(f64::MIN, f64::max);
-    let patience = 4 + 3 * history.space.axes().iter().filter(|axis| axis.levels.len() > 1).count();
-    let (earlier, latest) =
-        history.observations.split_at(history.observations.len().saturating_sub(patience));
+    let recent = 4 + 3 * history.space.axes().iter().filter(|axis| axis.levels.len() > 1).count();
+    let (earlier, latest) = history.observations.split_at(history.observations.len().saturating_sub(recent));
     best(latest) < best(earlier) + SMALL_GAIN
 }
 
-/// Log rates relative to the best, with the slow ones drawn in. How slow a loser is matters little,
-/// and one that is 40 times slower would otherwise set the scale for all.
+/// Log rates relative to the best, with the slow ones compressed. How slow a loser is matters little, and
+/// one that is 40 times slower would otherwise set the scale for all.
 fn softened<'a>(history: &'a History) -> Vec<Sample<'a>> {
     let best = history.observations.iter().filter_map(Observation::log_rate).fold(f64::MIN, f64::max);
     let samples = history.observations.iter().filter_map(|seen| {
@@ -83,9 +89,9 @@ fn scale(samples: &[Sample]) -> Scale {
     let count = samples.len() as f64;
     let mean = samples.iter().map(|sample| sample.value).sum::<f64>() / count;
     let squares: f64 = samples.iter().map(|sample| (sample.value - mean).powi(2)).sum();
-    // One imagined sample keeps the spread above zero.
-    let spread = ((squares + 0.2f64.powi(2)) / count).sqrt();
-    Scale { spread, noise: 0.03 * spread }
+
+    let spread = ((squares + IMAGINED_DEVIATION.powi(2)) / count).sqrt();
+    Scale { spread, noise: NOISE_OF_SPREAD * spread }
 }
 
 const LABELS: Scale = Scale { spread: 1.0, noise: 0.2 };

@@ -79,12 +79,19 @@ class SourceWatch:
         if len(files) < _MANY_FILES:
             return
         # The earliest may be configuration that the same helper function has read.
-        shared = os.path.commonprefix(files[_MANY_FILES // 2 :])
-        folder = shared[: shared.rfind(os.sep) + 1]
+        folder = _shared_folder(files[_MANY_FILES // 2 :])
         self._sample_folders += (folder,)
         for sample in self._json_by_line.pop(line):
             if sample.startswith(folder):
                 self.drop(sample)
+
+
+def _shared_folder(files: list[str]) -> str:
+    """As they spell it, up to its last slash. `os.path.commonpath` would tidy the spelling."""
+    folder = files[0]
+    while not all(file.startswith(folder) for file in files):
+        folder = folder[: folder.rfind(os.sep, 0, -1) + 1]
+    return folder
 
 
 def _is_data(path: str, frames: list[FrameType]) -> bool:
