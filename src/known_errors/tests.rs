@@ -12,6 +12,23 @@ const SAMPLES: &[(KnownError, &[&str])] = &[
             "RuntimeError: unable to write to file </torch_18_35>: No space left on device",
         ],
     ),
+    (
+        NoSpace,
+        &[
+            "OSError: [Errno 28] No space left on device: 'last.pt'",
+            "OSError: [Errno 122] Disk quota exceeded",
+            "sqlite3.OperationalError: database or disk is full",
+            "RuntimeError: PytorchStreamWriter failed writing file data/0: file write failed",
+        ],
+    ),
+    (
+        UsingSharedMemory,
+        &[
+            "Error while creating /dev/shm/nccl-4fZ1xT",
+            "sl = self._semlock = _multiprocessing.SemLock(",
+            "It is possible that dataloader's workers are out of shared memory.",
+        ],
+    ),
     (SpawnedWithoutGuard, &["current process has finished its bootstrapping phase."]),
     (
         SpawningWorker,
