@@ -21,7 +21,7 @@ fn a_changed_module_or_configuration_is_named_and_data_is_not() {
         write(name, "[2.0]");
         let output = tune().output().unwrap();
         let said = text(&output);
-        assert!(said.contains(&format!("autotune: {name} has changed since the sweep")), "{said}");
+        assert!(said.contains(&format!("error: {name} has changed since the sweep")), "{said}");
         assert!(output.status.code() == Some(2) && said.contains("To measure again, add --fresh"), "{said}");
         write(name, "[1.0]");
     }
