@@ -7,6 +7,10 @@
 pub enum KnownError {
     /// `/dev/shm` has no room for a batch.
     SharedMemoryFull,
+    /// A write failed for lack of space, on a disk or in `/dev/shm`.
+    NoSpace,
+    /// The traceback passes through code that uses `/dev/shm`.
+    UsingSharedMemory,
     /// A spawned worker ran the training code of a script that has no `__main__` guard.
     SpawnedWithoutGuard,
     /// The traceback passes through the code that spawns a worker.
@@ -54,6 +58,13 @@ impl KnownError {
                 "unable to allocate shared memory(shm)",
                 "unable to write to file </torch_",
             ],
+            Self::NoSpace => &[
+                "No space left on device",
+                "Disk quota exceeded",
+                "database or disk is full",
+                "PytorchStreamWriter failed writing file",
+            ],
+            Self::UsingSharedMemory => &["/dev/shm", "SemLock", "shared memory"],
             Self::SpawnedWithoutGuard => &["has finished its bootstrapping phase"],
             Self::SpawningWorker => &["popen_spawn", "popen_forkserver", "multiprocessing/spawn.py"],
             Self::NotPickled => {

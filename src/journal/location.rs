@@ -155,7 +155,10 @@ impl Record {
     /// Whether `folder` has any of the project's files that the sweep keeps a checksum of.
     fn has_script(&self, folder: &Path) -> bool {
         let Some(recorded) = self.plan.workload.path() else { return false };
-        let mut files = self.environment.sources.keys().map(|file| recorded.join(file));
+        // An imported `utils.py` is weaker evidence, so it counts only if the command names no file.
+        let named = &self.environment.sources;
+        let sources = if named.is_empty() { self.sources() } else { named.clone() };
+        let mut files = sources.keys().map(|file| recorded.join(file));
         files.any(|file| file.strip_prefix(recorded).is_ok_and(|file| folder.join(file).is_file()))
     }
 

@@ -28,6 +28,23 @@ const SAMPLES: &[(KnownError, &[&str])] = &[
             "File \"torch/multiprocessing/reductions.py\", line 541, in rebuild_storage_fd",
         ],
     ),
+    (
+        NoSpace,
+        &[
+            "OSError: [Errno 28] No space left on device: 'last.pt'",
+            "OSError: [Errno 122] Disk quota exceeded",
+            "sqlite3.OperationalError: database or disk is full",
+            "RuntimeError: PytorchStreamWriter failed writing file data/0: file write failed",
+        ],
+    ),
+    (
+        UsingSharedMemory,
+        &[
+            "Error while creating /dev/shm/nccl-4fZ1xT",
+            "sl = self._semlock = _multiprocessing.SemLock(",
+            "It is possible that dataloader's workers are out of shared memory.",
+        ],
+    ),
     (SpawnedWithoutGuard, &["current process has finished its bootstrapping phase."]),
     (
         SpawningWorker,

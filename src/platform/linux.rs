@@ -48,6 +48,7 @@ pub fn mount_before(command: &mut Command, plan: &Plan, folder: &Path) -> io::Re
             c_path(&mount.target)?,
             MountFlags::from_bits_retain(mount.flags as u32),
             CString::new(mount.options.as_str())?,
+            mount.harmless_errors.clone(),
         ));
     }
     let (scratch, folder) = (c_path(&plan.scratch)?, c_path(folder)?);
@@ -70,8 +71,11 @@ pub fn mount_before(command: &mut Command, plan: &Plan, folder: &Path) -> io::Re
         }
         mount_change(c"/", MountPropagationFlags::REC | MountPropagationFlags::PRIVATE)?;
         chdir(scratch.as_c_str())?;
-        for (source, target, flags, options) in &mounts {
-            mount(source.as_c_str(), target.as_c_str(), c"overlay", *flags, options.as_c_str())?;
+        for (source, target, flags, options, harmless_errors) in &mounts {
+            match mount(source.as_c_str(), target.as_c_str(), c"overlay", *flags, options.as_c_str()) {
+                Err(error) if harmless_errors.contains(&error.raw_os_error()) => {}
+                result => result?,
+            }
         }
         Ok(chdir(folder.as_c_str())?)
     };

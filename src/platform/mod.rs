@@ -12,7 +12,7 @@ mod system;
 #[cfg_attr(not(target_os = "linux"), path = "no_proc.rs")]
 pub mod proc;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -26,6 +26,8 @@ pub struct Mount {
     pub target: PathBuf,
     pub flags: libc::c_ulong,
     pub options: String,
+    /// The error numbers which only mean that the folder has gone since the mount was planned.
+    pub harmless_errors: Vec<i32>,
 }
 
 /// The mounts of one process.
@@ -35,6 +37,8 @@ pub struct Plan {
     /// What a forked trial unmounts first: its server's overlays.
     pub detach: Vec<PathBuf>,
     pub mounts: Vec<Mount>,
+    /// For each overlaid folder, where its changed files go. `None` for one that is written directly.
+    pub copies: BTreeMap<String, Option<PathBuf>>,
 }
 
 /// The memory of one process, in bytes.

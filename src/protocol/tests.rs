@@ -63,6 +63,11 @@ fn control_messages_match_their_examples() {
 }
 
 #[test]
+fn file_notes_match_their_examples() {
+    check_enum::<super::file_notes::FileNote>(&["file-notes"]);
+}
+
+#[test]
 fn rank_messages_match_their_examples() {
     check_enum::<ranks::RankEvent>(&["ranks-messages"]);
     round_trip::<ranks::RankMessage>(&["ranks-messages", "trial-events"]);

@@ -21,6 +21,7 @@ mod resource_guard;
 pub mod script;
 pub mod signals;
 mod sustain;
+mod temporary_disk;
 
 #[cfg(test)]
 mod tests;

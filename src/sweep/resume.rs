@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::staleness;
 use crate::error::bad_input;
 use crate::journal::{Environment, Plan, Record};
 use crate::space::{Config, describe};
@@ -60,6 +61,7 @@ pub fn check_workload(record: &Record, spec: &Spec) -> Result<()> {
              A secret that is exported in the shell instead may change freely"
         ));
     }
+    staleness::refuse_if_changed(record, &spec.workload)?;
     // The seed sets the weights and the first batches, whose losses are compared across trials.
     require_same("the seed", &record.plan.search.seed.to_string(), &spec.search.seed.to_string())
 }
@@ -82,10 +84,6 @@ pub fn check(record: &Record, environment: &Environment, plan: &Plan) -> Result<
     }
     let torch = |environment: &Environment| environment.device.torch_version.clone().unwrap_or_default();
     require_same("the torch version", &torch(&record.environment), &torch(environment))?;
-    for (file, before) in &record.environment.sources {
-        let now = environment.sources.get(file).map_or("missing".to_owned(), |now| format!("{now:08x}"));
-        require_same(&format!("{file} has changed: its checksum"), &format!("{before:08x}"), &now)?;
-    }
     let knobs = |plan: &Plan| format!("[{}]", plan.baseline.keys().cloned().collect::<Vec<_>>().join(", "));
     require_same("the list of knobs", &knobs(&record.plan), &knobs(plan))?;
     let shared = |of: &Plan, and: &Plan| -> Config {

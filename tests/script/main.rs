@@ -3,6 +3,7 @@
 mod attaching;
 mod cards;
 mod diagnosing;
+mod disks;
 mod ending;
 mod enduring;
 #[path = "../features/mod.rs"]
@@ -16,4 +17,5 @@ mod ranks;
 mod released;
 mod secrets;
 mod signals;
+mod sources;
 mod tuned;

@@ -1,4 +1,4 @@
-//! Explains the failures of loader workers, whose cause shows only in a trial's output.
+//! Explains the failures, mostly of loader workers, whose cause shows only in a trial's output.
 
 use std::path::Path;
 
@@ -12,6 +12,8 @@ use crate::trial::{Outcome, Status};
 
 /// Each worker prints a traceback of its own, and the main process adds one that names no cause.
 const READ_BYTES: u64 = 1 << 17;
+/// Enough for an error and the one that it caused.
+const LAST_LINES: usize = 40;
 
 /// Adds the finding that explains a failed trial, if its output shows a known cause.
 pub fn explain(outcome: &mut Outcome, log: &Path) {
@@ -33,6 +35,13 @@ pub fn explain(outcome: &mut Outcome, log: &Path) {
     } else if let Some(message) = spawn_failure(&output) {
         outcome.findings.push(Finding { code: "no-main-guard".into(), message });
     }
+}
+
+/// Whether a crashed trial's last error is a write to a full disk.
+pub fn lacked_disk_space(outcome: &Outcome, log: &Path) -> bool {
+    let last = log::tail(log, LAST_LINES).join("\n") + outcome.message.as_deref().unwrap_or_default();
+    let is_of_shm = KnownError::SharedMemoryFull.is_in(&last) || KnownError::UsingSharedMemory.is_in(&last);
+    outcome.status == Status::Crashed && KnownError::NoSpace.is_in(&last) && !is_of_shm
 }
 
 fn spawn_failure(output: &str) -> Option<String> {
@@ -79,6 +88,22 @@ mod tests {
             let (status, said) = explained(status, output);
             assert!(said.starts_with("shm-too-small") && said.contains("--shm-size"), "{said}");
             assert_eq!(status, Status::Oom);
+        }
+    }
+
+    #[test]
+    fn a_full_disk_is_told_from_a_full_shm() {
+        for (output, expected) in [
+            ("OSError: [Errno 28] No space left on device: 'last.pt'", true),
+            ("OSError: [Errno 122] Disk quota exceeded", true),
+            ("RuntimeError: unable to write to file </torch_18_35>: No space left on device", false),
+            ("  sl = _multiprocessing.SemLock(\nOSError: [Errno 28] No space left on device", false),
+            ("KeyError: 3", false),
+        ] {
+            let log = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&log, output).unwrap();
+            let crash = Outcome { status: Status::Crashed, ..Outcome::default() };
+            assert_eq!(lacked_disk_space(&crash, log.path()), expected, "{output}");
         }
     }
 
