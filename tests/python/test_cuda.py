@@ -99,6 +99,15 @@ def test_each_phase_is_charged_with_the_work_that_it_queued(run):
     assert [mean["optimizer_s"], mean["other_s"]] == pytest.approx([40, 80], rel=0.25), mean
 
 
+def test_phases_keep_arriving_with_the_steps_that_were_queued_long_before(run):
+    source = """
+        for batch in DataLoader(table(), 8):
+            learn(batch, 200)
+        torch.cuda.synchronize()
+    """
+    assert len(run(source, probe="phases", steps=None).phases) == 7
+
+
 def test_the_model_probes_copy_of_a_batch_is_not_charged_to_the_model(run):
     source = """
         class SlowToCopy:

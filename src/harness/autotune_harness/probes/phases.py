@@ -169,7 +169,9 @@ class PhaseProbe(Listener):
             self._watch.start()
 
     def _end_update(self) -> None:
-        if self._watch.laps and perf_counter() - self._sent_at >= _SEND_EVERY_S:
+        # In a moment of its own time, the host may queue more steps on a card than will be timed.
+        due = self._loop.device.has_events or perf_counter() - self._sent_at >= _SEND_EVERY_S
+        if due and self._watch.laps:
             self._reporter.phases(dict(self._watch.laps))
             self._watch.laps.clear()
             self._sent_at = perf_counter()
