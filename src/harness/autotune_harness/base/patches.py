@@ -193,9 +193,11 @@ class Patches:
         original, replacement = getattr(holder, name), self._replacement(holder, name)
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if replacement.active:
-                return guard.around(around, original, *args, **kwargs)
-            return original(*args, **kwargs)
+            if not replacement.active:
+                return original(*args, **kwargs)
+            if guard.handler is None:
+                return around(original, *args, **kwargs)
+            return guard.around_with(guard.handler, around, original, *args, **kwargs)
 
         replacement.install(dress(original, wrapper))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..protocol.trial import Step
-from ..runtime.timeline import Intervals, device_seconds, host_seconds
+from ..runtime.timeline import Intervals, device_seconds, host_seconds, is_on_card
 
 
 @dataclass
@@ -24,13 +24,17 @@ class TimedStep:
 
     def measure(self) -> Step:
         """For when the device has done the step."""
-        duration_s, wait_s = device_seconds(self.training), device_seconds(self.waiting)
-        # The host also loses its lead when it waits for the device, which says nothing of loading.
-        lead_lost_s = min(host_seconds(self.training) - duration_s, host_seconds(self.waiting))
+        duration_s, wait_s = host_seconds(self.training), host_seconds(self.waiting)
+        paused_s, lead_lost_s = host_seconds(self.paused), 0.0
+        if is_on_card(self.training):
+            on_host_s, duration_s = duration_s, device_seconds(self.training)
+            # The host also loses its lead by waiting for the card, which says nothing of loading.
+            lead_lost_s = min(on_host_s - duration_s, wait_s)
+            wait_s, paused_s = device_seconds(self.waiting), device_seconds(self.paused)
         return Step(
             duration_s,
             wait_s,
-            device_seconds(self.paused),
+            paused_s,
             self.samples,
             self.queued,
             self.epoch_start,

@@ -38,7 +38,7 @@ class LoopHooks:
 
     def __init__(self, before_training: Callable[[bool], None], patches: Patches) -> None:
         self._before_training, self._patches = before_training, patches
-        self._listeners: list[Listener] = []
+        self._set_listeners([])
         self.device: Device = device_at(torch.device("cpu"))
         self.timeline = Timeline(patches)
         self.loaders = Loaders(patches)
@@ -71,9 +71,9 @@ class LoopHooks:
         """Listeners hear of an event in the order in which they subscribed."""
 
         def undo() -> None:
-            self._listeners = [each for each in self._listeners if each is not listener]
+            self._set_listeners([each for each in self._listeners if each is not listener])
 
-        self._listeners = [*self._listeners, listener]
+        self._set_listeners([*self._listeners, listener])
         patches.on_undo(f"the loop's events, for {type(listener).__name__}", undo)
 
     @property
@@ -85,8 +85,21 @@ class LoopHooks:
         """Runs each outermost backward pass. A knob may wrap this."""
         original(losses, *args, **kwargs)
 
+    def _set_listeners(self, listeners: list[Listener]) -> None:
+        """An event costs nothing for the listeners that do not override it."""
+        self._listeners = listeners
+        self._handlers = {
+            event: [
+                getattr(each, event)
+                for each in listeners
+                if getattr(type(each), event) is not default
+            ]
+            for event, default in vars(Listener).items()
+            if not event.startswith("_")
+        }
+
     def _disable_in_child(self) -> None:
-        self._listeners = []
+        self._set_listeners([])
         self.models.watch(False)
 
     def _look_for_models(self) -> None:
@@ -105,18 +118,18 @@ class LoopHooks:
         self, original: Call, wrapper: Any, /, module: nn.Module, *args: Any, **kwargs: Any
     ) -> None:
         self._before_training(True)
-        for listener in self._listeners:
-            listener.before_distributing(module)
+        for notify in self._handlers["before_distributing"]:
+            notify(module)
         original(wrapper, module, *args, **kwargs)
 
     def _evaluate(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
-        for listener in self._listeners:
-            listener.before_evaluation()
+        for notify in self._handlers["before_evaluation"]:
+            notify()
         try:
             return call(*args, **kwargs)
         finally:
-            for listener in self._listeners:
-                listener.after_evaluation()
+            for notify in self._handlers["after_evaluation"]:
+                notify()
 
     def _scale(self, original: Call, scaler: Any, outputs: Any) -> Any:
         if scaler.is_enabled():
@@ -147,8 +160,8 @@ class LoopHooks:
         self._end_pass(loss[0] if isinstance(loss, (list, tuple)) else loss)
 
     def _begin_pass(self) -> None:
-        for listener in self._listeners:
-            listener.before_backward()
+        for notify in self._handlers["before_backward"]:
+            notify()
 
     def _end_pass(self, loss: Any) -> None:
         tensor = loss if isinstance(loss, torch.Tensor) else None
@@ -163,8 +176,8 @@ class LoopHooks:
                 self.device = device_at(tensor.device)
             self.timeline.follow(cuda.cards_in_use())
         single = tensor if tensor is not None and tensor.numel() == 1 else None
-        for listener in self._listeners:
-            listener.after_backward(single)
+        for notify in self._handlers["after_backward"]:
+            notify(single)
 
     def _on_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
@@ -185,15 +198,15 @@ class LoopHooks:
         return (args[0], closure_then_update, *args[2:]), kwargs
 
     def _begin_update(self, optimizer: Any) -> None:
-        for listener in self._listeners:
-            listener.before_update(optimizer)
+        for notify in self._handlers["before_update"]:
+            notify(optimizer)
 
     def _after_step(self, optimizer: Any, *_: Any) -> None:
         (self._untraced_updated if self.compile_calls.of_a_function else self._updated)(optimizer)
 
     def _updated(self, optimizer: Any) -> None:
-        for listener in self._listeners:
-            listener.after_update(optimizer)
+        for notify in self._handlers["after_update"]:
+            notify(optimizer)
 
     def _pass_by_hand(self) -> None:
         """A script that fills the gradients from `autograd.grad` never calls `backward`."""

@@ -51,7 +51,15 @@ class _Moment(float):
 
 def host_seconds(intervals: Intervals) -> float:
     """The total length by Python's clock."""
-    return max(0.0, sum([end - began for began, end in intervals]))
+    total = 0.0
+    for began, end in intervals:
+        total += end - began
+    return total if total > 0 else 0.0
+
+
+def is_on_card(intervals: Intervals) -> bool:
+    """Whether a card was being followed by their end, so that the two clocks can differ."""
+    return type(intervals[-1][1]) is _Moment
 
 
 def device_seconds(intervals: Intervals) -> float:
@@ -118,7 +126,9 @@ class Timeline:
 
     def mark(self) -> float:
         """The time now, at the end of all the work that has been issued."""
-        if self._cards and not self._capturing:
+        if not self._cards:
+            return perf_counter()
+        if not self._capturing:
             recorded_at = perf_counter()
             self._last_mark = _Mark([(card, card.record()) for card in self._cards], recorded_at)
             self._pending.append(self._last_mark)
