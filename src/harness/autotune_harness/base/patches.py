@@ -145,9 +145,15 @@ class Patches:
     def lasting_hook(self, register: Call, hook: Call) -> None:
         """The same, but undoing only switches it off. torch raises an error if one of its global
         hooks is removed while it runs them."""
-        hooks = [hook]
-        register(lambda *args: guard.run(hooks[0], *args) if hooks else None)
-        self.on_undo(register.__name__, hooks.clear)
+        active = [True]
+
+        def run(*args: Any) -> Any:
+            if not active:
+                return None
+            return hook(*args) if guard.handler is None else guard.run(hook, *args)
+
+        register(run)
+        self.on_undo(register.__name__, active.clear)
 
     def on_undo(self, what: str, undo: Callable[[], object]) -> None:
         """Records a change that the caller has made."""

@@ -42,7 +42,7 @@ class Reporter:
         self.steps = 0
         # The order to inspect, from its arrival until it is answered.
         self.inspect: trial.Inspect | None = None
-        self._unsent: list[trial.Step] = []
+        self._unsent: list[TimedStep] = []
         self._sent_at = 0.0
         self._ready: trial.Ready | None = None
         self._sync: trial.Sync | None = None
@@ -130,7 +130,7 @@ class Reporter:
                 self._channel.send(trial.Losses(self._unsent_losses))
             if self._unsent:
                 self._send_memory()
-                self._channel.send(trial.Steps(self._unsent))
+                self._channel.send(trial.Steps([step.measure() for step in self._unsent]))
             self._unsent, self._unsent_losses, self._sent_at = [], [], time.perf_counter()
 
     def send_all(self) -> None:
@@ -147,7 +147,7 @@ class Reporter:
 
     def _take_steps(self, steps: list[TimedStep]) -> None:
         with self._lock:
-            self._unsent += [step.measure() for step in steps]
+            self._unsent += steps
         if self._follower is None and time.perf_counter() - self._sent_at >= _SEND_EVERY_S:
             self.flush()
 
