@@ -95,8 +95,8 @@ OVERFLOWING = """
         if type(module) is nn.Linear and output.requires_grad and not updates:
             output.register_hook(lambda gradient: gradient * 1000)
     def count(optimizer, *_):
-        updates.append(len(optimizer.state))
-        say({"updated": updates[-1] > 0})
+        updates.append(any(state["step"] > 0 for state in optimizer.state.values()))
+        say({"updated": updates[-1]})
     updates = []
     nn.modules.module.register_module_forward_hook(magnify)
     register_optimizer_step_post_hook(count)
