@@ -188,6 +188,11 @@ def test_the_model_probe_replays_copies(run):
     assert trial.each("samples") == [2] * 24
 
 
+def test_the_model_probe_keeps_the_length_of_the_epoch_in_which_it_starts_to_replay(run):
+    trial = run(PROBED, probe="model", steps=24)
+    assert trial.each("epoch_start") == ([True] + [False] * 7) * 3
+
+
 @pytest.mark.parametrize(
     ("statement", "kind", "words"),
     [

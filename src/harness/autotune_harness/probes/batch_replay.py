@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import sys
 from typing import Any
 
@@ -34,7 +35,8 @@ class BatchReplay:
     def fetch(self, tracked: TrackedLoader, iterator: Any, take: Call) -> Any:
         """For the training loader."""
         if self._is_full:
-            return self._tracker.substitute(tracked, iterator, lambda: self._serve(tracked))
+            serve = functools.partial(self._serve, tracked, iterator._num_yielded)
+            return self._tracker.substitute(tracked, iterator, serve)
         batch = self._tracker.fetch(tracked, iterator, take)
         if (step := self._tracker.open_step) is not None:
             step.one_off = True
@@ -48,7 +50,7 @@ class BatchReplay:
         alike = len(self._shapes) == 1 and ranks.count() == 1
         return len(self._batches) >= (_BATCHES_OF_ONE_SHAPE if alike else _BATCHES_OF_MANY_SHAPES)
 
-    def _serve(self, tracked: TrackedLoader) -> tuple[Any, int]:
+    def _serve(self, tracked: TrackedLoader, loaded_in_epoch: int) -> tuple[Any, int]:
         """A copy, because scripts change their batches in place."""
         if self._served == 0:
             # Later epochs would start workers for nothing.
@@ -57,7 +59,7 @@ class BatchReplay:
             )
         # Epochs keep their length, since schedules count on it.
         self._served_in_epoch += 1
-        if self._served_in_epoch > (tracked.batches or sys.maxsize):
+        if loaded_in_epoch + self._served_in_epoch > (tracked.batches or sys.maxsize):
             raise StopIteration
         batch, samples = self._batches[self._served % len(self._batches)]
         self._served += 1
