@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 from autotune_harness.adoption.cells import NotebookSource
-from autotune_harness.adoption.main import propose
 from autotune_harness.adoption.source import Source
 from autotune_harness.adoption.text import Unsafe
+from autotune_harness.modes.propose import propose
 from autotune_harness.protocol.adoption import Job
 
 SCRIPT = """\

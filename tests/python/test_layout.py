@@ -14,6 +14,7 @@ ROOT = HARNESS / "autotune_harness"
 PACKAGES = [
     "base",
     "protocol",
+    "adoption",
     "files",
     "runtime",
     "notebooks",
@@ -23,7 +24,7 @@ PACKAGES = [
     "loop",
     "knobs",
 ]
-PACKAGES += ["reporting", "checks", "probes", "blocks", "modes", "boot", "adoption"]
+PACKAGES += ["reporting", "checks", "probes", "blocks", "modes", "boot"]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
     for path in ROOT.rglob("*.py")
@@ -61,7 +62,7 @@ def test_a_package_is_only_a_docstring(path):
 
 def test_what_runs_before_the_script_needs_no_torch():
     early = ("base.", "files.", "protocol.", "frameworks.", "modes.launching", "boot")
-    early += ("notebooks.cells", "adoption.")
+    early += ("notebooks.cells", "adoption.", "modes.propose")
     code = "".join(
         f"import autotune_harness.{name}\n" for name in MODULES if name.startswith(early)
     )

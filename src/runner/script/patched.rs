@@ -20,7 +20,7 @@ pub fn propose(job: &Job) -> Result<Proposal> {
     let input = package.path().join("job.json");
     fs::write(&input, serde_json::to_vec(job)?).context(NO_SCRATCH)?;
     let output = Command::new(python)
-        .args(["-BESs", "-m", "autotune_harness.adoption.main"])
+        .args(["-BESs", "-m", "autotune_harness.modes.propose"])
         .current_dir(package.path())
         .stdin(File::open(&input)?)
         .output()

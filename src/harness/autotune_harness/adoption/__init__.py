@@ -1,1 +1,1 @@
-"""Turns a winner into a command and a patch. It runs by itself, and never imports torch."""
+"""Edits a project's command, configuration and source for the knobs. It never imports torch."""

@@ -1,1 +1,1 @@
-"""One file for each setting, which applies it, reads it back and undoes it."""
+"""One folder for each setting: `runtime.py` sets it in a process, and `edit.py` in the source."""

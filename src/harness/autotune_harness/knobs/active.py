@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import functools
-import importlib
-import pkgutil
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .. import knobs
 from ..base.patches import Patches
 from ..loop.hooks import LoopHooks
 from ..protocol.message import Config
 from ..protocol.trial import Ready
+from . import folders
 from .fix import Fix
 from .knob import Knob
 
@@ -24,8 +22,8 @@ def _kinds(parent: type[Knob] = Knob) -> Iterator[type[Knob]]:
         yield from _kinds(kind)
 
 
-for _module in pkgutil.iter_modules(knobs.__path__):
-    importlib.import_module(f"{knobs.__name__}.{_module.name}")
+for _name in folders.NAMES:
+    folders.load(_name, "runtime")
 # Every knob in this folder.
 KINDS = {kind.name: kind for kind in _kinds()}
 

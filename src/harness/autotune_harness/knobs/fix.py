@@ -20,4 +20,4 @@ class Fix(Knob):
         raise NotImplementedError
 
     def evidence(self) -> Any:
-        """What its edit in `adoption` needs to know, as JSON. Called after `detect`."""
+        """What its `edit.py` needs to know, as JSON. Called after `detect`."""

@@ -11,7 +11,7 @@ from ..protocol.trial import Ready
 
 
 class Knob:
-    """Its file has its name, which is also its name in `src/space/knob.rs`."""
+    """Its folder has its name, which is also its name in `src/space/knob.rs`."""
 
     name: ClassVar[str]
     # Words in the errors with which torch refuses this knob, in lower case.

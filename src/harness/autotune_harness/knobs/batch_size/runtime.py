@@ -1,0 +1,31 @@
+"""The number of samples in a batch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...base.patches import Patches
+from ...loop.loaders import Origin
+from ...loop.tracked_loader import TrackedLoader
+from ..loader_knob import LoaderKnob
+
+
+class BatchSize(LoaderKnob):
+    name = "batch_size"
+
+    def read_from(self, loader: TrackedLoader) -> int:
+        return loader.batch_size or 1
+
+    def apply(self, value: int, patches: Patches) -> None:
+        loaders = self.loop.loaders
+
+        def selects(loader: Any, origin: Origin) -> bool:
+            return loaders.has_training_key(loader, origin) and origin.own_batches is None
+
+        loaders.override(selects, {self.name: value}, patches)
+
+    def obstacle(self) -> str | None:
+        origin = self.loop.loader.origin if self.loop.loader else None
+        if origin is not None and origin.own_batches is not None:
+            return self._use_placeholder(f"the loader has {origin.own_batches}")
+        return super().obstacle()

@@ -1,0 +1,32 @@
+"""Writes the conversion of the model's weights to another memory layout."""
+
+from __future__ import annotations
+
+import ast
+
+from ...adoption.editor import Editor
+from ...adoption.model import assignment, models
+from ...adoption.source import source_of
+from ...adoption.text import Unsafe
+
+
+def edit(editor: Editor, _knob: str, on: bool) -> None:
+    uses = [
+        each
+        for each in editor.project.nodes(ast.Attribute, "channels_last")
+        if each.attr == "channels_last"
+    ]
+    if any(editor.switch(each, on, "channels_last") for each in uses):
+        return
+    if not on:
+        for each in uses:
+            source_of(each).rewrite(each, "torch.contiguous_format")
+        return
+    if editor.project.mentions("safetensors|save_pretrained|save_state|TrainingArguments"):
+        raise Unsafe("safetensors saves only weights in the usual layout")
+    for model in models(editor):
+        statement, name = assignment(editor, model)
+        source_of(statement).import_torch()
+        source_of(statement).insert_after(
+            statement, f"{name}.to(memory_format=torch.channels_last)"
+        )

@@ -1,0 +1,1 @@
+"""The knob `cleanup_every_step`."""

@@ -1,0 +1,55 @@
+"""Writes the call that compiles the model, or turns the script's own on or off."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from ...adoption import trainers
+from ...adoption.editor import Editor
+from ...adoption.model import assignment, forward_calls, models
+from ...adoption.settings import Wanted
+from ...adoption.source import last_name, loops_around, source_of
+from ...adoption.text import Unsafe
+from ...protocol.layout import Model
+
+
+def edit(editor: Editor, knob: str, mode: Any) -> None:
+    if trainers.apply(editor, knob, mode):
+        return
+    own = [call for call in editor.project.calls_named("compile") if _compiles_a_model(call)]
+    was_on, wants_mode = editor.job.own.get("compile") is not False, isinstance(mode, str)
+    changed = own if was_on and mode else [c for c in own if editor.switch(c, bool(mode), "compil")]
+    for call in changed if mode and (wants_mode or was_on) else ():
+        editor.set_argument(call, "mode", Wanted(mode if wants_mode else "default"), [])
+    if changed:
+        return
+    if was_on:
+        raise Unsafe("no option turns the script's own compiling off")
+    for model in models(editor):
+        _compile(editor, model, f'mode="{mode}"' if wants_mode else "")
+
+
+def _compiles_a_model(call: ast.Call) -> bool:
+    return ast.unparse(call.func) == "torch.compile" or (
+        not call.args and "." in ast.unparse(call.func)
+    )
+
+
+def _compile(editor: Editor, model: Model, option: str) -> None:
+    """Both ways keep a checkpoint's keys, which saving `torch.compile`'s result would rename."""
+    if not model.is_torchs:
+        statement, name = assignment(editor, model)
+        source_of(statement).insert_after(statement, f"{name}.compile({option})")
+        return
+    # `Module.compile` captures nothing in a model that is made of torch's own classes.
+    for call in (call for forward in model.calls for call in forward_calls(editor, forward)):
+        source, name, loops = source_of(call), ast.unparse(call.func), loops_around(call)
+        assigned = (n for loop in loops for n in ast.walk(loop) if isinstance(n, ast.Name))
+        if not loops or any(n.id == name and isinstance(n.ctx, ast.Store) for n in assigned):
+            raise Unsafe("there is no place before the loop to keep the compiled model")
+        compiled = source.unused_name(f"compiled_{last_name(call)}")
+        source.import_torch()
+        arguments = ", ".join(filter(None, [name, option]))
+        source.insert_before(loops[-1], f"{compiled} = torch.compile({arguments})")
+        source.rewrite(call.func, compiled)

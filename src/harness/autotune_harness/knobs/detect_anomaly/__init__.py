@@ -1,0 +1,1 @@
+"""The knob `detect_anomaly`."""

@@ -1,0 +1,28 @@
+"""Turns the script's anomaly detection off."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...adoption import trainers
+from ...adoption.editor import Editor
+from ...adoption.settings import Wanted
+from ...adoption.source import last_name, source_of
+from ...adoption.text import Unsafe
+
+
+def edit(editor: Editor, knob: str, value: Any) -> None:
+    if trainers.apply(editor, knob, value):
+        return
+    stack = editor.layout.fixes.get(knob) or []
+    for call in next(editor.project.calls_in(stack), []):
+        source, name = source_of(call), last_name(call)
+        if "anomaly" not in name:
+            continue
+        if editor.switch(call, False, "anomaly"):
+            return
+        if name == "detect_anomaly":
+            source.import_torch()
+            return source.rewrite(call, "torch.autograd.set_detect_anomaly(False)")
+        return editor.set_argument(call, "mode", Wanted(False, True), stack, 0)
+    raise Unsafe("a library turns it on")

@@ -1,0 +1,1 @@
+"""The knob `fused_optimizer`."""

@@ -1,0 +1,91 @@
+"""What the edits for the options of a DataLoader have in common."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from typing import Any
+
+from ..adoption import trainers
+from ..adoption.editor import Editor
+from ..adoption.loader import POSITIONS, builds_other_loaders, find_call, is_fastais
+from ..adoption.settings import UNKNOWN, Wanted
+from ..adoption.source import argument, last_name, source_of
+from ..adoption.text import Unsafe
+from ..adoption.tracing import Trace
+from ..protocol.layout import Stack
+
+_OF_WORKERS = {"prefetch_factor": None, "persistent_workers": False}
+
+
+def set_option(editor: Editor, knob: str, value: Any) -> None:
+    job, stack = editor.job, editor.layout.loader
+    wanted, is_of_workers = Wanted(value, job.own.get(knob, UNKNOWN)), knob != "batch_size"
+    spares_validation = is_of_workers and knob != "pin_memory" and job.validation_must_stay
+    by_trainer = trainers.in_use(editor) is trainers.HUGGING_FACE
+    if spares_validation and (by_trainer or builds_other_loaders(editor)):
+        raise Unsafe("it would also reach a validation loader whose data may change with workers")
+    if by_trainer and trainers.apply(editor, knob, value):
+        return
+    call = find_call(editor, stack)
+    editor.uses_settings &= not spares_validation
+    name = "bs" if knob == "batch_size" and is_fastais(stack) else knob
+    if knob in _OF_WORKERS and value != _OF_WORKERS[knob] and (workers := _workers_code(call)):
+        # The script must still run with no workers.
+        code = f"{workers} > 0" if value is True else f"{value} if {workers} else None"
+        wanted = Wanted(value, wanted.current, code)
+    position = POSITIONS[knob] if last_name(call) == "DataLoader" else None
+    editor.set_argument(call, name, wanted, stack, position)
+    if knob == "num_workers" and value == 0:
+        _drop_worker_options(editor, call, stack)
+        for other in editor.other_loader_stacks():
+            with contextlib.suppress(Unsafe):
+                sharing = find_call(editor, other)
+                if sharing is not call and _follows_change(editor, sharing, knob, other):
+                    _drop_worker_options(editor, sharing, other)
+
+
+def set_for_validation(editor: Editor, knob: str, value: Any) -> None:
+    """A validation loader that shares the training loader's setting keeps sharing it."""
+    job = editor.job
+    if trainers.in_use(editor) is trainers.HUGGING_FACE:
+        if knob not in job.settings:
+            raise Unsafe("the Trainer has one setting for training and validation")
+        return
+    for stack in job.validation_stacks:
+        call = find_call(editor, stack)
+        if call is find_call(editor, editor.layout.loader):
+            if knob not in job.settings:
+                raise Unsafe("one call builds both the training and the validation loader")
+        elif not _follows_change(editor, call, knob, stack):
+            # A setting that was not changed for training may still be shared with it.
+            editor.uses_settings = False
+            editor.set_argument(call, knob, Wanted(value), stack, POSITIONS[knob])
+
+
+def _workers_code(call: ast.Call) -> str | None:
+    """The variable from which a call takes its number of workers, after the edits so far."""
+    given, source = argument(call, "num_workers"), source_of(call)
+    is_variable = isinstance(given, (ast.Name, ast.Attribute, ast.Subscript, ast.Call))
+    return source.code(given) if given and is_variable and not source.is_edited(given) else None
+
+
+def _drop_worker_options(editor: Editor, call: ast.Call, stack: Stack) -> None:
+    """torch refuses them without workers."""
+    for name, off in _OF_WORKERS.items():
+        given = argument(call, name)
+        if given is None or isinstance(given, (ast.Compare, ast.IfExp, ast.BoolOp)):
+            continue
+        if not _follows_change(editor, call, name, stack):
+            editor.uses_settings = off is not None
+            editor.set_value(given, Wanted(off, editor.job.own.get(name)), stack)
+
+
+def _follows_change(editor: Editor, call: ast.Call, knob: str, stack: Stack) -> bool:
+    """Whether the call takes this option from a constant or a setting that has been changed."""
+    given = argument(call, knob, POSITIONS[knob])
+    if given is None:
+        return False
+    trace = Trace(editor.project, stack, given)
+    is_edited = any(source_of(each).is_edited(each) for each in trace.literals)
+    return is_edited or editor.settings.has_changed(trace.lookups)

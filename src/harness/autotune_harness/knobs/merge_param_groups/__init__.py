@@ -1,0 +1,1 @@
+"""The knob `merge_param_groups`."""

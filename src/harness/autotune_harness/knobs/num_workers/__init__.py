@@ -1,0 +1,1 @@
+"""The knob `num_workers`."""

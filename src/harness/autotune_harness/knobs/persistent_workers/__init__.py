@@ -1,0 +1,1 @@
+"""The knob `persistent_workers`."""

@@ -1,0 +1,1 @@
+"""The knob `pin_memory`."""

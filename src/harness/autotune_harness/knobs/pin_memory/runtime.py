@@ -1,0 +1,22 @@
+"""Whether batches are put in pinned memory, from which a GPU copies faster.
+
+The script's copies stay as they are. One that does not block is safe only if nothing changes the
+batch until it has ended, which cannot be seen from here.
+"""
+
+from __future__ import annotations
+
+from ...loop.tracked_loader import TrackedLoader
+from ..loader_knob import LoaderKnob
+
+
+class PinMemory(LoaderKnob):
+    name = "pin_memory"
+
+    def read_from(self, loader: TrackedLoader) -> bool:
+        return loader.pins_memory
+
+    def obstacle(self) -> str | None:
+        if self.loop.device.pins_memory:
+            return super().obstacle()
+        return "pinned memory only speeds up copies to a CUDA device"

@@ -1,0 +1,134 @@
+"""Autocast around the model, in place of any that the script has, or TF32."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch import nn
+
+from ...base.patches import Call, Patches
+from ...loop.hooks import LoopHooks
+from ...loop.route import Route
+from ...protocol.trial import Ready
+from ...runtime import tensors, tf32
+from ...runtime.device import Device
+from ..knob import Knob
+from .loss_scaling import LossScaler, updates_during_backward
+
+_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+# Autocast runs these in the lower precision, so their outputs show whether it is on.
+_AUTOCAST_LAYERS = (nn.Linear, nn.modules.conv._ConvNd, nn.MultiheadAttention)
+_CUDNN_LAYERS = (nn.modules.conv._ConvNd, nn.RNNBase)
+
+
+class Precision(Knob):
+    name = "precision"
+    failure_signs = ("half", "bfloat16", "autocast")
+    plain_values = ("fp32",)
+    _wanted: str | None = None
+
+    def __init__(self, loop: LoopHooks, patches: Patches) -> None:
+        super().__init__(loop, patches)
+        self._patches, self._weights = patches, torch.float32
+        # The type of the latest autocast region in training, and those that the layers gave.
+        self._autocast: torch.dtype | None = None
+        self._outputs: set[torch.dtype] = set()
+        patches.call_before(torch.autocast, "__enter__", self._note_region)
+        loop.models.for_each(self._observe, patches)
+
+    def apply(self, value: str, patches: Patches) -> None:
+        patches.set(self, "_wanted", value)
+        patches.wrap(torch.autocast, "__enter__", self._overrule)
+        self.loop.models.for_each(lambda route: self._apply_to(route, value, patches), patches)
+        if value == "fp16":
+            LossScaler(self.loop, lambda: self._weights == torch.float32, patches)
+        self._observe_again()
+        patches.on_undo("the precision that was seen", self._observe_again)
+
+    def read(self) -> str:
+        if self._weights != torch.float32:
+            return _NAMES.get(self._weights, "fp32")
+        dtypes = self._outputs or {self._autocast}
+        name = next((name for dtype, name in _NAMES.items() if dtype in dtypes), "fp32")
+        # With no optimizer there is no way to skip a step that overflowed.
+        unscalable = not self.loop.optimizers or updates_during_backward(self.loop.models.weights())
+        if name == self._wanted == "fp16" and unscalable:
+            return "fp16 without loss scaling"
+        return "tf32" if name == "fp32" and self.loop.device.has_tf32 and tf32.in_matmul() else name
+
+    def obstacle(self) -> str | None:
+        if self._weights != torch.float32:
+            return f"the model's weights are {self._weights}"
+        return self._missing_model()
+
+    def add_details(self, ready: Ready) -> None:
+        device, routes = self.loop.device, self.loop.models.routes()
+        layers = (layer for route in routes for layer in route.module.modules())
+        if device.has_cudnn and any(isinstance(layer, _CUDNN_LAYERS) for layer in layers):
+            ready.cudnn_tf32 = device.has_tf32 and tf32.in_cudnn()
+
+    def _apply_to(self, route: Route, value: str, patches: Patches) -> None:
+        if value not in _DTYPES:
+            if self.loop.device.has_tf32:
+                tf32.allow(value == "tf32", patches)
+        elif self._weights == torch.float32:
+            autocast = functools.partial(_autocast, self.loop.device, _DTYPES[value])
+            route.wrap(self.name, autocast, patches)
+
+    def _overrule(self, original: Call, region: Any) -> Any:
+        """A region that the script disabled stays so: it guards a delicate computation."""
+        if not region._enabled or torch.compiler.is_compiling():
+            return original(region)
+        # The script may enter the same region again after this knob is undone.
+        own_dtype = region.fast_dtype
+        region.fast_dtype = _DTYPES.get(self._wanted or "", own_dtype)
+        region._enabled = self._wanted in _DTYPES or self._weights != torch.float32
+        try:
+            return original(region)
+        finally:
+            region.fast_dtype, region._enabled = own_dtype, True
+
+    def _note_region(self, region: Any) -> None:
+        if region._enabled and torch.is_grad_enabled() and not torch.compiler.is_compiling():
+            self._autocast = region.fast_dtype
+
+    def _observe_again(self) -> None:
+        self._autocast, self._outputs = None, set()
+        for route in self.loop.models.routes():
+            self._observe(route)
+
+    def _observe(self, route: Route) -> None:
+        """Looks at the outputs of the model's layers in its next call in training."""
+        self._weights, device = route.first_weight().dtype, self.loop.device
+        once = self._patches.part("precision read-back")
+
+        def observed(call: Call, /, *args: Any, **kwargs: Any) -> Any:
+            if not torch.is_grad_enabled():
+                return call(*args, **kwargs)
+            if device.is_autocasting:
+                self._autocast = torch.get_autocast_dtype(device.place.type)
+            # A hook would become part of a compiled graph.
+            for layer in () if route.is_compiled else route.module.modules():
+                if isinstance(layer, _AUTOCAST_LAYERS):
+                    once.hook(layer.register_forward_hook, self._note_output)
+            try:
+                return call(*args, **kwargs)
+            finally:
+                once.undo()
+
+        route.wrap("precision read-back", observed, once)
+
+    def _note_output(self, _layer: nn.Module, _inputs: Any, output: Any) -> None:
+        self._outputs.update(each.dtype for each in tensors.dense(output)[:1])
+
+
+def _autocast(device: Device, dtype: torch.dtype, call: Call, /, *args: Any, **kwargs: Any) -> Any:
+    if device.is_autocasting:
+        return call(*args, **kwargs)
+    # One region for each call: a longer one would keep casts of stale weights.
+    with torch.autocast(device.place.type, dtype):
+        output = call(*args, **kwargs)
+    return tensors.convert(output, lambda each: each.float() if each.dtype == dtype else each)

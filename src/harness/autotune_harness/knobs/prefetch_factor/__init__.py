@@ -1,0 +1,1 @@
+"""The knob `prefetch_factor`."""
