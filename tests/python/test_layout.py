@@ -5,13 +5,16 @@ import graphlib
 import re
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
+from autotune_harness.adoption import joined_modules
 from driver import HARNESS
 
 ROOT = HARNESS / "autotune_harness"
 # Each imports only from those before it, as in docs/architecture.md.
 PACKAGES = [
+    "standalone",
     "base",
     "protocol",
     "adoption",
@@ -77,5 +80,39 @@ def test_every_patch_goes_through_patches():
         re.MULTILINE,
     )
     # TF32's flags are set together, under one entry of `Patches`.
-    others = {name: MODULES[name] for name in MODULES.keys() - {"base.patches", "runtime.tf32"}}
+    # `standalone` also runs in the user's project, which has no `Patches`.
+    exempt = {"base.patches", "runtime.tf32", *STANDALONE}
+    others = {name: MODULES[name] for name in MODULES.keys() - exempt}
     assert [name for name, path in others.items() if by_hand.search(path.read_text())] == []
+
+
+STANDALONE = {name: path for name, path in MODULES.items() if name.startswith("standalone.")}
+
+
+def test_standalone_modules_import_only_the_standard_library_torch_and_each_other():
+    allowed = {*sys.stdlib_module_names, "torch"}
+    for name, path in STANDALONE.items():
+        tree = ast.parse(path.read_text(), feature_version=(3, 9))
+        assert ast.get_docstring(tree), name
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                assert {each.name.split(".")[0] for each in node.names} <= allowed, name
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                assert node.module.split(".")[0] in allowed, name
+            elif isinstance(node, ast.ImportFrom):
+                # Only `from .other import name` can be dropped when the modules are joined.
+                assert node in tree.body and node.level == 1, name
+                assert f"standalone.{node.module}" in STANDALONE, name
+                assert not any(each.asname for each in node.names), name
+
+
+def test_a_top_level_name_means_one_thing_in_all_standalone_modules():
+    meanings = defaultdict(set)
+    for key, module in joined_modules.modules().items():
+        for name in module.names:
+            meanings[name].add(key)
+        for statement in module.imports:
+            for each in statement.names:
+                origin = getattr(statement, "module", None), each.asname and each.name
+                meanings[each.asname or each.name.split(".")[0]].add(origin)
+    assert {name: places for name, places in meanings.items() if len(places) > 1} == {}

@@ -12,6 +12,7 @@ from ..base import callsites
 from ..protocol.layout import Stack
 from .cells import NotebookSource
 from .config_files import ENDINGS, ConfigFile
+from .joined_modules import is_joined
 from .source import Node, Source, last_name
 from .text import Text, Unsafe
 
@@ -67,7 +68,8 @@ class Project:
     def calls_in(self, stack: Stack) -> Iterator[list[ast.Call]]:
         """For each of the user's lines in a stack, the calls that it may be making. Only the
         innermost has to be readable."""
-        for depth, (file, line, column) in enumerate(callsites.own(stack)):
+        own = (each for each in callsites.own(stack) if not is_joined(self._real_path(each[0])))
+        for depth, (file, line, column) in enumerate(own):
             try:
                 yield self.source(file).calls_at(line, column)
             except Unsafe:
@@ -78,7 +80,12 @@ class Project:
         return bool(self.sources(pattern))
 
     def _path(self, name: str) -> str:
-        path = os.path.realpath(os.path.join(self.folder, name))
+        path = self._real_path(name)
+        if is_joined(path):
+            raise Unsafe(f"{name} was added by an earlier patch")
         if callsites.is_library(path):
             raise Unsafe(f"{name} is part of an installed package")
         return path
+
+    def _real_path(self, name: str) -> str:
+        return os.path.realpath(os.path.join(self.folder, name))

@@ -15,7 +15,7 @@ Node = TypeVar("Node", bound=ast.AST)
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.While)
 # Lines that are inserted at one place come in this order.
-_AFTER, _IMPORT, _TOP, _DEFINITION, BEFORE, _HEADER, _INDENT = range(-7, 0)
+_AFTER, _IMPORT, _OTHER_IMPORT, _TOP, _DEFINITION, BEFORE, _HEADER, _INDENT = range(-8, 0)
 _CLOSING = 1
 
 
@@ -165,6 +165,9 @@ class Source(Text):
     def import_torch(self) -> None:
         self._line_after_imports()
 
+    def add_import(self, lines: list[str]) -> None:
+        self.insert_lines(self._line_after_imports(needs_torch=False), lines, _OTHER_IMPORT)
+
     def unused_name(self, name: str) -> str:
         return self.unused_name(name + "_") if re.search(rf"\b{name}\b", self.text) else name
 
@@ -173,7 +176,7 @@ class Source(Text):
         firsts = (vars(each)["body"][0] for each in blocks)
         return next((self.indent(s.lineno) for s in firsts if self._starts_line(s)), "    ")
 
-    def _line_after_imports(self) -> int:
+    def _line_after_imports(self, needs_torch: bool = True) -> int:
         """It also adds the import of `torch`, if the file has only imports from it."""
         imports = [s for s in self.tree.body if isinstance(s, (ast.Import, ast.ImportFrom))]
         if not imports:
@@ -186,7 +189,7 @@ class Source(Text):
             last = following
         line = (last.end_lineno or 0) + 1
         plain = (s for s in imports if isinstance(s, ast.Import) and s.lineno < line)
-        if "torch" not in (
+        if needs_torch and "torch" not in (
             each.asname or each.name.split(".")[0] for s in plain for each in s.names
         ):
             self.insert_lines(line, ["import torch"], _IMPORT)

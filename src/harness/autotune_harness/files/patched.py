@@ -5,9 +5,11 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import FileFinder, SourceFileLoader
+from importlib.util import spec_from_file_location
 from types import CodeType
 from typing import Any
 
@@ -16,6 +18,7 @@ from ..base.patches import Call, Patches
 
 def install(files: list[str]) -> None:
     patches = Patches("patched files", essential=True)
+    names = set(map(os.path.basename, files))
 
     def get_code(original: Call, loader: Any, name: str) -> Any:
         return (
@@ -23,6 +26,18 @@ def install(files: list[str]) -> None:
             if os.path.realpath(loader.path) in files
             else original(loader, name)
         )
+
+    def find_spec(original: Call, finder: Any, name: str, target: Any = None) -> Any:
+        """A file that the patch adds is in no folder on the real disk."""
+        spec, file = original(finder, name, target), name.rpartition(".")[2] + ".py"
+        if spec is None and file in names:
+            path = os.path.abspath(os.path.join(finder.path, file))
+            return spec_from_file_location(name, path) if os.path.realpath(path) in files else None
+        return spec
+
+    def open_code(original: Call, path: str) -> Any:
+        """`runpy` reads the main script with this, for each worker that is spawned."""
+        return open(path, "rb") if os.path.realpath(path) in files else original(path)
 
     def run_main(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "cpython.run_file" and os.path.realpath(arguments[0]) in files:
@@ -34,6 +49,8 @@ def install(files: list[str]) -> None:
     # Python switches tracing off inside other audit hooks.
     vars(run_main)["__cantrace__"] = True
     patches.wrap(SourceFileLoader, "get_code", get_code)
+    patches.wrap(FileFinder, "find_spec", find_spec)
+    patches.wrap(io, "open_code", open_code)
     patches.audit(run_main)
 
 

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from ..adoption import fixes_file
 from ..adoption.cells import NotebookSource
 from ..adoption.editor import Editor
 from ..adoption.text import Text, Unsafe
@@ -58,6 +59,7 @@ def propose(job: Job) -> dict[str, Any]:
         with contextlib.suppress(Unsafe), editor.all_or_nothing():
             add_main_guard(editor)
     files = [_describe(file, editor.project.folder) for file in editor.project.edited_files()]
+    files += fixes_file.describe(editor.project)
     command = editor.command.words
     return {"command": command, "files": files, "left_out": left_out, "by_setting": by_setting}
 
