@@ -22,8 +22,14 @@ pub fn read(path: &Path, max_bytes: u64) -> Result<String> {
             ByteSize(max_bytes)
         ));
     }
+    decode(path, &bytes)
+}
+
+/// The same for the content of the file at `path`.
+pub fn decode(path: &Path, bytes: &[u8]) -> Result<String> {
+    let name = path.display();
     // A byte-order mark makes this decode UTF-16 instead, and is dropped.
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     // UTF-16 without the mark can pass for UTF-8 with NUL characters.
     let text = Some(text)
         .filter(|text| !malformed && !text.contains('\0'))

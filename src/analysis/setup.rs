@@ -49,7 +49,9 @@ pub fn facts(record: &Record) -> Vec<(String, String)> {
         facts.splice(1..1, [("folder", Some(script.folder.display().to_string())), ("variables", variables)]);
     }
     let known = facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
-    let sources =
-        environment.sources.iter().map(|(file, sum)| (format!("checksum of {file}"), format!("{sum:08x}")));
+    let sources = environment
+        .sources
+        .iter()
+        .map(|(file, sum)| (format!("checksum of {file}"), format!("{:08x}", sum.content)));
     known.chain(sources).collect()
 }

@@ -1,15 +1,16 @@
 //! The `apply` command.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{answer, hide, note};
-use crate::analysis::adoption::Adoption;
+use super::{answer, hide};
+use crate::analysis::adoption::{Adoption, Proof};
 use crate::error::bad_input;
-use crate::journal;
+use crate::journal::{self, Record};
+use crate::protocol::adoption::{Bytes, EditedFile};
 use crate::report::{Report, handover, shell_word};
-use crate::sweep::{apply, staleness};
+use crate::sweep::apply::{self, Applied, Change};
 use crate::text::printable;
 use crate::workload::Workload;
 
@@ -42,49 +43,111 @@ pub fn apply(arguments: &Arguments) -> Result<()> {
     let (Workload::Script(script), out) = (record.plan.workload.clone(), arguments.folder.display()) else {
         return Err(bad_input!("{} holds no script to change", arguments.folder.display()));
     };
+    if arguments.undo {
+        return undo(arguments, &record, &script.folder);
+    }
     if record.diagnosis_only {
         return Err(bad_input!("{out} holds a diagnosis, which has no winner; run `autotune tune` first"));
     }
-    let stale = staleness::warning(&record);
-    let report = Report::new(record);
+    let report = Report::new(record.clone());
     let winner = report.summary.recommended(arguments.allow_recipe_change);
-    let adoption = Adoption::of(&report.record, &report.standings, winner);
-    let Some(adoption) = adoption.as_ref().filter(|adoption| adoption.is_offered) else {
-        if winner.changes.is_empty() && report.record.finalists.is_some() {
-            return answer("Nothing was proven faster, so there is nothing to apply.\n");
+    // A patch that failed its proof, or that an earlier version wrote, leaves no winner.
+    let has_a_patch = report.summary.best.changes.is_empty() && !record.patched.is_empty();
+    let adoption = match Adoption::of(&report.record, &report.standings, winner) {
+        Some(adoption) if adoption.status == Proof::Proven => adoption,
+        None if winner.changes.is_empty() && record.finalists.is_some() && !has_a_patch => {
+            return say(&["Nothing was proven faster, so there is nothing to apply.".to_owned()]);
         }
-        let why = adoption.and_then(|adoption| adoption.unproven_because).unwrap_or_else(|| {
-            "the sweep is unfinished or was made by version 0.1.0; repeat its command with --fresh".to_owned()
-        });
-        answer(
-            &handover::by_hand(&report, winner).iter().map(|line| format!("{line}\n")).collect::<String>(),
-        )?;
-        return Err(bad_input!("{out} holds no patch: {}", printable(&why)));
+        adoption => {
+            say(&handover::by_hand(&report, winner))?;
+            let why = match adoption {
+                Some(adoption) => adoption.unproven_because.unwrap_or("it leaves out a change".to_owned()),
+                None if record.finalists.is_none() => "the sweep is unfinished".to_owned(),
+                None => "no patch has passed the proof of this version".to_owned(),
+            };
+            return Err(bad_input!(
+                "{out} holds no proven patch, so no file was touched: {}. To tune again, repeat the sweep's \
+                 command with --fresh",
+                printable(&why)
+            ));
+        }
     };
-    let files = if arguments.undo { apply::reversed(&adoption.files) } else { adoption.files.clone() };
-    let pending = apply::pending(&script.folder, &files)?;
-    let names: Vec<String> = pending.iter().map(|each| printable(&each.file.path)).collect();
-    let mut lines = Vec::new();
-    if files.is_empty() {
-        lines.push("No file needs to change.".to_owned());
-    } else if pending.is_empty() {
-        lines.push(format!("The patch is {} applied.", if arguments.undo { "not" } else { "already" }));
+    let changes = apply::changes(&record, &script.folder, &adoption.files)?;
+    let mut lines = if adoption.files.is_empty() {
+        vec!["No file needs to change.".to_owned()]
+    } else if changes.is_empty() {
+        vec!["The patch is already applied.".to_owned()]
     } else if arguments.dry_run {
-        lines.extend(report.diff_lines(&files).iter().map(|line| handover::coloured(line)));
+        preview(&report, &changes)
     } else {
-        if let Some(warning) = stale.filter(|_| !arguments.undo) {
-            note(&warning);
-        }
-        apply::write(&pending)?;
-        lines.push(format!("{} {}.", if arguments.undo { "Restored" } else { "Changed" }, names.join(", ")));
-        let option = if arguments.allow_recipe_change { " --allow-recipe-change" } else { "" };
+        apply::write(&changes)?;
         let folder = printable(&shell_word(&arguments.folder.to_string_lossy()));
-        lines.extend(
-            (!arguments.undo).then(|| format!("To undo that: autotune apply {folder}{option} --undo")),
-        );
+        let project = arguments.project.as_ref().map(|project| shell_word(&project.to_string_lossy()));
+        let project =
+            project.map(|project| format!(" --project {}", printable(&project))).unwrap_or_default();
+        vec![describe(&changes, "Changed"), format!("To undo that: autotune apply {folder}{project} --undo")]
+    };
+    lines.extend(handover::after_applying(&report, winner));
+    say(&lines)
+}
+
+fn undo(arguments: &Arguments, record: &Record, project: &Path) -> Result<()> {
+    let Some(Applied { results, record, changes }) = apply::find_applied(record, &arguments.folder, project)?
+    else {
+        return say(&["The patch is not applied.".to_owned()]);
+    };
+    let mut lines = Vec::new();
+    if results != arguments.folder {
+        lines.push(printable(&format!("The patch comes from the earlier sweep in {}.", results.display())));
     }
-    if !arguments.undo {
-        lines.extend(handover::after_applying(&report, winner));
+    if arguments.dry_run {
+        lines.extend(preview(&Report::new(record), &changes));
+    } else {
+        apply::write(&changes)?;
+        lines.push(describe(&changes, "Restored"));
     }
-    answer(&(lines.join("\n") + "\n"))
+    say(&lines)
+}
+
+/// The diff of the user's own files, and a line for `autotune_fixes.py`.
+fn preview(report: &Report, changes: &[Change]) -> Vec<String> {
+    let lines_of = |change: &Change| match (&change.old, &change.new) {
+        (Some(old), Some(new)) if change.provides.is_empty() => report.diff_lines(&[EditedFile {
+            path: change.name.clone(),
+            before: Some(Bytes(old.clone())),
+            after: Bytes(new.clone()),
+            cells: Vec::new(),
+            provides: Vec::new(),
+        }]),
+        (old, new) => {
+            let verb = if new.is_none() {
+                "remove"
+            } else if old.is_none() {
+                "add"
+            } else {
+                "rewrite"
+            };
+            vec![format!("Would {verb} {}, the code of {}.", change.name, change.provides.join(" and "))]
+        }
+    };
+    changes.iter().flat_map(lines_of).map(|line| handover::coloured(&line)).collect()
+}
+
+/// Such as "Changed train.py. Added autotune_fixes.py."
+fn describe(changes: &[Change], verb_for_edits: &str) -> String {
+    let verb_of = |change: &Change| match (&change.old, &change.new) {
+        (None, _) => "Added",
+        (_, None) => "Removed",
+        _ => verb_for_edits,
+    };
+    let sentence = |verb: &str| {
+        let chosen = changes.iter().filter(|change| verb_of(change) == verb);
+        let names: Vec<String> = chosen.map(|change| printable(&change.name)).collect();
+        (!names.is_empty()).then(|| format!("{verb} {}.", names.join(", ")))
+    };
+    [verb_for_edits, "Added", "Removed"].into_iter().filter_map(sentence).collect::<Vec<_>>().join(" ")
+}
+
+fn say(lines: &[String]) -> Result<()> {
+    answer(&lines.iter().map(|line| format!("{line}\n")).collect::<String>())
 }

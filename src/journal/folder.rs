@@ -71,6 +71,16 @@ pub(super) fn set_aside(folder: &Path) -> Result<PathBuf> {
     Ok(aside)
 }
 
+/// The folders that [`set_aside`] has made in `folder`, the latest first.
+pub fn set_aside_folders(folder: &Path) -> Vec<PathBuf> {
+    let number = |name: &str| name.strip_prefix("previous-")?.parse::<u64>().ok();
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut found: Vec<_> =
+        entries.filter_map(|entry| Some((number(entry.file_name().to_str()?)?, entry.path()))).collect();
+    found.sort();
+    found.into_iter().rev().map(|(_, path)| path).collect()
+}
+
 /// Replaces a file in one step, so that a reader sees the old content or the new.
 pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
     replace_with(path, |file| file.write_all(content))

@@ -8,7 +8,7 @@ use crate::protocol::profile::Profile;
 use crate::protocol::trial::Schedule;
 use crate::space::Config;
 use crate::trial::Outcome;
-use crate::workload::sources::Checksums;
+use crate::workload::sources::{Checksum, Checksums};
 
 /// A sweep so far.
 #[derive(Clone, Debug)]
@@ -101,20 +101,30 @@ impl Record {
         self.winners_validation.iter().find(|(own, _)| own == changes).map(|(_, outcome)| outcome)
     }
 
-    /// The files that the trials depend on, as they were when they were measured.
+    /// The files that the trials depend on, each as it was when it was last read.
     pub fn sources(&self) -> Checksums {
+        self.source_versions().into_iter().collect()
+    }
+
+    /// The same, with one entry for each version of a file that was edited during the sweep.
+    pub fn source_versions(&self) -> Vec<(String, Checksum)> {
         let outcomes = self.trials.iter().map(|trial| &trial.outcome).chain(&self.validation);
+        let outcomes = outcomes.chain(self.winners_validation.iter().map(|(_, outcome)| outcome));
+        let outcomes = outcomes.chain(self.patched.iter().filter_map(|patched| patched.outcome.as_deref()));
         let all = self.environment.sources.iter().chain(outcomes.flat_map(|outcome| &outcome.sources));
         // Older journals have absolute paths.
         all.map(|(path, sum)| (self.plan.workload.source_name(path), *sum)).collect()
     }
 
-    /// Leaves only the sources that are not recorded yet in an event's outcome.
+    /// Leaves only the versions of sources that are not recorded yet in an event's outcome.
     pub fn drop_known_sources(&self, event: &mut Event) {
         let Some(Outcome { sources, .. }) = event.outcome_mut() else { return };
         if !sources.is_empty() {
-            let known = self.sources();
-            sources.retain(|name, _| !known.contains_key(name));
+            for (name, sum) in self.source_versions() {
+                if sources.get(&name) == Some(&sum) {
+                    sources.remove(&name);
+                }
+            }
         }
     }
 

@@ -49,10 +49,14 @@ pub struct Proposal {
 pub struct EditedFile {
     /// From the command's folder.
     pub path: String,
-    pub before: Bytes,
+    /// `None` for a file that the patch adds.
+    pub before: Option<Bytes>,
     pub after: Bytes,
     /// Of a notebook: the number and the new text of each cell that changes.
     pub cells: Vec<(u64, String)>,
+    /// Of `autotune_fixes.py`, whose text is ours: the names in it that the other edits use.
+    #[serde(default)]
+    pub provides: Vec<String>,
 }
 
 /// A file's content in any encoding. In JSON each byte is the character with that number.

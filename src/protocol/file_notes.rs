@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum FileNote {
-    /// A file of the project was imported, or read as configuration.
-    Source { path: PathBuf },
+    /// A file of the project was imported, or read as configuration. It had last been saved at that time.
+    Source { path: PathBuf, modified_ns: i64 },
     /// The script writes this file, or it has turned out to be data. This overrules `Source`.
     NotASource { path: PathBuf },
     /// A large file was opened for reading and writing. It was `copied`, or else mapped privately.

@@ -18,6 +18,8 @@ pub struct Handover {
     pub command: Option<String>,
     /// Of all files but a notebook.
     pub diff: Vec<String>,
+    /// What the patch puts into `autotune_fixes.py`, which `diff` leaves out.
+    pub added: Vec<String>,
     /// A notebook's cells that change, each with its whole new text.
     pub cells: Vec<EditLine>,
     pub proof: Option<String>,
@@ -66,6 +68,7 @@ pub fn of(report: &Report, winner: &Winner) -> Handover {
     Handover {
         command: Some(adoption.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")),
         diff: report.diff_lines(&others),
+        added: super::patch::added(&others),
         cells: notebooks.iter().flat_map(|file| file.cells.iter().map(|cell| new_cell(file, cell))).collect(),
         proof: Some(proof),
         left_out: adoption.left_out_because.iter().map(left_out).collect(),
@@ -96,6 +99,7 @@ impl Handover {
                 cell.code.lines().map(|line| format!("  {}", printable(&line.replace('\t', "    ")))),
             );
         }
+        lines.extend(self.added.iter().map(|line| printable(line)));
         lines.extend(self.remarks());
         lines
     }
@@ -125,7 +129,7 @@ pub fn by_hand(report: &Report, winner: &Winner) -> Vec<String> {
 pub fn after_applying(report: &Report, winner: &Winner) -> Vec<String> {
     let recipe =
         winner.changes_recipe.then(|| "This changes the recipe: the learning rate needs a look.".to_owned());
-    Handover { diff: Vec::new(), cells: Vec::new(), ..of(report, winner) }
+    Handover { diff: Vec::new(), added: Vec::new(), cells: Vec::new(), ..of(report, winner) }
         .lines(0)
         .into_iter()
         .chain(recipe)

@@ -1,6 +1,7 @@
 //! What is being tuned: a built-in model, the user's command, or a recorded table.
 
 pub mod notebook;
+mod python_code;
 pub mod sources;
 pub mod template;
 

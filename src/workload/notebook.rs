@@ -80,6 +80,11 @@ impl Script {
 
 /// Those that are not empty. Fails unless the file is a Python notebook with some.
 pub fn code_cells(file: &Path) -> Result<Vec<CodeCell>> {
+    code_cells_in(file, &text::read(file, MAX_BYTES)?)
+}
+
+/// The same for the text of that file.
+pub fn code_cells_in(file: &Path, json: &str) -> Result<Vec<CodeCell>> {
     let name = file.display();
     let no_notebook = |why: &str| {
         bad_input!(
@@ -87,7 +92,7 @@ pub fn code_cells(file: &Path) -> Result<Vec<CodeCell>> {
             text::printable(why)
         )
     };
-    let document: Document = serde_json::from_str(&text::read(file, MAX_BYTES)?).map_err(|error| {
+    let document: Document = serde_json::from_str(json).map_err(|error| {
         no_notebook(&if error.is_data() { error.to_string() } else { format!("it is not JSON ({error})") })
     })?;
     let cells = document.cells.ok_or_else(|| match document.nbformat {

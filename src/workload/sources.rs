@@ -3,22 +3,71 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{Script, Workload, notebook};
+use serde::{Deserialize, Serialize};
+
+use super::{Script, Workload, notebook, python_code};
 use crate::space::Config;
+use crate::text;
 
 /// By path. A script's paths start at its folder, so that they hold when the project is moved.
 /// Only a file elsewhere that the command names by an absolute path keeps one.
-pub type Checksums = BTreeMap<String, u32>;
+pub type Checksums = BTreeMap<String, Checksum>;
 
 const SCRIPT_ENDINGS: [&str; 4] = [".py", ".sh", ".yaml", ".yml"];
 /// A word with such an ending may as well name an output, so it counts only once it has been read.
 const OTHER_ENDINGS: [&str; 7] = [".toml", ".json", ".jsonnet", ".ini", ".cfg", ".conf", ".gin"];
 
-/// Of a notebook only the code counts, since Jupyter rewrites its outputs whenever it runs.
-pub fn checksum(file: &Path) -> Option<u32> {
-    let cells = notebook::is_notebook(file).then(|| notebook::code_cells(file).ok()).flatten();
-    let content = cells.map_or_else(|| std::fs::read(file).ok(), |cells| serde_json::to_vec(&cells).ok());
-    content.map(|content| crc32fast::hash(&content))
+/// Of a notebook only the code cells count, since Jupyter rewrites its outputs whenever it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredChecksum")]
+pub struct Checksum {
+    pub content: u32,
+    /// The same without the comments and blank lines of a Python file.
+    pub code: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum StoredChecksum {
+    /// As version 0.1.0 wrote it.
+    Content(u32),
+    Both {
+        content: u32,
+        code: u32,
+    },
+}
+
+impl From<StoredChecksum> for Checksum {
+    fn from(stored: StoredChecksum) -> Self {
+        match stored {
+            StoredChecksum::Content(content) => Self { content, code: content },
+            StoredChecksum::Both { content, code } => Self { content, code },
+        }
+    }
+}
+
+impl Checksum {
+    /// For a version of a file that was replaced before its checksum could be taken.
+    pub const UNKNOWN: Self = Self { content: u32::MAX, code: u32::MAX };
+
+    pub fn read(file: &Path) -> Option<Self> {
+        std::fs::read(file).ok().map(|content| Self::of(file, &content))
+    }
+
+    /// `file` tells by its ending what kind of content this is.
+    pub fn of(file: &Path, content: &[u8]) -> Self {
+        let cells = || notebook::code_cells_in(file, &text::decode(file, content).ok()?).ok();
+        let cells = notebook::is_notebook(file).then(cells).flatten();
+        let cells = cells.and_then(|cells| serde_json::to_vec(&cells).ok());
+        let whole = crc32fast::hash(cells.as_deref().unwrap_or(content));
+        let is_python = file.extension().is_some_and(|ending| ending == "py");
+        let code = if is_python { crc32fast::hash(&python_code::without_comments(content)) } else { whole };
+        Self { content: whole, code }
+    }
+
+    pub fn has_same_code(self, other: Self) -> bool {
+        self.content == other.content || self.code == other.code
+    }
 }
 
 impl Workload {
@@ -34,7 +83,7 @@ impl Workload {
                 words.filter(|word| ends_with(word, &SCRIPT_ENDINGS)).chain(script.named_notebook()).collect()
             }
         };
-        let entry = |name: &String| Some((self.source_name(name), checksum(&self.source_path(name))?));
+        let entry = |name: &String| Some((self.source_name(name), Checksum::read(&self.source_path(name))?));
         names.iter().filter_map(entry).collect()
     }
 

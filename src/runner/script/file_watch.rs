@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -14,7 +15,7 @@ use crate::protocol::file_notes::FileNote;
 use crate::protocol::trial::Finding;
 use crate::trial::Outcome;
 use crate::workload::Script;
-use crate::workload::sources::{Checksums, checksum};
+use crate::workload::sources::{Checksum, Checksums};
 
 const MOST_NAMED: usize = 3;
 
@@ -63,14 +64,8 @@ impl FileWatch {
         // A full disk can leave a torn line.
         for note in lines.split(|&byte| byte == b'\n').flat_map(serde_json::from_slice) {
             match note {
-                FileNote::Source { path } if protection.is_cached(&path) => {}
-                FileNote::Source { path } => {
-                    let name = self.name(&path, script);
-                    // A file that is not on the real disk was made by the trial.
-                    if let Some(sum) = checksum(&path) {
-                        self.sources.entry(name).or_insert(sum);
-                    }
-                }
+                FileNote::Source { path, .. } if protection.is_cached(&path) => {}
+                FileNote::Source { path, modified_ns } => self.note_source(&path, modified_ns, script),
                 FileNote::NotASource { path } => drop(self.not_sources.insert(self.name(&path, script))),
                 FileNote::OpenedForWriting { path, size_bytes, copied } => {
                     self.large.entry(self.name(&path, script)).or_insert((size_bytes, copied)).1 |= copied;
@@ -81,6 +76,20 @@ impl FileWatch {
             }
         }
         Ok(())
+    }
+
+    fn note_source(&mut self, path: &Path, modified_ns: i64, script: &Script) {
+        // A file that is not on the real disk was made by the trial.
+        let (Some(sum), Ok(about)) = (Checksum::read(path), path.metadata()) else { return };
+        let is_newer =
+            about.mtime().saturating_mul(1_000_000_000).saturating_add(about.mtime_nsec()) > modified_ns;
+        let name = self.name(path, script);
+        match self.sources.get(&name) {
+            Some(&known) if known == sum || known == Checksum::UNKNOWN => {}
+            // The user has saved the file since the script first read it.
+            None if is_newer => drop(self.sources.insert(name, Checksum::UNKNOWN)),
+            _ => drop(self.sources.insert(name, sum)),
+        }
     }
 
     /// Gives an outcome all that is known so far, since an earlier one may not have been kept.

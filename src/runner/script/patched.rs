@@ -55,8 +55,10 @@ impl ScriptRunner {
             let path = copy.join(&file.path);
             fs::create_dir_all(path.parent().unwrap_or(&copy)).context(NO_SCRATCH)?;
             fs::write(&path, &file.after.0).context(NO_SCRATCH)?;
-            // The command may be the script itself.
-            fs::set_permissions(&path, project.join(&file.path).metadata()?.permissions())?;
+            if file.before.is_some() {
+                // The command may be the script itself.
+                fs::set_permissions(&path, project.join(&file.path).metadata()?.permissions())?;
+            }
         }
         let files: Vec<_> = proposal.files.iter().map(|file| project.join(&file.path)).collect();
         command.env("AUTOTUNE_PATCHED", serde_json::to_string(&files)?);

@@ -41,7 +41,7 @@ class SourceWatch:
         file = getattr(code, "co_filename", "")
         if file.endswith(".py") and (path := self._in_project(file)) and path not in self._seen:
             self._seen.add(path)
-            file_notes.note(file_notes.Source(path))
+            _note_source(path)
 
     def on_read(self, file: str) -> None:
         """For a file with one of the `ENDINGS`."""
@@ -55,7 +55,7 @@ class SourceWatch:
             return
         self._seen.add(path)
         if file.endswith(".py") or not _is_data(path, frames):
-            file_notes.note(file_notes.Source(path))
+            _note_source(path)
         if file.endswith(_JSON):
             self._count_json(file, frames)
 
@@ -84,6 +84,10 @@ class SourceWatch:
         for sample in self._json_by_line.pop(line):
             if sample.startswith(folder):
                 self.drop(sample)
+
+
+def _note_source(path: str) -> None:
+    file_notes.note(file_notes.Source(path, posix.stat(path).st_mtime_ns))
 
 
 def _shared_folder(files: list[str]) -> str:

@@ -18,6 +18,7 @@ LOG = os.environ.get(env.FILE_NOTES, "")
 class Source(Message):
     tag = "source"
     path: str
+    modified_ns: int
 
 
 @dataclass
