@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from ..base import callsites
-from ..datasets.digests import global_generators
 from ..loop.hooks import LoopHooks
 from ..runtime import cuda, tensors
+from ..standalone.digests import global_generators
 from . import reachable, stopped_step
 from .saved_objects import SavedObjects
 from .saved_tensors import SavedTensors

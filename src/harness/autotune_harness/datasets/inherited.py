@@ -14,7 +14,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from .state import Snapshot
+from ..standalone.state import Snapshot
 
 
 def file_positions() -> dict[int, int]:

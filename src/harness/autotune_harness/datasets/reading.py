@@ -9,7 +9,8 @@ from typing import Any
 
 from ..base import callsites
 from ..protocol.data_check import Hazard
-from .state import StateReader, general
+from ..standalone.state import StateReader, general_path
+from .sites import is_named, site_of
 from .worker_reads import WorkerReads, read_in_worker, reads_stream
 
 _EPOCH_SEEDS = (1 << 20, 2 << 20)
@@ -30,11 +31,13 @@ class Reading:
         self._own = read_in_worker(loader, reader, 0, _EPOCH_SEEDS[0], None)
         # The paths of the state that reading changes.
         self.changed = self._own.changed
-        reader.calls_models |= self._own.calls_models
+        reader.members.calls_models |= self._own.calls_models
         # A generator that these samples have not used may be for a rare class, or a later epoch.
         generators = (path for path, piece in state.items() if piece.is_generator and for_training)
-        named = (path for path in generators if reader.is_named(path) and not state[path].is_shared)
-        self._unused_generators = [path for path in named if general(path) not in self.changed]
+        named = (
+            path for path in generators if is_named(reader, path) and not state[path].is_shared
+        )
+        self._unused_generators = [path for path in named if general_path(path) not in self.changed]
         self.hazards = [Hazard(kind, path, self._site(kind, path)) for kind, path in self._find()]
 
     @functools.cached_property
@@ -64,7 +67,7 @@ class Reading:
         code = getattr(self._loader.worker_init_fn, "__code__", None)
         if kind.startswith("seed-"):
             return code and callsites.place(code.co_filename, code.co_firstlineno)
-        return self._reader.site(path)
+        return site_of(self._reader, path)
 
     @property
     def _seeds_itself(self) -> bool:

@@ -6,10 +6,11 @@ from collections.abc import Collection
 from typing import Any
 
 from ..protocol.data_check import Hazard
+from ..standalone.state import Snapshot, StateReader, changed_paths, digests_of, general_path
 from .changing_line import ChangingLine
 from .inherited import is_handle
 from .reading import Reading
-from .state import Snapshot, StateReader, changes, digests_of, general
+from .sites import site_of
 
 BETWEEN_STEPS, BETWEEN_EPOCHS = "changes-between-steps", "changes-between-epochs"
 _TWO_ITERATORS = "two-iterators"
@@ -38,14 +39,14 @@ class ScriptChanges:
         before, self._digests = self._digests, digests_of(state)
         self.appeared |= _inheritable(state) - self._inheritable
         self._inheritable |= self.appeared
-        for path in changes(before, state):
+        for path in changed_paths(before, state):
             piece = state[path]
             # Workers see shared memory, though a step too late. Reading shows what generators do.
             seen = (piece.is_shared and kind == BETWEEN_EPOCHS) or piece.is_generator
             # With workers, the sampler runs ahead and keeps its own counts at any moment.
             seen |= path.startswith("sampler") and loader.num_workers > 0
-            if not seen and general(path) not in self._ignored:
-                return Hazard(kind, path, self._reader.site(path))
+            if not seen and general_path(path) not in self._ignored:
+                return Hazard(kind, path, site_of(self._reader, path))
         return None
 
 
@@ -77,7 +78,7 @@ class DatasetWatch:
         # A new loader has new workers.
         if found and not rebuilt:
             self.changes.setdefault(BETWEEN_EPOCHS, found)
-        if any(general(path) not in self.changed_by_reading for path in self._script.appeared):
+        if any(general_path(path) not in self.changed_by_reading for path in self._script.appeared):
             self._read_again()
         self._script.appeared.clear()
 
@@ -119,7 +120,7 @@ class DatasetWatch:
             return
         own = self._reader.snapshot(self._loader)
         holders = {path.rpartition(".")[0] for path in self.changed_by_reading}
-        changing = {id(piece.value) for path, piece in own.items() if general(path) in holders}
+        changing = {id(piece.value) for path, piece in own.items() if general_path(path) in holders}
         if any(changing & _identities(StateReader().snapshot(other)) for other in others):
             self._read_again()
 

@@ -21,9 +21,10 @@ from torch.utils.data import DistributedSampler, RandomSampler, SequentialSample
 
 from ..base.patches import Patches
 from ..runtime import errors, tensors
-from . import digests, inherited
+from ..standalone import digests
+from ..standalone.state import Snapshot, StateReader, changed_paths, digests_of, general_path
+from . import inherited
 from .forking import become_worker, in_fork, seed_global_generators
-from .state import Snapshot, StateReader, changes, digests_of, general
 
 # A read is of two samples, since a `collate_fn` may pair them.
 _SAMPLES_PER_READ = 2
@@ -184,10 +185,10 @@ class _Worker:
 
     def _note_changes(self) -> list[str]:
         before, self._state = digests_of(self._state), self._reader.snapshot(self._loader)
-        changed = changes(before, self._state)
+        changed = changed_paths(before, self._state)
         for path in [*changed, *(self._state.keys() - before.keys())]:
             # Reading that changes some of a list's items may change any.
-            for each in (general(path).removesuffix("[]"), general(path)):
+            for each in (general_path(path).removesuffix("[]"), general_path(path)):
                 if each not in self._reads.changed:
                     self._reads.changed.append(each)
         return changed
@@ -206,18 +207,20 @@ class _Worker:
 def _digests(batch: Any, depth: int = 0) -> Iterator[Any]:
     for leaf in tensors.leaves(batch):
         if digests.is_scalar(leaf):
-            yield digests.of_scalar(leaf)
+            yield digests.scalar_digest(leaf)
         elif digests.is_array(leaf):
             # A copy, since the digest of a large tensor includes its history.
             plain = leaf.clone() if isinstance(leaf, torch.Tensor) else leaf
-            yield digests.of_array(plain, _WHOLE_BYTES)
+            yield digests.array_digest(plain, _WHOLE_BYTES)
         elif depth < 2:
             # Such as a batch of graphs.
             yield from _digests(getattr(leaf, "__dict__", ()), depth + 1)
 
 
 def _global_states() -> dict[str, Any]:
-    return {name: digests.of_generator(each) for name, each in digests.global_generators().items()}
+    return {
+        name: digests.generator_digest(each) for name, each in digests.global_generators().items()
+    }
 
 
 def _length(dataset: Any) -> float:

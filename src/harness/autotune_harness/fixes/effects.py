@@ -13,8 +13,8 @@ from threading import get_ident
 from typing import Any
 
 from ..base.patches import Call, Patches
-from ..datasets import digests
-from ..datasets.state import Snapshot
+from ..standalone import digests
+from ..standalone.state import Snapshot
 
 # Where a generator that is made for one sample gets its seed.
 _ENTROPY = ((os, "urandom"), (random, "_urandom"), (random.Random, "seed"))
@@ -74,7 +74,7 @@ class Generators:
                 effects.must_be_repeated |= "r" not in mode
             return original(file, mode, *args, **kw)
 
-        before = list(map(digests.of_generator, self._all))
+        before = list(map(digests.generator_digest, self._all))
         for holder, name in _ENTROPY:
             patches.call_before(holder, name, note_entropy)
         for module in (builtins, io):
@@ -83,4 +83,4 @@ class Generators:
             yield effects
         finally:
             patches.undo()
-        effects.must_be_repeated |= before != list(map(digests.of_generator, self._all))
+        effects.must_be_repeated |= before != list(map(digests.generator_digest, self._all))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..datasets import digests
+from ..standalone import digests
 
 
 def same(one: Any, other: Any) -> bool:
@@ -22,7 +22,7 @@ def same(one: Any, other: Any) -> bool:
     if isinstance(one, (list, tuple)):
         return len(one) == len(other) and all(map(same, one, other))
     if digests.is_scalar(one):
-        return bool(digests.of_scalar(one) == digests.of_scalar(other))
+        return bool(digests.scalar_digest(one) == digests.scalar_digest(other))
     # An array or a picture.
     if hasattr(one, "tobytes"):
         return _content(one) == _content(other)

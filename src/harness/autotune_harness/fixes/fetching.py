@@ -16,8 +16,9 @@ from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from ..base import guard, log
 from ..base.patches import Call
-from ..datasets.state import Snapshot, StateReader, changes, digests_of, general
 from ..runtime import errors
+from ..standalone.state import Snapshot, StateReader, digests_of, general_path
+from ..standalone.state import changed_paths as differing_paths
 from . import subsets
 from .effects import Generators
 from .equality import same
@@ -71,7 +72,7 @@ def state_of(dataset: Any, reader: StateReader) -> Snapshot:
 
 def changed_paths(before: dict[str, Any], after: Snapshot) -> list[str]:
     """Without the random generators, which are meant to change."""
-    return [path for path in changes(before, after) if not after[path].is_generator]
+    return [path for path in differing_paths(before, after) if not after[path].is_generator]
 
 
 def some_indices(dataset: Any, count: int) -> list[int]:
@@ -143,7 +144,9 @@ class CheckedFetch:
     def _look(self) -> None:
         before = self._digests
         changed = changed_paths(before, self._remember_state())
-        if path := next((each for each in changed if general(each) not in self._ignored), None):
+        if path := next(
+            (each for each in changed if general_path(each) not in self._ignored), None
+        ):
             self.turn_off(f"the script has changed `{path}`")
 
     def _remember_state(self) -> Snapshot:

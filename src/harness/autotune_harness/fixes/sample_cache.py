@@ -13,8 +13,8 @@ from torch.utils.data import default_collate
 from ..base import env
 from ..base.patches import Call
 from ..datasets.forking import become_worker
-from ..datasets.state import StateReader, digests_of, general
 from ..runtime import errors, ranks
+from ..standalone.state import StateReader, digests_of, general_path
 from . import fetching, stores
 from .cuts import Cut, all_cuts
 from .effects import Generators, file_version
@@ -110,7 +110,7 @@ class _Check:
             except Exception as error:
                 verdicts.append(Verdict(errors.cause(error)))
             if verdicts[-1].obstacle is None:
-                verdicts[-1].changed_by_reading = set(map(general, opened))
+                verdicts[-1].changed_by_reading = set(map(general_path, opened))
                 return verdicts[-1]
         return verdicts[0] if verdicts else Verdict("its samples are random from their first step")
 

@@ -9,8 +9,8 @@ import torch
 from torch.utils.data import TensorDataset, default_collate, default_convert
 
 from ..base.patches import Call
-from ..datasets.state import StateReader, digests_of
 from ..runtime import tensors
+from ..standalone.state import StateReader, digests_of
 from . import fetching, subsets
 from .effects import Generators
 from .fetching import FastFetch, Verdict

@@ -14,5 +14,4 @@ class Fastai(Framework):
         copy_method="new",
         options=("num_workers", "prefetch_factor"),
         is_indexed="indexed",
-        outside_workers=("before_iter", "after_batch", "after_iter"),
     )

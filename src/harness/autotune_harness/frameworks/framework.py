@@ -20,8 +20,6 @@ class OwnLoader:
     options: tuple[str, ...]
     # The name of its flag that says whether the workers share the samples out.
     is_indexed: str
-    # The names of its attributes that only the training process uses.
-    outside_workers: tuple[str, ...]
 
 
 class Framework:

@@ -17,7 +17,6 @@ from .transformers import Transformers
 
 ALL = (Accelerate(), DeepSpeed(), Fastai(), Lightning(), Torchrun(), Transformers())
 OWN_LOADERS = [each.own_loader for each in ALL if each.own_loader]
-OUTSIDE_WORKERS = frozenset(name for each in OWN_LOADERS for name in each.outside_workers)
 _PLAIN = Framework()
 
 

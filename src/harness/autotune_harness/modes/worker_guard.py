@@ -16,11 +16,11 @@ from ..base import guard, log
 from ..base.identity_map import IdentityMap
 from ..base.patches import Call, Patches
 from ..datasets.reading import Reading
-from ..datasets.state import StateReader
 from ..datasets.watch import BETWEEN_EPOCHS, BETWEEN_STEPS, ScriptChanges, fork_hazards
 from ..datasets.worker_reads import reads_stream
 from ..loop.loaders import Loaders
 from ..protocol.data_check import Hazard
+from ..standalone.state import StateReader
 
 # Within an epoch, the time between two looks is at least this, and this multiple of a look's cost.
 _LOOK_EVERY_S, _PERIOD_OVER_COST = 0.05, 200

@@ -8,7 +8,6 @@ from typing import Any
 
 from ..base.patches import Call, Patches
 from ..datasets.reading import Reading
-from ..datasets.state import StateReader
 from ..loop.clock import TimedStep
 from ..loop.hooks import LoopHooks
 from ..loop.loaders import streams
@@ -19,6 +18,7 @@ from ..protocol.layout import Stack
 from ..protocol.trial import Cut, Finding
 from ..reporting.reporter import Reporter
 from ..runtime import ranks
+from ..standalone.state import StateReader
 from .cadence import Position
 from .evaluation import ModelCalls
 from .shortcuts import CUT_VALIDATION, LoaderPass, Shortcuts

@@ -14,10 +14,10 @@ import torch
 
 from ...base import callsites
 from ...base.patches import Call, Patches
-from ...datasets import digests
 from ...loop.hooks import LoopHooks
 from ...protocol.inspection import Waste
 from ...runtime import memory
+from ...standalone import digests
 from ..fix import Fix
 
 _CALLS = {"gc.collect": (gc, "collect"), "torch.cuda.empty_cache": (torch.cuda, "empty_cache")}

@@ -1,5 +1,4 @@
-"""Short values that change when an object's content does. None costs more than some milliseconds,
-since a large object is sampled."""
+"""Short values that change when an object's content does."""
 
 from __future__ import annotations
 
@@ -12,14 +11,14 @@ import pickle
 import random
 import sys
 import zlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, enum.Enum, pathlib.PurePath)
 _BUFFERS = (bytearray, array.array, ctypes.Array, ctypes._SimpleCData)
-_SAMPLED_ELEMENTS = 1 << 14
+SAMPLED_ELEMENTS = 1 << 14
 _RECORD_FIELDS = 16
 
 
@@ -27,7 +26,7 @@ def is_scalar(value: Any) -> bool:
     return issubclass(type(value), _SCALARS) or _is_numpy(value, "generic")
 
 
-def of_scalar(value: Any) -> Any:
+def scalar_digest(value: Any) -> Any:
     # Unlike NaN, its text equals itself.
     return value if type(value) in (str, bytes, int) else repr(value)
 
@@ -42,54 +41,68 @@ def size_bytes(value: Any) -> int:
     return memoryview(value).nbytes if isinstance(value, _BUFFERS) else int(value.nbytes)
 
 
-def of_array(value: Any, most_bytes: int) -> Any:
-    """One that is larger than `most_bytes` is sampled."""
+def array_digest(value: Any, most_bytes: float) -> Any:
+    """An array or tensor that is larger than `most_bytes` is sampled."""
     whole = size_bytes(value) <= most_bytes
     if isinstance(value, torch.Tensor):
-        return _of_tensor(value, whole)
+        return _tensor_digest(value, whole)
     if isinstance(value, _BUFFERS):
         raw = memoryview(value)
-        if not whole:
-            raw = raw.cast("B")[:: _stride(raw.nbytes)]
-        return zlib.crc32(raw.tobytes())
-    if whole:
-        return value.shape, zlib.crc32(value.tobytes())
-    if _is_numpy(value, "memmap"):
-        # Sampling it would read from storage.
-        return value.shape, value.filename
-    return value.shape, zlib.crc32(value.flat[:: _stride(value.size)].tobytes())
+        return zlib.crc32(raw if whole else raw.cast("B")[:: _sample_stride(raw.nbytes)].tobytes())
+    if _is_numpy(value, "memmap") and value.filename and (value.mode == "r" or not whole):
+        # Looking at it would read from storage.
+        return value.shape, str(value.filename), value.ctypes.data
+    if not whole:
+        return value.shape, zlib.crc32(value.flat[:: _sample_stride(value.size)].tobytes())
+    in_place = value.flags.c_contiguous and value.dtype.kind in "biufc"
+    return value.shape, zlib.crc32(value if in_place else value.tobytes())
 
 
-def is_shared(value: Any) -> bool:
+def in_shared_memory(value: Any) -> bool:
     """Whether an array is in memory that forked processes share."""
     if isinstance(value, torch.Tensor):
         return bool(value.is_cpu and value.layout == torch.strided and value.is_shared())
     if isinstance(value, _BUFFERS):
         # `multiprocessing` keeps its shared block there.
         return hasattr(value, "_wrapper")
+    if _is_numpy(value, "memmap") and value.filename:
+        return bool(value.mode != "c")
     base = value.base
-    return _is_numpy(value, "memmap") or (
-        is_shared(base) if is_array(base) else type(base).__name__ == "mmap"
-    )
+    return in_shared_memory(base) if is_array(base) else type(base).__name__ == "mmap"
 
 
-def of_items(items: Collection[Any], first: int) -> Any:
+def sampled_digest(items: Collection[Any], first: int) -> int:
     """For a container's items from `first` on. Most of them count by their identity."""
-    sample = itertools.islice(items, first, None, _stride(len(items)))
+    sample = itertools.islice(items, first, None, _sample_stride(len(items)))
     return hash(tuple([each if type(each) in (int, str) else _identity(each) for each in sample]))
 
 
-def is_sampled(items: Collection[Any]) -> bool:
-    return len(items) > _SAMPLED_ELEMENTS
+class Checksum:
+    """Of everything in nested lists, tuples, sets and dictionaries, which `pickle` goes through
+    quickly. Any other object counts as what `describe` gives for it."""
+
+    def __init__(self, value: Any, describe: Callable[[Any], Any]) -> None:
+        class Pickler(pickle.Pickler):
+            def reducer_override(self, each: Any) -> Any:
+                return NotImplemented if each is tuple else (tuple, (describe(each),))
+
+        self.digest = 0
+        pickler = Pickler(self, protocol=4)
+        # Otherwise it notes each object, and the result depends on which ones are shared.
+        pickler.fast = True
+        pickler.dump(value)
+
+    def write(self, data: bytes) -> None:
+        self.digest = zlib.crc32(data, self.digest)
 
 
-def of_generator(value: Any) -> int | None:
+def generator_digest(value: Any) -> int | None:
     """The state of a random generator, and `None` for anything else."""
     kind = type(value)
     if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
         state = value.getstate()
     elif issubclass(kind, torch.Generator):
-        state = _of_tensor(value.get_state(), whole=True)
+        state = _tensor_digest(value.get_state(), whole=True)
     elif _is_numpy(value, "RandomState", "numpy.random"):
         state = value.get_state(legacy=False)
     elif _is_numpy(value, "Generator", "numpy.random"):
@@ -107,6 +120,11 @@ def global_generators() -> dict[str, Any]:
     return found
 
 
+def tensor_version(tensor: torch.Tensor) -> int | None:
+    """Every change in place through torch raises it."""
+    return None if tensor.is_inference() else tensor._version
+
+
 def _identity(value: Any) -> Any:
     """A small record also counts by which values it holds."""
     kind = type(value)
@@ -115,21 +133,19 @@ def _identity(value: Any) -> Any:
     return value if kind is float and value == value else id(value)
 
 
-def _of_tensor(tensor: torch.Tensor, whole: bool) -> Any:
+def _tensor_digest(tensor: torch.Tensor, whole: bool) -> Any:
     plain = tensor.is_cpu and tensor.layout == torch.strided and not tensor.is_nested
-    # Every change in place through torch raises the version.
-    version = None if tensor.is_inference() else tensor._version
     if not plain or not (whole or tensor.is_contiguous()):
-        return id(tensor), version
+        return id(tensor), tensor_version(tensor)
     flat = tensor.detach().as_subclass(torch.Tensor).reshape(-1)
-    sample = (flat if whole else flat[:: _stride(flat.numel())]).contiguous()
-    content = zlib.crc32(ctypes.string_at(sample.data_ptr(), sample.nbytes))
-    return tuple(tensor.shape), content, None if whole else version
+    sample = (flat if whole else flat[:: _sample_stride(flat.numel())]).contiguous()
+    memory = (ctypes.c_char * sample.nbytes).from_address(sample.data_ptr())
+    return tuple(tensor.shape), zlib.crc32(memory), None if whole else tensor_version(tensor)
 
 
-def _stride(count: int) -> int:
+def _sample_stride(count: int) -> int:
     """Odd, so that a table's sample is not all of one column."""
-    return count // _SAMPLED_ELEMENTS | 1
+    return count // SAMPLED_ELEMENTS | 1
 
 
 def _is_numpy(value: Any, kind: str, module: str = "numpy") -> bool:
