@@ -4,27 +4,26 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import re
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
 
 from ..protocol.adoption import Job
 from ..protocol.layout import Layout, Stack
 from .command import Command
+from .config_files import Entry
+from .other_files import OtherFiles
 from .project import Project
-from .settings import Setting, Settings, Wanted
-from .source import Source, argument, around, inside, last_name, parent, source_of
+from .reach import Reach
+from .settings import MAIN, Setting, Settings, Wanted
+from .source import FUNCTIONS, Source, argument, around, last_name, parent, scope_of, source_of
 from .text import Unsafe
 from .tracing import Lookup, Trace
-
-# Code that a flag may also control without changing the training.
-_ONLY_TELLS = r"^(print|raise|assert|pass|warn|log|\w*\.(info|warn|print|log))"
-
 
 class Editor:
     def __init__(self, job: Job) -> None:
         self.job, self.layout = job, Layout.from_json(job.layout)
         self.project = Project(job.folder, job.sources)
+        self.other_files = OtherFiles(self.project)
         self.command = Command(job.command, job.started_as, self.layout)
         self.settings = Settings(self.project, self.command, self.layout)
         # False where only the call itself may be edited.
@@ -61,6 +60,8 @@ class Editor:
     def set_argument(
         self, call: ast.Call, name: str, wanted: Wanted, stack: Stack, position: int | None = None
     ) -> None:
+        if wanted.set_by == "":
+            wanted = replace(wanted, set_by=name)
         if (given := argument(call, name, position)) is not None:
             self.set_value(given, wanted, stack)
             return
@@ -73,69 +74,84 @@ class Editor:
 
     def set_value(self, node: ast.expr, wanted: Wanted, stack: Stack) -> None:
         trace = Trace(self.project, stack, node)
-        if self.set_setting(trace.lookups, wanted):
+        if self.set_setting(trace.lookups, wanted, node):
             return
         if self.uses_settings and trace.is_plain and len(trace.literals) == 1 and not wanted.code:
             (literal,) = trace.literals
-            is_named = isinstance(parent(literal), (ast.Assign, ast.AnnAssign, ast.Tuple))
-            # A variable that others read too may mean more than this one thing.
-            if literal.value == wanted.current and (not is_named or self._has_one_use(node)):
+            if literal.value == wanted.current and self._may_change_literal(literal, wanted, node):
                 node = literal
         source_of(node).rewrite(node, wanted.source_code())
 
-    def set_setting(self, lookups: list[Lookup], wanted: Wanted) -> bool:
-        """False if no option and no key of a configuration file is behind these lookups."""
+    def set_setting(self, lookups: list[Lookup], wanted: Wanted, *targets: ast.AST) -> bool:
+        """False if no option and no key of a configuration file is behind these lookups, or if it
+        does more than set the knob. `targets` are the expressions that are to get the value."""
         setting = self.settings.find(lookups, wanted) if self.uses_settings else None
-        if setting is not None:
-            self.settings.change(setting, wanted.spelt_for(setting))
-        return setting is not None
+        if setting is None or not self._may_change(setting, wanted.set_by, targets):
+            return False
+        self.settings.change(setting, wanted.spelt_for(setting))
+        return True
 
-    def switch(self, node: ast.AST, on: bool, words: str) -> bool:
+    def switch(self, node: ast.AST, on: bool, set_by: str) -> bool:
         """Has `node` run, or not, by settings that the `if`s around it test. Says if there are any.
 
-        Such a setting must control nothing but the subject that the pattern `words` matches.
+        `Wanted` explains `set_by`.
         """
-        changed = False
+        changes = []
         for part, value in _conditions_of(node) if self.uses_settings else ():
             if isinstance(value, str) and not on:
                 continue
             wanted = Wanted(value) if isinstance(value, str) else Wanted(value == on, value != on)
             setting = self.settings.find(self.lookups(part), wanted)
-            if setting and setting.value != wanted.value and self._is_about(setting, words):
-                self.settings.change(setting, wanted.value)
-                changed = True
-                if not on:
-                    break
-        return changed
-
-    def _has_one_use(self, node: ast.expr) -> bool:
-        """Apart from other arguments of the same name."""
-        name, keyword = last_name(node), getattr(parent(node), "arg", None)
-        nodes: list[Any] = self.project.nodes(ast.expr, name)
-        named = (
-            n for n in nodes if isinstance(n, (ast.Name, ast.Attribute)) and last_name(n) == name
-        )
-        uses = (each for each in named if isinstance(each.ctx, ast.Load) and each is not node)
-        return all(getattr(parent(each), "arg", "") == keyword for each in uses)
-
-    def _is_about(self, setting: Setting, words: str) -> bool:
-        key, subject = setting.path[-1], re.compile(f"{words}|{_ONLY_TELLS}", re.IGNORECASE)
-
-        def is_about(statement: ast.stmt) -> bool:
-            if isinstance(statement, ast.If):
-                return all(map(is_about, statement.body))
-            # A block under autocast must have a twin that runs without.
-            if isinstance(statement, ast.With) and not parent(statement).orelse:
+            if setting is None or setting.value == wanted.value:
+                continue
+            if self._may_change(setting, set_by, ()):
+                changes.append((setting, wanted.value))
+            elif on:
                 return False
-            return bool(subject.search(ast.unparse(statement).partition("\n")[0]))
+        # The node runs only if all of its conditions hold.
+        for setting, value in changes if on else changes[:1]:
+            self.settings.change(setting, value)
+        return bool(changes)
 
-        def tests_it(branch: ast.If) -> bool:
-            parts = inside(branch.test, ast.expr)
-            return any(key in (last_name(each), getattr(each, "value", None)) for each in parts)
+    def unless_imported(self, source: Source, place: ast.AST, code: str) -> str:
+        """`code` as a statement at `place`, which does not run when another file imports `source`."""
+        tests = (ast.unparse(each.test) for each in around(place, ast.If))
+        is_guarded = any(around(place, FUNCTIONS)) or any("__name__ ==" in each for each in tests)
+        if is_guarded or not self.other_files.importing(source):
+            return code
+        if source is not self.main_source():
+            raise Unsafe(f"other files import {source.path}, and would get the change too")
+        # A rank that is spawned imports the main script under this name.
+        if self.project.mentions(r"\bspawn\b"):
+            return f'if __name__ in ("__main__", "__mp_main__"): {code}'
+        return f'if __name__ == "__main__": {code}'
 
-        if re.search(words, key, re.IGNORECASE):
+    def _may_change(self, setting: Setting, set_by: str | None, targets: tuple[ast.AST, ...]) -> bool:
+        if set_by is None:
             return True
-        return all(map(is_about, filter(tests_it, self.project.nodes(ast.If, re.escape(key)))))
+        others = self.other_files.naming(setting.file) if isinstance(setting, Entry) else []
+        reach, key = self._reach(others, set_by, targets), setting.path[-1].replace("-", "_")
+        if getattr(setting, "owner", None) == MAIN:
+            reads = list(reach.variables(key, self.main_source().tree))
+        else:
+            named = reach.reads(key)
+            reads = [n for n in named if self.settings.is_meant_by(setting, self.lookups(n))]
+            reads += reach.parameters(key)
+        return all(map(reach.only_sets_knob, reads))
+
+    def _may_change_literal(self, literal: ast.expr, wanted: Wanted, target: ast.expr) -> bool:
+        source = source_of(literal)
+        # Another file may import a constant, or call a function with its defaults.
+        is_shared = isinstance(scope_of(literal), ast.Module) or any(around(literal, ast.arguments))
+        if is_shared and self.other_files.importing(source):
+            return False
+        # What the script derives from a constant must stay, whatever `set_by` allows for a setting.
+        set_by = wanted.set_by or getattr(parent(target), "arg", None) or ""
+        return self._reach([], set_by, (target,)).only_sets_knob(literal)
+
+    def _reach(self, others: list[Source], set_by: str, targets: tuple[ast.AST, ...]) -> Reach:
+        sources = [*self.project.sources(""), *self.other_files.imported_late(), *others]
+        return Reach(sources, set_by, list(targets))
 
 
 def _conditions_of(node: ast.AST) -> Iterator[tuple[ast.expr, bool | str]]:

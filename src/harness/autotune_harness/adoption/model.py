@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from ..base import callsites
 from ..protocol.layout import Forward, Model, Optimizer
 from .editor import Editor
-from .source import last_name, statement_of
+from .source import Source, inside, last_name, scope_of, source_of, statement_of
 from .text import Unsafe
+from .tracing import assigned
 
 
 def models(editor: Editor) -> list[Model]:
@@ -17,8 +19,19 @@ def models(editor: Editor) -> list[Model]:
     return editor.layout.models
 
 
-def assignment(editor: Editor, model: Model) -> tuple[ast.stmt, str]:
-    """The statement that first gives the model a name, and that name."""
+def call_after_building(editor: Editor, model: Model, method_call: str) -> Source:
+    """Adds a statement such as `model.compile()`, and gives the file that has it."""
+    statement, name = _assignment(editor, model)
+    source = source_of(statement)
+    code = editor.unless_imported(source, statement, f"{name}.{method_call}")
+    source.insert_after(statement, code)
+    return source
+
+
+def _assignment(editor: Editor, model: Model) -> tuple[ast.stmt, str]:
+    """The statement that gives the model a name, and that name. A function that only builds and
+    returns it may build other models too, so its caller's statement is preferred."""
+    found = None
     for calls in editor.project.calls_in(model.built):
         statement = statement_of(calls[0]) if calls else None
         if isinstance(statement, (ast.Assign, ast.AnnAssign)):
@@ -27,10 +40,24 @@ def assignment(editor: Editor, model: Model) -> tuple[ast.stmt, str]:
                 names = {name for forward in model.calls for name in forward.names}
                 target = next((each for each in target.elts if ast.unparse(each) in names), target)
             if isinstance(target, (ast.Name, ast.Attribute)):
-                return statement, ast.unparse(target)
+                found = statement, ast.unparse(target)
+                if _is_only_returned(*found):
+                    continue
         if not isinstance(statement, ast.Return):
             break
-    raise Unsafe("the model is not assigned to a name where it is built")
+    if found is None:
+        raise Unsafe("the model is not assigned to a name where it is built")
+    return found
+
+
+def _is_only_returned(statement: ast.stmt, name: str) -> bool:
+    """False if the function returns more, or may wrap the model, as in `DistributedDataParallel`."""
+    scope = scope_of(statement)
+    returned = [each.value for each in inside(scope, ast.Return) if scope_of(each) is scope]
+    later = [each for each in assigned(scope, name, scope) if statement_of(each) is not statement]
+    codes = (ast.unparse(each) if each else "" for each in (*returned, *later))
+    same_model = re.compile(rf"{re.escape(name)}(\.(to|cuda|train)\(.*\))?")
+    return bool(returned) and all(map(same_model.fullmatch, codes))
 
 
 def forward_calls(editor: Editor, forward: Forward) -> list[ast.Call]:

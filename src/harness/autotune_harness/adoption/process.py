@@ -23,8 +23,9 @@ def set_once(editor: Editor, values: list[Any], wanted: Wanted, line: str) -> No
         raise Unsafe("the script sets it in several places")
     if certain:
         editor.set_value(certain[0], wanted, [])
-    else:
-        editor.main_source().insert_at_top(line)
+    elif not any(editor.set_setting(editor.lookups(each), wanted, each) for each in values):
+        source = editor.main_source()
+        source.insert_at_top(editor.unless_imported(source, source.tree, line))
 
 
 def _is_conditional(node: ast.AST) -> bool:

@@ -20,7 +20,7 @@ from .tracing import Lookup
 Setting = Union[Option, Entry]
 UNKNOWN: Any = object()
 # The `owner` of an option that is a variable of the main script.
-_MAIN = "__main__"
+MAIN = "__main__"
 # A script that has all of these assigns each `--key=value` to its variable of that name.
 _ASSIGNS_ARGUMENTS = (r"sys\.argv", r"globals\(\)", r"""(split|partition)\(["']=["']""")
 
@@ -34,6 +34,9 @@ class Wanted:
     code: str | None = None
     # For a setting that holds text: each pair has a word that it may have now, and the wanted one.
     spellings: tuple[tuple[str, str], ...] = ()
+    # A pattern for the functions, attributes and keywords that set the knob. A setting that reaches
+    # any other code is left alone. With `None`, all that the script derives from it is to follow.
+    set_by: str | None = ""
 
     def spelt_for(self, setting: Setting) -> Any:
         """`UNKNOWN` if the setting cannot be where the value comes from."""
@@ -76,6 +79,17 @@ class Settings:
         else:
             self._command.set(setting, value)
 
+    def is_meant_by(self, setting: Setting, lookups: list[Lookup]) -> bool:
+        """False if they fit another setting of the same name better, as `val.workers` does."""
+
+        def score(each: Setting) -> float:
+            own = (lookup for lookup in lookups if lookup.keys[-1] == each.path[-1])
+            return max((_shared_keys(each, lookup) for lookup in own), default=0)
+
+        entries = [entry for file in self._project.config_files for entry in file.entries]
+        others: list[Setting] = [*self._options, *entries]
+        return all(score(each) <= max(score(setting), 1) for each in others if each.path)
+
     def has_changed(self, lookups: list[Lookup]) -> bool:
         return any(self._score(each, lookup) for each in self.changed for lookup in lookups)
 
@@ -94,7 +108,7 @@ class Settings:
                 map(self._project.mentions, _ASSIGNS_ARGUMENTS)
             ):
                 option = Option(
-                    [name], self._variable(name), "override", [f"--{name}"], owner=_MAIN
+                    [name], self._variable(name), "override", [f"--{name}"], owner=MAIN
                 )
                 known.setdefault((name,), option)
         return list(known.values())
@@ -118,12 +132,16 @@ class Settings:
     def _score(self, setting: Setting, lookup: Lookup) -> float:
         """The number of last keys that the two share, and more for other signs."""
         owner = getattr(setting, "owner", None)
-        if bool(lookup.global_of and len(lookup.keys) == 1) != (owner == _MAIN):
+        if bool(lookup.global_of and len(lookup.keys) == 1) != (owner == MAIN):
             return 0
-        path = [key.replace("-", "_") for key in reversed(setting.path)]
-        keys = [key.replace("-", "_") for key in reversed(lookup.keys)]
-        shared = sum(itertools.takewhile(bool, map(operator.eq, path, keys)))
+        shared = _shared_keys(setting, lookup)
         file = os.path.basename(setting.file.path) if isinstance(setting, Entry) else None
         is_named = file is not None and any(word.endswith(file) for word in self._command.words)
         is_owned = owner is not None and owner == lookup.owner
-        return shared and shared + is_owned + (shared == len(path)) / 2 + is_named / 4
+        return shared and shared + is_owned + (shared == len(setting.path)) / 2 + is_named / 4
+
+
+def _shared_keys(setting: Setting, lookup: Lookup) -> int:
+    path = [key.replace("-", "_") for key in reversed(setting.path)]
+    keys = [key.replace("-", "_") for key in reversed(lookup.keys)]
+    return sum(itertools.takewhile(bool, map(operator.eq, path, keys)))

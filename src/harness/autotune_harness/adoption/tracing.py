@@ -57,7 +57,7 @@ class Trace:
             self.literals += [] if keys else [node]
         elif isinstance(node, ast.Name):
             self._variable(node, keys)
-        elif lookup := _split_lookup(node):
+        elif lookup := split_lookup(node):
             self._lookup(node, *lookup, keys)
         elif isinstance(node, ast.Dict) and keys:
             for key, value in zip(node.keys, node.values):
@@ -146,7 +146,7 @@ class Trace:
         return True
 
 
-def _split_lookup(node: Any) -> tuple[ast.expr, str] | None:
+def split_lookup(node: Any) -> tuple[ast.expr, str] | None:
     """`a.b`, `a["b"]`, `a.get("b")` and `getattr(a, "b")` all give `a` and `"b"`."""
     holder: Any = None
     key: Any = None

@@ -54,10 +54,13 @@ class LayoutWatch(Listener):
         self._models: list[Model] = []
         self._backwards: list[Stack] = []
         self._updates: list[Stack] = []
+        self._settings_classes: dict[str, list[str]] = {}
         loop.models.for_each(self._watch_model, patches)
         loop.subscribe(self, patches)
 
     def before_backward(self) -> None:
+        if not self._backwards and not torch.compiler.is_compiling():
+            self._settings_classes = _settings_classes()
         self._note(self._backwards)
 
     def before_update(self, optimizer: Any) -> None:
@@ -81,6 +84,7 @@ class LayoutWatch(Listener):
             ],
             backwards=self._backwards,
             updates=self._updates,
+            settings_classes=self._settings_classes,
             fixes={fix.name: fix.evidence() for fix in self._fixes},
         )
 
@@ -96,12 +100,29 @@ class LayoutWatch(Listener):
                 stacks.append(stack)
 
 
+def _settings_classes() -> dict[str, list[str]]:
+    """The classes of the library objects that are running the backward pass, and of their `args`."""
+    found: dict[str, set[str]] = {}
+    for frame in callsites.frames():
+        if callsites.is_library(frame.f_code.co_filename):
+            owner = _variables(frame).get("self")
+            for kind in map(type, (owner, getattr(owner, "__dict__", {}).get("args"))):
+                for base in kind.__mro__[:-1]:
+                    found.setdefault(base.__name__, set()).add(kind.__name__)
+    return {base: sorted(names) for base, names in found.items()}
+
+
+def _variables(frame: FrameType) -> dict[str, Any]:
+    live = frame.f_locals
+    variables = dict(live)
+    # Before Python 3.13 `f_locals` is a copy, which would keep the step's tensors alive.
+    if type(live) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        live.clear()
+    return variables
+
+
 def _names_of(module: nn.Module, frame: FrameType) -> list[str]:
-    variables = frame.f_locals
-    visible = {**frame.f_globals, **variables}
-    # Before Python 3.13 this is a copy, which would keep the step's tensors alive.
-    if type(variables) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-        variables.clear()
+    visible = {**frame.f_globals, **_variables(frame)}
     fields = getattr(visible.get("self"), "__dict__", {})
     visible.update((f"self.{name}", each) for name, each in fields.get("_modules", fields).items())
     modules = {name: each for name, each in visible.items() if issubclass(type(each), nn.Module)}

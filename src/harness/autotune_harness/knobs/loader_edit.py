@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 import contextlib
+from dataclasses import replace
 from typing import Any
 
 from ..adoption import trainers
 from ..adoption.editor import Editor
+from ..adoption.library_options import Library, LibraryOption
 from ..adoption.loader import POSITIONS, builds_other_loaders, find_call, is_fastais
 from ..adoption.settings import UNKNOWN, Wanted
 from ..adoption.source import argument, last_name, source_of
@@ -20,12 +22,20 @@ _OF_WORKERS = {"prefetch_factor": None, "persistent_workers": False}
 
 def set_option(editor: Editor, knob: str, value: Any) -> None:
     job, stack = editor.job, editor.layout.loader
-    wanted, is_of_workers = Wanted(value, job.own.get(knob, UNKNOWN)), knob != "batch_size"
-    spares_validation = is_of_workers and knob != "pin_memory" and job.validation_must_stay
+    wanted = Wanted(value, job.own.get(knob, UNKNOWN), set_by=_set_by(editor, knob))
+    spares_validation = knob not in ("batch_size", "pin_memory") and job.validation_must_stay
     by_trainer = trainers.in_use(editor) is trainers.HUGGING_FACE
-    if spares_validation and (by_trainer or builds_other_loaders(editor)):
+    option = None if by_trainer or is_fastais(stack) else _library_option(editor, knob)
+    if spares_validation and (by_trainer or option or builds_other_loaders(editor)):
         raise Unsafe("it would also reach a validation loader whose data may change with workers")
-    if by_trainer and trainers.apply(editor, knob, value):
+    if by_trainer:
+        name = "per_device_train_batch_size" if knob == "batch_size" else f"dataloader_{knob}"
+        trainers.set_arguments(editor, {trainers.HUGGING_FACE: {name: wanted}})
+        return
+    if option is not None:
+        # The library may have limited the value that it was given.
+        wanted = replace(wanted, current=UNKNOWN, set_by=wanted.set_by and option.name)
+        editor.set_argument(option.call, option.name, wanted, stack)
         return
     call = find_call(editor, stack)
     editor.uses_settings &= not spares_validation
@@ -33,7 +43,7 @@ def set_option(editor: Editor, knob: str, value: Any) -> None:
     if knob in _OF_WORKERS and value != _OF_WORKERS[knob] and (workers := _workers_code(call)):
         # The script must still run with no workers.
         code = f"{workers} > 0" if value is True else f"{value} if {workers} else None"
-        wanted = Wanted(value, wanted.current, code)
+        wanted = replace(wanted, code=code)
     position = POSITIONS[knob] if last_name(call) == "DataLoader" else None
     editor.set_argument(call, name, wanted, stack, position)
     if knob == "num_workers" and value == 0:
@@ -63,6 +73,24 @@ def set_for_validation(editor: Editor, knob: str, value: Any) -> None:
             editor.set_argument(call, knob, Wanted(value), stack, POSITIONS[knob])
 
 
+def _set_by(editor: Editor, knob: str) -> str | None:
+    """See `Wanted.set_by`."""
+    if knob == "batch_size":
+        # The recipe changes anyway, and a script's own scaling of its learning rate belongs to that.
+        return None
+    names = [knob, "prefetch_factor", "pin_memory", "non_blocking", "multiprocessing_context"]
+    # `persistent_workers=args.workers > 0` would turn them on together with the first workers.
+    if editor.job.own.get("num_workers") or editor.job.settings.get("persistent_workers"):
+        names.append("persistent_workers")
+    return f"(dataloader_)?({'|'.join(names)})"
+
+
+def _library_option(editor: Editor, knob: str) -> LibraryOption | None:
+    library = Library(editor, editor.layout.loader)
+    given = (argument(call, knob) for calls in library.lines for call in calls)
+    return library.option_behind(list(filter(None, given))[:1], is_number=True)
+
+
 def _workers_code(call: ast.Call) -> str | None:
     """The variable from which a call takes its number of workers, after the edits so far."""
     given, source = argument(call, "num_workers"), source_of(call)
@@ -74,11 +102,12 @@ def _drop_worker_options(editor: Editor, call: ast.Call, stack: Stack) -> None:
     """torch refuses them without workers."""
     for name, off in _OF_WORKERS.items():
         given = argument(call, name)
-        if given is None or isinstance(given, (ast.Compare, ast.IfExp, ast.BoolOp)):
+        is_computed = isinstance(given, (ast.Compare, ast.IfExp, ast.BoolOp))
+        if given is None or (is_computed and _workers_code(call)):
             continue
         if not _follows_change(editor, call, name, stack):
-            editor.uses_settings = off is not None
-            editor.set_value(given, Wanted(off, editor.job.own.get(name)), stack)
+            editor.uses_settings = off is not None and not is_computed
+            editor.set_value(given, Wanted(off, editor.job.own.get(name), set_by=name), stack)
 
 
 def _follows_change(editor: Editor, call: ast.Call, knob: str, stack: Stack) -> bool:

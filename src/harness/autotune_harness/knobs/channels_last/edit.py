@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from ...adoption.editor import Editor
-from ...adoption.model import assignment, models
+from ...adoption.model import call_after_building, models
 from ...adoption.source import source_of
 from ...adoption.text import Unsafe
 
@@ -16,7 +16,7 @@ def edit(editor: Editor, _knob: str, on: bool) -> None:
         for each in editor.project.nodes(ast.Attribute, "channels_last")
         if each.attr == "channels_last"
     ]
-    if any(editor.switch(each, on, "channels_last") for each in uses):
+    if any(editor.switch(each, on, "memory_format") for each in uses):
         return
     if not on:
         for each in uses:
@@ -25,8 +25,4 @@ def edit(editor: Editor, _knob: str, on: bool) -> None:
     if editor.project.mentions("safetensors|save_pretrained|save_state|TrainingArguments"):
         raise Unsafe("safetensors saves only weights in the usual layout")
     for model in models(editor):
-        statement, name = assignment(editor, model)
-        source_of(statement).import_torch()
-        source_of(statement).insert_after(
-            statement, f"{name}.to(memory_format=torch.channels_last)"
-        )
+        call_after_building(editor, model, "to(memory_format=torch.channels_last)").import_torch()

@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import Any
 
 from ...adoption import trainers
 from ...adoption.editor import Editor
-from ...adoption.model import assignment, forward_calls, models
+from ...adoption.model import call_after_building, forward_calls, models
 from ...adoption.settings import Wanted
-from ...adoption.source import last_name, loops_around, source_of
+from ...adoption.source import last_name, loops_around, source_of, statement_of
 from ...adoption.text import Unsafe
 from ...protocol.layout import Model
 
 
-def edit(editor: Editor, knob: str, mode: Any) -> None:
-    if trainers.apply(editor, knob, mode):
+def edit(editor: Editor, _knob: str, mode: Any) -> None:
+    keyword = "torch_compile_mode" if isinstance(mode, str) else "torch_compile"
+    if trainers.set_arguments(editor, {trainers.HUGGING_FACE: {keyword: mode}}):
         return
     own = [call for call in editor.project.calls_named("compile") if _compiles_a_model(call)]
     was_on, wants_mode = editor.job.own.get("compile") is not False, isinstance(mode, str)
-    changed = own if was_on and mode else [c for c in own if editor.switch(c, bool(mode), "compil")]
+    switchable = (each for each in own if not _renames_saved_keys(editor, each))
+    changed = own if was_on and mode else [c for c in switchable if editor.switch(c, bool(mode), "compile")]
     for call in changed if mode and (wants_mode or was_on) else ():
-        editor.set_argument(call, "mode", Wanted(mode if wants_mode else "default"), [])
+        editor.set_argument(call, "mode", Wanted(mode if wants_mode else "default", set_by="compile"), [])
     if changed:
         return
     if was_on:
-        raise Unsafe("no option turns the script's own compiling off")
+        raise Unsafe("no option turns the script's own compiling off and changes nothing else")
     for model in models(editor):
         _compile(editor, model, f'mode="{mode}"' if wants_mode else "")
 
@@ -36,11 +39,19 @@ def _compiles_a_model(call: ast.Call) -> bool:
     )
 
 
+def _renames_saved_keys(editor: Editor, call: ast.Call) -> bool:
+    """The result of `torch.compile` puts `_orig_mod.` before each key of its `state_dict`."""
+    result = getattr(statement_of(call), "targets", [None])[0]
+    if not call.args or result is None or editor.project.mentions("_orig_mod|unwrap_model"):
+        return False
+    name = re.escape(last_name(result))
+    return editor.project.mentions(rf"\b{name}\.(load_)?state_dict\(|\bsave\w*\({name}\b")
+
+
 def _compile(editor: Editor, model: Model, option: str) -> None:
     """Both ways keep a checkpoint's keys, which saving `torch.compile`'s result would rename."""
     if not model.is_torchs:
-        statement, name = assignment(editor, model)
-        source_of(statement).insert_after(statement, f"{name}.compile({option})")
+        call_after_building(editor, model, f"compile({option})")
         return
     # `Module.compile` captures nothing in a model that is made of torch's own classes.
     for call in (call for forward in model.calls for call in forward_calls(editor, forward)):

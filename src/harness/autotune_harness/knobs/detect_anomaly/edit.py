@@ -10,19 +10,21 @@ from ...adoption.settings import Wanted
 from ...adoption.source import last_name, source_of
 from ...adoption.text import Unsafe
 
+_SET_BY = "(set_)?detect_anomaly|set_anomaly_enabled"
+
 
 def edit(editor: Editor, knob: str, value: Any) -> None:
-    if trainers.apply(editor, knob, value):
+    if trainers.set_arguments(editor, {trainers.LIGHTNING: {"detect_anomaly": value}}):
         return
     stack = editor.layout.fixes.get(knob) or []
     for call in next(editor.project.calls_in(stack), []):
         source, name = source_of(call), last_name(call)
         if "anomaly" not in name:
             continue
-        if editor.switch(call, False, "anomaly"):
+        if editor.switch(call, False, _SET_BY):
             return
         if name == "detect_anomaly":
             source.import_torch()
             return source.rewrite(call, "torch.autograd.set_detect_anomaly(False)")
-        return editor.set_argument(call, "mode", Wanted(False, True), stack, 0)
+        return editor.set_argument(call, "mode", Wanted(False, True, set_by=_SET_BY), stack, 0)
     raise Unsafe("a library turns it on")

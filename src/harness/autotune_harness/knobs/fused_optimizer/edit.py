@@ -7,20 +7,26 @@ from ...adoption.editor import Editor
 from ...adoption.model import optimizer_call
 from ...adoption.settings import Wanted
 from ...adoption.source import argument, source_of
+from ...adoption.text import Unsafe
 from ...adoption.tracing import Lookup
 
 
-def edit(editor: Editor, knob: str, on: bool) -> None:
-    if trainers.apply(editor, knob, on):
+def edit(editor: Editor, _knob: str, on: bool) -> None:
+    if trainers.in_use(editor) is trainers.HUGGING_FACE:
+        if [each.class_name for each in editor.layout.optimizers] != ["AdamW"]:
+            raise Unsafe("the Trainer has a fused version of AdamW only")
+        name = "adamw_torch_fused" if on else "adamw_torch"
+        trainers.set_arguments(editor, {trainers.HUGGING_FACE: {"optim": name}})
         return
+    wanted = Wanted(on, not on, set_by="fused|foreach")
     for optimizer in editor.layout.optimizers:
         if optimizer.class_name in ("Adam", "AdamW", "SGD", "Adagrad"):
             # Hydra may build it from a part of its configuration.
             groups = [each for each in editor.layout.options if each.owner == optimizer.class_name]
             lookups = [Lookup(("fused",), optimizer.class_name)]
-            if groups and editor.set_setting(lookups, Wanted(on, not on)):
+            if groups and editor.set_setting(lookups, wanted):
                 continue
             call = optimizer_call(editor, optimizer)
-            editor.set_argument(call, "fused", Wanted(on, not on), optimizer.built)
+            editor.set_argument(call, "fused", wanted, optimizer.built)
             if on and (foreach := argument(call, "foreach")):
                 source_of(call).rewrite(foreach, "None")

@@ -1,4 +1,4 @@
-"""Puts the script's training under `if __name__ == "__main__"`, which spawned workers need."""
+"""Keeps workers from running the training of a script that has no `__main__` guard."""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ import itertools
 
 from ...adoption.editor import Editor
 from ...adoption.loader import find_call
-from ...adoption.source import FUNCTIONS, Source, inside, statement_of
+from ...adoption.source import FUNCTIONS, Source, argument, inside, last_name, source_of, statement_of
+
+# Unlike a test for `__main__`, this still trains when another file imports the script.
+_GUARD = 'if __name__ != "__mp_main__":  # A spawned loader worker must not train.'
 
 
 def add_main_guard(editor: Editor) -> None:
@@ -16,7 +19,13 @@ def add_main_guard(editor: Editor) -> None:
         return
     file, line = editor.layout.unguarded
     source = editor.project.source(file)
-    built = statement_of(find_call(editor, editor.layout.loader))
+    call = find_call(editor, editor.layout.loader)
+    # A spawned worker would run the importing file again, which no guard in this one can prevent.
+    if editor.other_files.importing(source) and last_name(call) == "DataLoader":
+        if argument(call, "multiprocessing_context") is None:
+            source_of(call).add_keyword(call, "multiprocessing_context", '"fork"')
+        return
+    built = statement_of(call)
     loaders = {node.id for node in inside(built, ast.Name) if isinstance(node.ctx, ast.Store)}
 
     def comes_before_workers(statement: ast.stmt) -> bool:
@@ -38,5 +47,5 @@ def add_main_guard(editor: Editor) -> None:
     # The other edits are indented too.
     span = source.line_start(guarded[0].lineno), len(source.text)
     rest = Source(source.path, source.take(*span), "utf-8")
-    rest.nest('if __name__ == "__main__":', rest.tree.body)
+    rest.nest(_GUARD, rest.tree.body)
     source.replace(*span, rest.edited())

@@ -18,7 +18,7 @@ def edit(editor: Editor, knob: str, count: int) -> None:
     calls = [
         each for each in calls if not is_for_workers(each) and "numba" not in ast.unparse(each)
     ]
-    wanted = Wanted(count, editor.job.own.get(knob, UNKNOWN))
+    wanted = Wanted(count, editor.job.own.get(knob, UNKNOWN), set_by="set_num_threads")
     process.set_once(
         editor, [each.args[0] for each in calls], wanted, f"torch.set_num_threads({count})"
     )
