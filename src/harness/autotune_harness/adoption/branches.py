@@ -73,7 +73,9 @@ class _KnobEraser(ast.NodeTransformer):
 
     def visit_With(self, node: ast.With) -> Any:
         calls = [each.context_expr for each in node.items]
-        is_neutral = all(isinstance(c, ast.Call) and (self._sets_knob(c) or is_pure(c)) for c in calls)
+        is_neutral = all(
+            isinstance(c, ast.Call) and (self._sets_knob(c) or is_pure(c)) for c in calls
+        )
         self.generic_visit(node)
         return node.body if is_neutral else node
 

@@ -19,6 +19,7 @@ from .source import FUNCTIONS, Source, argument, around, last_name, parent, scop
 from .text import Unsafe
 from .tracing import Lookup, Trace
 
+
 class Editor:
     def __init__(self, job: Job) -> None:
         self.job, self.layout = job, Layout.from_json(job.layout)
@@ -73,14 +74,20 @@ class Editor:
             source_of(call).add_keyword(call, name, wanted.source_code())
 
     def set_value(self, node: ast.expr, wanted: Wanted, stack: Stack) -> None:
+        if not self.set_at_origin(node, wanted, stack):
+            source_of(node).rewrite(node, wanted.source_code())
+
+    def set_at_origin(self, node: ast.expr, wanted: Wanted, stack: Stack) -> bool:
+        """Changes the setting or the constant that `node` comes from, if that changes no more."""
         trace = Trace(self.project, stack, node)
         if self.set_setting(trace.lookups, wanted, node):
-            return
+            return True
         if self.uses_settings and trace.is_plain and len(trace.literals) == 1 and not wanted.code:
             (literal,) = trace.literals
             if literal.value == wanted.current and self._may_change_literal(literal, wanted, node):
-                node = literal
-        source_of(node).rewrite(node, wanted.source_code())
+                source_of(literal).rewrite(literal, wanted.source_code())
+                return True
+        return False
 
     def set_setting(self, lookups: list[Lookup], wanted: Wanted, *targets: ast.AST) -> bool:
         """False if no option and no key of a configuration file is behind these lookups, or if it
@@ -126,7 +133,9 @@ class Editor:
             return f'if __name__ in ("__main__", "__mp_main__"): {code}'
         return f'if __name__ == "__main__": {code}'
 
-    def _may_change(self, setting: Setting, set_by: str | None, targets: tuple[ast.AST, ...]) -> bool:
+    def _may_change(
+        self, setting: Setting, set_by: str | None, targets: tuple[ast.AST, ...]
+    ) -> bool:
         if set_by is None:
             return True
         others = self.other_files.naming(setting.file) if isinstance(setting, Entry) else []

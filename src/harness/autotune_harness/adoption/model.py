@@ -7,6 +7,7 @@ import re
 
 from ..base import callsites
 from ..protocol.layout import Forward, Model, Optimizer
+from . import fixes_file
 from .editor import Editor
 from .source import Source, inside, last_name, scope_of, source_of, statement_of
 from .text import Unsafe
@@ -76,6 +77,24 @@ def optimizer_call(editor: Editor, optimizer: Optimizer) -> ast.Call:
     if lines and all("/torch/optim/" in file for file in inner):
         return lines[0][0]
     raise Unsafe("a library builds the optimizer")
+
+
+def call_after_loading_optimizers(editor: Editor, function: str) -> None:
+    """Has a function of `standalone/optimizer_state.py` run on each optimizer that loads state."""
+    names = set()
+    for optimizer in editor.layout.optimizers:
+        for calls in editor.project.calls_in(optimizer.built):
+            targets = getattr(statement_of(calls[0]), "targets", []) if calls else []
+            names.update(map(last_name, targets))
+            if targets and not _is_only_returned(statement_of(calls[0]), last_name(targets[0])):
+                break
+    for call in editor.project.calls_named("load_state_dict"):
+        holder, source = getattr(call.func, "value", call), source_of(call)
+        if last_name(holder) in names - {""} or re.fullmatch(
+            r"(\w+_)?opt(im|imi[sz]er)?", last_name(holder)
+        ):
+            fix = fixes_file.use(editor.project, source, "optimizer_state", function)
+            source.insert_after(statement_of(call), f"{fix}({source.code(holder)})")
 
 
 def _first_own(optimizer: Optimizer) -> callsites.Position:

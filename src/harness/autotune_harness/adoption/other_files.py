@@ -28,7 +28,9 @@ class OtherFiles:
     def imported_late(self) -> list[Source]:
         """Those that the script imports inside a block, as after its last epoch."""
         lines = [
-            line for each in self._project.sources("import") for line in re.findall(r"(?m)^[ \t]+(?:from|import) .*", each.text)
+            line
+            for each in self._project.sources("import")
+            for line in re.findall(r"(?m)^[ \t]+(?:from|import) .*", each.text)
         ]
         words = set(re.findall(r"\w+", "\n".join(lines)))
         return [each for each in self._all if _module_name(each) in words]
@@ -61,7 +63,13 @@ def _imports(importer: Source, source: Source) -> bool:
     """Also by `import_module("train")` and `runpy.run_path("train.py")`."""
     name = re.escape(_module_name(source))
     statement = rf"\bfrom\s+[\w.]*\b{name}\s+import\b|\bimport\s+\(?[\w.,\s]*?\b{name}\b"
-    by_call = rf"(import_module|__import__|run_path|run_module|spec_from_file_location)\(.*\b{name}\b"
+    by_call = (
+        rf"(import_module|__import__|run_path|run_module|spec_from_file_location)\(.*\b{name}\b"
+    )
     # Outside brackets, an import ends with its line.
     lines = re.sub(r"import\s*\([^)]*\)", lambda each: each[0].replace("\n", " "), importer.text)
-    return any(re.search(f"{statement}|{by_call}", line) for line in lines.split("\n") if "import" in line or "(" in line)
+    return any(
+        re.search(f"{statement}|{by_call}", line)
+        for line in lines.split("\n")
+        if "import" in line or "(" in line
+    )

@@ -8,11 +8,32 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import branches
-from .source import FUNCTIONS, Source, around, inside, last_name, parent, scope_of, source_of, statement_of
+from .source import (
+    FUNCTIONS,
+    Source,
+    around,
+    inside,
+    last_name,
+    parent,
+    scope_of,
+    source_of,
+    statement_of,
+)
 from .tracing import split_lookup
 
 # Expressions whose value is computed from their parts.
-_COMPUTED = (ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.JoinedStr, ast.FormattedValue, ast.List, ast.Tuple, ast.Set, ast.Subscript)
+_COMPUTED = (
+    ast.BoolOp,
+    ast.BinOp,
+    ast.UnaryOp,
+    ast.Compare,
+    ast.JoinedStr,
+    ast.FormattedValue,
+    ast.List,
+    ast.Tuple,
+    ast.Set,
+    ast.Subscript,
+)
 
 
 class Reach:
@@ -38,15 +59,29 @@ class Reach:
 
     def variables(self, name: str, scope: ast.AST) -> Iterator[ast.expr]:
         """Where a variable of a function or of a file is read."""
-        if isinstance(scope, ast.Module):
-            yield from self.reads(name)
-            nodes: Iterator[ast.AST] = self._nodes(name)
-            for alias in self._of(ast.alias, name):
-                if alias.name == name and alias.asname:
-                    yield from _loads(ast.walk(source_of(alias).tree), alias.asname)
-        else:
-            nodes = ast.walk(scope)
-        yield from _loads(nodes, name)
+        if not isinstance(scope, ast.Module):
+            yield from _loads(ast.walk(scope), name)
+            return
+        own = source_of(scope.body[0])
+        named = [(own, name)]
+        named += [
+            (source_of(a), a.asname or name)
+            for a in self._of(ast.alias, name)
+            if a.name in (name, "*")
+        ]
+        for source, spelt in named:
+            yield from (
+                each for each in _loads(iter(source.nodes), spelt) if not _is_local(each, spelt)
+            )
+        # Another file may import this one whole, under any name.
+        for read in self.reads(name):
+            imported = (
+                each.asname or each.name
+                for each in inside(source_of(read).tree, ast.alias)
+                if own.path.endswith(f"/{each.name.rpartition('.')[2]}.py")
+            )
+            if ast.unparse(getattr(read, "value", read)) in imported:
+                yield read
 
     def parameters(self, name: str) -> Iterator[ast.expr]:
         """Where a parameter of this name is read. click and `**options` fill those by name."""
@@ -161,7 +196,9 @@ class Reach:
         name = last_name(call)
         if not name or ast.unparse(call.func).startswith("torch."):
             return []
-        found: list[Any] = [n for n in self._nodes(rf"(def|class) {name}\b") if getattr(n, "name", "") == name]
+        found: list[Any] = [
+            n for n in self._nodes(rf"(def|class) {name}\b") if getattr(n, "name", "") == name
+        ]
         inits = (m for each in found if isinstance(each, ast.ClassDef) for m in each.body)
         functions = [each for each in found if isinstance(each, FUNCTIONS)]
         return functions + [each for each in inits if getattr(each, "name", "") == "__init__"]
@@ -171,7 +208,9 @@ class Reach:
             return bool(self._set_by.search(node.arg or ""))
         if isinstance(node, ast.Call):
             # `partial(torch.autocast, ...)` is as good as the call itself.
-            return self._sets_knob(node.args[0] if last_name(node) == "partial" and node.args else node.func)
+            return self._sets_knob(
+                node.args[0] if last_name(node) == "partial" and node.args else node.func
+            )
         lookup = split_lookup(node) if isinstance(node, ast.Subscript) else None
         return bool(self._set_by.search(lookup[1] if lookup else ast.unparse(node)))
 
@@ -194,6 +233,20 @@ def _loads(nodes: Iterator[ast.AST], name: str) -> Iterator[ast.expr]:
             yield node
 
 
+def _is_local(node: ast.AST, name: str) -> bool:
+    for function in around(node, FUNCTIONS):
+        if any(name in each.names for each in inside(function, ast.Global)):
+            return False
+        is_default = node in ast.walk(function.args)
+        stored = (each.id for each in inside(function, ast.Name) if not _is_read(each))
+        if not is_default and name in (
+            *stored,
+            *(each.arg for each in inside(function.args, ast.arg)),
+        ):
+            return True
+    return False
+
+
 def _name_of(value: ast.expr) -> str:
     lookup = split_lookup(value)
     return lookup[1] if lookup else last_name(value)
@@ -201,5 +254,8 @@ def _name_of(value: ast.expr) -> str:
 
 def _parameter_with_default(signature: ast.arguments, default: ast.expr) -> str:
     positional = [*signature.posonlyargs, *signature.args]
-    pairs = [*zip(reversed(positional), reversed(signature.defaults)), *zip(signature.kwonlyargs, signature.kw_defaults)]
+    pairs = [
+        *zip(reversed(positional), reversed(signature.defaults)),
+        *zip(signature.kwonlyargs, signature.kw_defaults),
+    ]
     return next(parameter.arg for parameter, each in pairs if each is default)

@@ -107,9 +107,7 @@ class Settings:
             if lookup.global_of == self._main and all(
                 map(self._project.mentions, _ASSIGNS_ARGUMENTS)
             ):
-                option = Option(
-                    [name], self._variable(name), "override", [f"--{name}"], owner=MAIN
-                )
+                option = Option([name], self._variable(name), "override", [f"--{name}"], owner=MAIN)
                 known.setdefault((name,), option)
         return list(known.values())
 

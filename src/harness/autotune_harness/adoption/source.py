@@ -119,13 +119,6 @@ class Source(Text):
         else:
             self.insert(self.span(statement)[0], f"{code}; ", BEFORE)
 
-    def insert_block_before(self, statement: ast.stmt, header: str, code: str) -> None:
-        if not self._starts_line(statement):
-            raise Unsafe(f"line {statement.lineno} holds several statements")
-        indent, unit = self.indent(statement.lineno), self.indent_unit()
-        lines = [indent + header, indent + unit + code.replace("\n", "\n" + unit)]
-        self.insert_lines(statement.lineno, lines, _HEADER)
-
     def nest(self, header: str, statements: list[ast.stmt]) -> None:
         """Puts statements that follow each other under a `with` or an `if`."""
         first, last = statements[0], statements[-1]

@@ -44,7 +44,7 @@ class _Calls:
             if callsites.own(stack)[:1] not in places:
                 frame = next(own, None)
                 names = _names_of(self._module, frame) if frame else []
-                self.model.calls.append(Forward(stack, names, _floats(output)))
+                self.model.calls.append(Forward(stack, names))
         return output
 
 
@@ -130,11 +130,3 @@ def _names_of(module: nn.Module, frame: FrameType) -> list[str]:
     return [
         name for name, m in modules.items() if module is m or module is m._modules.get("module")
     ]
-
-
-def _floats(output: Any) -> bool | list[bool] | None:
-    if isinstance(output, torch.Tensor):
-        return bool(output.is_floating_point())
-    if type(output) in (tuple, list):
-        return [_floats(each) is True for each in output]
-    return None

@@ -42,7 +42,9 @@ class Route:
 
     @property
     def compiled_by_script(self) -> bool:
-        return self.uncompiled is not self.module or self._compiled_in_place is not None
+        # A patch's `autocast_model` uses the same attribute, and keeps what was compiled before it.
+        compiled = getattr(self._compiled_in_place, "compiled", self._compiled_in_place)
+        return self.uncompiled is not self.module or compiled is not None
 
     @property
     def is_compiled(self) -> bool:
@@ -104,6 +106,8 @@ class Route:
 
     def _rebuild(self) -> None:
         call = self._own_call if self._replacement is None else self._replacement[0]
+        if self._replacement and (autocast := getattr(self._compiled_in_place, "around", None)):
+            call = functools.partial(autocast, call)
         for around in self._wrappers.values():
             call = functools.partial(guard.around, around, call)
         self._call = call

@@ -45,8 +45,6 @@ class Forward:
     stack: Stack
     # How that place can name the model, such as `self.net`.
     names: list[str]
-    # For a tensor, whether it holds floats. For a tuple of tensors, that of each. Else `None`.
-    floats: bool | list[bool] | None
 
 
 @dataclass
@@ -89,7 +87,12 @@ class Layout:
         layout.options = [Option(**each) for each in fields["options"]]
         layout.optimizers = [Optimizer(**each) for each in fields["optimizers"]]
         layout.models = [
-            Model(**{**each, "calls": [Forward(**call) for call in each["calls"]]})
+            Model(
+                **{
+                    **each,
+                    "calls": [Forward(call["stack"], call["names"]) for call in each["calls"]],
+                }
+            )
             for each in fields["models"]
         ]
         return layout

@@ -17,6 +17,7 @@ from ...loop.listener import Listener
 from ...loop.optimizers import Optimizers, weights_of
 from ...loop.route import Route
 from ...runtime import errors, tensors
+from ...standalone.optimizer_state import match_state_layout
 from ..knob import Knob
 
 _VIEW_REFUSED = "view size is not compatible"
@@ -109,10 +110,7 @@ class _Conversion(Listener):
 
     def _load_optimizer(self, original: Call, optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = original(optimizer, *args, **kwargs)
-        for weight in filter(self._own_strides.__contains__, weights_of(optimizer)):
-            restride = functools.partial(_copy_with_strides, weight.shape, weight.stride())
-            if weight in optimizer.state:
-                optimizer.state[weight] = tensors.convert(optimizer.state[weight], restride)
+        match_state_layout(optimizer)
         return result
 
     def _move(self, weight: torch.Tensor, allocate: Call) -> None:

@@ -22,9 +22,15 @@ def edit(editor: Editor, _knob: str, mode: Any) -> None:
     own = [call for call in editor.project.calls_named("compile") if _compiles_a_model(call)]
     was_on, wants_mode = editor.job.own.get("compile") is not False, isinstance(mode, str)
     switchable = (each for each in own if not _renames_saved_keys(editor, each))
-    changed = own if was_on and mode else [c for c in switchable if editor.switch(c, bool(mode), "compile")]
+    changed = (
+        own
+        if was_on and mode
+        else [c for c in switchable if editor.switch(c, bool(mode), "compile")]
+    )
     for call in changed if mode and (wants_mode or was_on) else ():
-        editor.set_argument(call, "mode", Wanted(mode if wants_mode else "default", set_by="compile"), [])
+        editor.set_argument(
+            call, "mode", Wanted(mode if wants_mode else "default", set_by="compile"), []
+        )
     if changed:
         return
     if was_on:

@@ -16,5 +16,8 @@ def edit(editor: Editor, _knob: str, on: bool) -> None:
     literals = [each for each in values if getattr(each, "value", None) is on]
     if not any(editor.switch(each, True, _SET_BY) for each in literals):
         process.set_once(
-            editor, values, Wanted(on, not on, set_by=_SET_BY), f"torch.backends.cudnn.benchmark = {on}"
+            editor,
+            values,
+            Wanted(on, not on, set_by=_SET_BY),
+            f"torch.backends.cudnn.benchmark = {on}",
         )

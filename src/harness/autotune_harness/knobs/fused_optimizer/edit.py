@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...adoption import trainers
 from ...adoption.editor import Editor
-from ...adoption.model import optimizer_call
+from ...adoption.model import call_after_loading_optimizers, optimizer_call
 from ...adoption.settings import Wanted
 from ...adoption.source import argument, source_of
 from ...adoption.text import Unsafe
@@ -30,3 +30,5 @@ def edit(editor: Editor, _knob: str, on: bool) -> None:
             editor.set_argument(call, "fused", wanted, optimizer.built)
             if on and (foreach := argument(call, "foreach")):
                 source_of(call).rewrite(foreach, "None")
+    if on:
+        call_after_loading_optimizers(editor, "keep_fused")

@@ -13,10 +13,8 @@ from ...base.patches import Call, Patches
 from ...loop.hooks import LoopHooks
 from ...loop.listener import Listener
 from ...loop.optimizers import weights_of
+from ...standalone.optimizer_state import has_movable_step, set_fused
 from ..knob import Knob
-
-# Tells a `GradScaler` that the optimizer can skip an update by itself.
-_SKIPS_UPDATES = "_step_supports_amp_scaling"
 
 
 class FusedOptimizer(Knob):
@@ -60,9 +58,9 @@ class _Fuser(Listener):
     def _change(self, optimizer: Any) -> None:
         if optimizer not in self._own:
             own = {name: optimizer.defaults.get(name) for name in ("fused", "foreach")}
-            self._own[optimizer], undo = own, functools.partial(_configure, options=own)
+            self._own[optimizer], undo = own, functools.partial(set_fused, **own)
             self._patches.on_undo_of(optimizer, f"the options of {type(optimizer).__name__}", undo)
-        _configure(optimizer, {"fused": self._fused or None, "foreach": None})
+        set_fused(optimizer, self._fused or None)
 
     def _save(self, original: Call, optimizer: Any) -> Any:
         """A checkpoint has the script's own options, since it may be loaded without `autotune`."""
@@ -71,7 +69,7 @@ class _Fuser(Listener):
             for group in saved["param_groups"]:
                 group.update(own)
             for number, state in saved["state"].items():
-                if _has_movable_step(optimizer, state) and not own["fused"]:
+                if has_movable_step(optimizer, state) and not own["fused"]:
                     saved["state"][number] = {**state, "step": state["step"].cpu()}
         return saved
 
@@ -81,22 +79,6 @@ class _Fuser(Listener):
         if optimizer in self._own:
             self._change(optimizer)
         return result
-
-
-def _configure(optimizer: Any, options: dict[str, Any]) -> None:
-    for group in (optimizer.defaults, *optimizer.param_groups):
-        group.update(options)
-    vars(optimizer).pop(_SKIPS_UPDATES, None)
-    if options["fused"]:
-        setattr(optimizer, _SKIPS_UPDATES, True)
-    # The fused kernel reads the step count on the weights' device.
-    for weight, state in optimizer.state.items():
-        if _has_movable_step(optimizer, state):
-            state["step"] = state["step"].to(weight.device if options["fused"] else "cpu")
-
-
-def _has_movable_step(optimizer: Any, state: dict[str, Any]) -> bool:
-    return torch.is_tensor(state.get("step")) and not optimizer.defaults.get("capturable")
 
 
 def _is_fused(optimizer: Any) -> bool:

@@ -1,229 +1,139 @@
-"""Writes autocast, the loss scaling that fp16 needs, and TF32."""
+"""Writes half precision, through a framework, the script's own autocast or a call of ours, or TF32."""
 
 from __future__ import annotations
 
 import ast
 import re
-from collections import Counter
-from collections.abc import Iterator
 
-from ...adoption import process, trainers
+from ...adoption import fixes_file, process, trainers
 from ...adoption.editor import Editor
-from ...adoption.model import forward_calls
+from ...adoption.library_options import Library
+from ...adoption.model import forward_calls, models
 from ...adoption.settings import Wanted
-from ...adoption.source import (
-    argument,
-    around,
-    inside,
-    last_name,
-    scope_of,
-    source_of,
-    statement_of,
-)
+from ...adoption.source import around, inside, last_name, loops_around, source_of, statement_of
 from ...adoption.text import Unsafe
-from ...adoption.tracing import assigned
-from ...protocol.layout import Forward, Stack
+from ...protocol.layout import Model
+from . import own_autocast
+from .own_autocast import DTYPES, SET_BY
+from .scaler_edit import add_scaler, use_own_scaler
 
-_DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
-# How scripts spell fp32, fp16 and bf16 in their options.
-_SPELLINGS = [
-    ("fp32", "fp16", "bf16"),
-    ("float32", "float16", "bfloat16"),
-    ("no", "fp16", "bf16"),
-    ("none", "fp16", "bf16"),
-    ("32", "16", "bf16"),
-]
-_WORDS = r"autocast|scaler|(?<![a-z])amp|float16|fp16|bf16|precision"
-_SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return)
-_CONDITIONAL = (
-    ast.Lambda,
-    ast.IfExp,
-    ast.BoolOp,
-    ast.comprehension,
-    ast.ListComp,
-    ast.GeneratorExp,
-)
+_LIGHTNING_WORDS = {"bf16": "bf16-mixed", "fp16": "16-mixed", "fp32": "32-true"}
+_TF32_SET_BY = "allow_tf32|set_float32_matmul_precision|tf32"
 
 
 def edit(editor: Editor, knob: str, value: str) -> None:
     own = editor.job.own.get(knob)
-    by_trainer = value != "tf32" or trainers.in_use(editor) is trainers.HUGGING_FACE
-    if by_trainer and trainers.apply(editor, knob, value):
+    if trainers.in_use(editor) is trainers.HUGGING_FACE:
+        _set_for_hugging_face(editor, own, value)
         return
-    if value in _DTYPES:
-        if not (has_own := _use_own_autocast(editor, value)):
-            _add_autocast(editor, value)
-        if value == "fp16" and not _use_own_scaler(editor, has_own):
-            _add_scaler(editor)
-        return
-    if own in _DTYPES and not trainers.apply(editor, knob, "fp32"):
-        _turn_off_autocast(editor)
-    if "tf32" in (own, value):
+    if value in DTYPES or own in DTYPES:
+        _set_half_precision(editor, own in DTYPES, value if value in DTYPES else "fp32")
+    if value not in DTYPES and "tf32" in (own, value):
         _set_tf32(editor, value == "tf32")
 
 
-def _stacks(editor: Editor) -> list[Stack]:
-    return [forward.stack for model in editor.layout.models for forward in model.calls]
-
-
-def _encloses_forward(editor: Editor, region: ast.Call) -> bool:
-    lines = (calls for stack in _stacks(editor) for calls in editor.project.calls_in(stack))
-    blocks = (block for calls in lines for call in calls[:1] for block in around(call, ast.With))
-    return any(region in ast.walk(item) for block in blocks for item in block.items)
-
-
-def _spelt(value: str) -> Wanted:
-    column = _SPELLINGS[0].index(value)
-    pairs = tuple((old, row[column]) for row in _SPELLINGS for old in row)
-    return Wanted(value, code=f"torch.{_DTYPES.get(value)}", spellings=pairs)
-
-
-def _regions(editor: Editor) -> Iterator[tuple[ast.Call, ast.expr | None, ast.expr | None]]:
-    """Each call that makes an autocast region, with its `dtype` and its `enabled`."""
-    for call in editor.project.nodes(ast.Call, "autocast"):
-        if last_name(call) == "partial" and call.args and last_name(call.args[0]) == "autocast":
-            yield call, argument(call, "dtype"), argument(call, "enabled")
-        elif last_name(call) == "autocast":
-            # The older `torch.cuda.amp.autocast` takes `enabled` first, in place of a device.
-            is_old = not call.args or not re.search("dev|cuda|cpu", ast.unparse(call.args[0]))
-            enabled = argument(call, "enabled", 0 if is_old else 2)
-            if getattr(enabled, "value", None) is not False:
-                yield call, argument(call, "dtype", 1), enabled
-
-
-def _use_own_autocast(editor: Editor, value: str) -> bool:
-    """False if the script has none that its options or its arguments can turn on."""
-    is_on, used = editor.job.own.get("precision") in _DTYPES, False
-    for region, dtype, enabled in _regions(editor):
-        has_dtype = editor.set_setting(
-            editor.lookups(dtype) + editor.lookups(enabled), _spelt(value)
-        )
-        switched = not is_on and editor.switch(region, True, _WORDS)
-        switched |= not is_on and editor.set_setting(editor.lookups(enabled), Wanted(True, False))
-        if switched or _encloses_forward(editor, region):
-            if enabled is not None and not (is_on or switched or has_dtype):
-                editor.set_value(enabled, Wanted(True, False), [])
-            if not has_dtype:
-                _set_dtype(editor, region, dtype, _DTYPES[value])
-            used = True
-        used |= has_dtype
-    return used
-
-
-def _set_dtype(editor: Editor, region: ast.Call, dtype: ast.expr | None, name: str) -> None:
-    source = source_of(region)
-    if dtype is None:
-        if name != ("bfloat16" if editor.job.device == "cpu" else "float16"):
-            source.add_keyword(region, "dtype", f"torch.{name}")
+def _set_half_precision(editor: Editor, is_on: bool, value: str) -> None:
+    # The script's own autocast leaves results in bf16, which NumPy refuses. Trials had float32.
+    needs_float32 = value == "bf16" and not is_on and editor.project.mentions(r"\.numpy\(|sklearn")
+    if _change_earlier_patch(editor, value):
+        has_own = False
+    elif _set_for_framework(editor, value, needs_float32):
         return
-    # A variable may get one type by default, and another under an option.
-    values = assigned(source.tree, ast.unparse(dtype)) or [dtype]
-    parts = (part for each in values for part in inside(each, ast.Attribute) if part.attr == name)
-    if (
-        not any(editor.switch(each, True, _WORDS) for each in parts)
-        and last_name(values[0]) != name
-    ):
-        source.rewrite(dtype, f"torch.{name}")
+    elif value == "fp32":
+        return own_autocast.turn_off(editor)
+    elif has_own := is_on:
+        own_autocast.set_type(editor, value)
+    elif needs_float32 or not (has_own := own_autocast.turn_on(editor, value)):
+        for model in models(editor):
+            _add_autocast(editor, model, value)
+    if value == "fp16" and not use_own_scaler(editor, has_own):
+        add_scaler(editor)
+    return None
 
 
-def _turn_off_autocast(editor: Editor) -> None:
-    for region, dtype, enabled in _regions(editor):
-        lookups = editor.lookups(dtype) + editor.lookups(enabled)
-        if editor.set_setting(lookups, _spelt("fp32")) or editor.switch(region, False, _WORDS):
-            continue
-        if enabled is None:
-            source_of(region).add_keyword(region, "enabled", "False")
-        else:
-            editor.set_value(enabled, Wanted(False, True), [])
+def _set_for_hugging_face(editor: Editor, own: str | None, value: str) -> None:
+    names = [name for name in (value, own) if name in ("bf16", "fp16", "tf32")]
+    arguments = {name: Wanted(name == value, set_by=SET_BY) for name in filter(None, names)}
+    # It refuses bf16 without a GPU, unless it is told to use the CPU.
+    if value == "bf16" and editor.job.device == "cpu":
+        arguments["use_cpu"] = Wanted(True, set_by=None)
+    trainers.set_arguments(editor, {trainers.HUGGING_FACE: arguments})
 
 
-def _add_autocast(editor: Editor, value: str) -> None:
-    """Like the knob, it covers the model's call alone, and gives float32 to the code after it."""
-    header = f'with torch.autocast("{editor.job.device}", dtype=torch.{_DTYPES[value]}):'
-    forwards = [forward for model in editor.layout.models for forward in model.calls]
-    calls = {call: forward for forward in forwards for call in forward_calls(editor, forward)}
-    if not calls:
-        raise Unsafe("no call of the model was seen")
-    counts = Counter(map(statement_of, calls))
-    for call, forward in calls.items():
-        source, statement = source_of(call), statement_of(call)
-        if not isinstance(statement, _SIMPLE):
-            raise Unsafe(f"line {call.lineno} calls the model in the head of a block")
-        source.import_torch()
-        to_float = ".float()" if forward.floats is True else ""
-        is_part = statement.value is not call and counts[statement] == 1
-        if is_part and not any(around(call, _CONDITIONAL)):
-            name, span = source.unused_name("model_output"), source.span(call)
-            source.insert_block_before(
-                statement, header, f"{name} = {source.take(*span)}{to_float}"
-            )
-            source.replace(*span, name)
-        else:
-            source.enclose(call, "", to_float)
-            source.nest(header, [statement])
-            _convert_unpacked(statement, call, forward)
+def _set_for_framework(editor: Editor, value: str, needs_float32: bool) -> bool:
+    """Fabric and accelerate give the model's results as float32 by themselves."""
+    lightning = {"precision": Wanted(_LIGHTNING_WORDS[value], set_by=SET_BY)}
+    accelerate = {"mixed_precision": Wanted("no" if value == "fp32" else value, set_by=SET_BY)}
+    arguments = {trainers.FABRIC: lightning, trainers.ACCELERATE: accelerate}
+    if not needs_float32:
+        arguments[trainers.LIGHTNING] = lightning
+    if trainers.in_use(editor) is not None:
+        return trainers.set_arguments(editor, arguments)
+    return _set_library_option(editor, value)
 
 
-def _convert_unpacked(statement: ast.stmt, call: ast.Call, forward: Forward) -> None:
-    if isinstance(statement, ast.Assign) and statement.value is call:
-        parts = getattr(statement.targets[0], "elts", [])
-        floats = forward.floats if isinstance(forward.floats, list) else []
-        names = [
-            part.id
-            for part, is_float in zip(parts, floats)
-            if is_float and isinstance(part, ast.Name)
+def _set_library_option(editor: Editor, value: str) -> bool:
+    """For any other library that calls the model inside an autocast region of its own."""
+    for forward in (forward for model in editor.layout.models for forward in model.calls):
+        library = Library(editor, forward.stack)
+        blocks = (block for calls in library.lines for block in around(calls[0], ast.With))
+        regions = [
+            call
+            for block in blocks
+            for item in block.items
+            for call in inside(item, ast.Call)
+            if last_name(call).endswith("autocast")
         ]
-        if names and len(parts) == len(floats):
-            converted = ", ".join(f"{name}.float()" for name in names)
-            source_of(call).insert_after(statement, f"{', '.join(names)} = {converted}")
+        for region in regions:
+            named = [each.value for each in region.keywords if each.arg in ("enabled", "dtype")]
+            plain = [
+                each for each in region.args if not re.search("dev|cuda|cpu", ast.unparse(each))
+            ]
+            if (option := library.option_behind(named + plain, is_number=False)) is None:
+                continue
+            spellings = (value, DTYPES.get(value, "float32"))
+            word = next((each for each in spellings if each in option.words), None)
+            types = {each.attr for each in inside(region, ast.Attribute)} & set(DTYPES.values())
+            default = "bfloat16" if editor.job.device == "cpu" else "float16"
+            # A type that has a word of its own is not the one that `True` gives.
+            types -= {DTYPES.get(each, each) for each in option.words}
+            if word is None and value != "fp32" and DTYPES[value] not in (types or {default}):
+                raise Unsafe(f"the library's `{option.name}` has no value for {value}")
+            setting = False if value == "fp32" else word or True
+            wanted = Wanted(setting, set_by=f"{SET_BY}|{option.name}")
+            editor.set_argument(option.call, option.name, wanted, forward.stack)
+            return True
+    return False
 
 
-def _use_own_scaler(editor: Editor, has_own_autocast: bool) -> bool:
-    """False if the script has none that takes part in its training."""
-    files = {file for stack in editor.layout.backwards for file, *_ in stack}
-    calls = editor.project.calls_named("GradScaler")
-    conditions = [argument(each, "enabled") for each in calls if source_of(each).path in files]
-    for enabled in filter(None, conditions):
-        if not editor.settings.has_changed(editor.lookups(enabled)):
-            editor.set_value(enabled, Wanted(True, False), [])
-    return any(conditions) or (has_own_autocast and bool(calls))
+def _add_autocast(editor: Editor, model: Model, value: str) -> None:
+    """Like the knob, it takes effect with the model's first call in training, for all later ones."""
+    if not model.calls:
+        raise Unsafe("no call of the model was seen")
+    call = forward_calls(editor, model.calls[0])[0]
+    source, place = source_of(call), statement_of(call)
+    if any(around(call, ast.Lambda)) or source.code(place).startswith("elif"):
+        raise Unsafe(f"there is no place for a statement before the call on line {call.lineno}")
+    # The edit for `compile` may have put a compiled copy in the model's place.
+    names = dict.fromkeys([source.code(call.func), source.edited(*source.span(call.func))])
+    for loop in loops_around(call)[:1]:
+        stored = (each for each in ast.walk(loop) if isinstance(getattr(each, "ctx", 0), ast.Store))
+        place = place if any(ast.unparse(each) in names for each in stored) else loop
+    source.import_torch()
+    function = fixes_file.use(editor.project, source, "autocast", "autocast_model")
+    for name in names:
+        code = f'{function}({name}, "{editor.job.device}", torch.{DTYPES[value]})'
+        source.insert_before(place, editor.unless_imported(source, place, code))
 
 
-def _add_scaler(editor: Editor) -> None:
-    backwards = [_own_call(editor, stack, "backward") for stack in editor.layout.backwards]
-    steps = {_own_call(editor, stack, "step") for stack in editor.layout.updates}
-    if len(steps) != 1 or len(editor.layout.optimizers) != 1:
-        raise Unsafe("loss scaling is written only for one optimizer that steps in one place")
-    (step,) = steps
-    source, scope = source_of(step), scope_of(step)
-    if any(source_of(each) is not source for each in backwards):
-        raise Unsafe("the backward pass and the update are in different files")
-    if any(re.match(r"\w*scaler\.", source.code(each)) for each in (*backwards, step)):
-        raise Unsafe("the script's own scaler is turned off in a way that was not found")
-    if any(each.attr == "grad" for each in inside(scope, ast.Attribute)):
-        raise Unsafe("the loop reads gradients, which would be scaled")
-    scaler, optimizer = source.unused_name("scaler"), source.code(vars(step.func)["value"])
-    source.insert_at_top(f'{scaler} = torch.amp.GradScaler("{editor.job.device}")')
-    for backward in backwards:
-        loss = vars(backward.func)["value"]
-        start, end = source.span(backward.func)
-        source.replace(start, end, f"{scaler}.scale({source.code(loss)}).backward")
-    clips = editor.project.calls_named(r"clip_grad\w*")
-    if any(scope_of(each) is not scope for each in clips):
-        raise Unsafe("gradients are clipped in another function")
-    for clip in sorted(clips, key=source.span)[:1]:
-        source.insert_before(statement_of(clip), f"{scaler}.unscale_({optimizer})")
-    source.rewrite(step, f"{scaler}.step({optimizer})")
-    source.insert_after(statement_of(step), f"{scaler}.update()")
-
-
-def _own_call(editor: Editor, stack: Stack, method: str) -> ast.Call:
-    """A statement such as `loss.backward()`, with no arguments."""
-    for call in next(editor.project.calls_in(stack), []):
-        is_plain = isinstance(statement_of(call), ast.Expr) and not (call.args or call.keywords)
-        if last_name(call) == method and isinstance(call.func, ast.Attribute) and is_plain:
-            return call
-    raise Unsafe(f"loss scaling is written only for a plain call of `{method}()`")
+def _change_earlier_patch(editor: Editor, value: str) -> bool:
+    calls = [each for each in editor.project.calls_named("autocast_model") if len(each.args) == 3]
+    for call in calls:
+        if value in DTYPES:
+            source_of(call).rewrite(call.args[2], f"torch.{DTYPES[value]}")
+        else:
+            source_of(call).remove(statement_of(call))
+    return bool(calls)
 
 
 def _set_tf32(editor: Editor, on: bool) -> None:
@@ -232,11 +142,13 @@ def _set_tf32(editor: Editor, on: bool) -> None:
         each for each in editor.project.calls_named("set_float32_matmul_precision") if each.args
     ]
     code = [*flags, *calls]
-    if on and any(editor.switch(each, True, "tf32|matmul") for each in code):
+    if on and any(editor.switch(each, True, _TF32_SET_BY) for each in code):
         return
     for value in flags:
-        editor.set_value(value, Wanted(on, not on), [])
+        editor.set_value(value, Wanted(on, not on, set_by=_TF32_SET_BY), [])
     if calls or (on and not process.assigned_to(editor, "matmul.allow_tf32")):
         level = "high" if on else "highest"
         line = f'torch.set_float32_matmul_precision("{level}")'
-        process.set_once(editor, [each.args[0] for each in calls], Wanted(level), line)
+        process.set_once(
+            editor, [each.args[0] for each in calls], Wanted(level, set_by=_TF32_SET_BY), line
+        )

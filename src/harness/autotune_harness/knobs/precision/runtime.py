@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from ...loop.route import Route
 from ...protocol.trial import Ready
 from ...runtime import tensors, tf32
 from ...runtime.device import Device
+from ...standalone.autocast import call_with_autocast
 from ..knob import Knob
 from .loss_scaling import LossScaler, updates_during_backward
 
@@ -75,8 +75,7 @@ class Precision(Knob):
             if self.loop.device.has_tf32:
                 tf32.allow(value == "tf32", patches)
         elif self._weights == torch.float32:
-            autocast = functools.partial(_autocast, self.loop.device, _DTYPES[value])
-            route.wrap(self.name, autocast, patches)
+            route.wrap(self.name, _Autocast(self.loop.device, _DTYPES[value]), patches)
 
     def _overrule(self, original: Call, region: Any) -> Any:
         """A region that the script disabled stays so: it guards a delicate computation."""
@@ -125,10 +124,16 @@ class Precision(Knob):
         self._outputs.update(each.dtype for each in tensors.dense(output)[:1])
 
 
-def _autocast(device: Device, dtype: torch.dtype, call: Call, /, *args: Any, **kwargs: Any) -> Any:
-    if device.is_autocasting:
-        return call(*args, **kwargs)
-    # One region for each call: a longer one would keep casts of stale weights.
-    with torch.autocast(device.place.type, dtype):
-        output = call(*args, **kwargs)
-    return tensors.convert(output, lambda each: each.float() if each.dtype == dtype else each)
+class _Autocast:
+    """Goes around each call of one model."""
+
+    def __init__(self, device: Device, dtype: torch.dtype) -> None:
+        self._device, self._dtype = device, dtype
+        # Its regions then decide where half precision is used, as they do after a patch.
+        self._script_autocasts = False
+
+    def __call__(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
+        self._script_autocasts |= torch.is_grad_enabled() and self._device.is_autocasting
+        if self._script_autocasts:
+            return call(*args, **kwargs)
+        return call_with_autocast(self._device.place.type, self._dtype, call, *args, **kwargs)

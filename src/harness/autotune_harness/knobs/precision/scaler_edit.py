@@ -1,0 +1,67 @@
+"""Writes the loss scaling that fp16 needs, or turns the script's own on."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from ...adoption.editor import Editor
+from ...adoption.settings import Wanted
+from ...adoption.source import argument, inside, last_name, scope_of, source_of, statement_of
+from ...adoption.text import Unsafe
+from ...protocol.layout import Stack
+from .own_autocast import SET_BY
+
+
+def use_own_scaler(editor: Editor, has_own_autocast: bool) -> bool:
+    """False if the script has none that takes part in its training."""
+    files = {file for stack in editor.layout.backwards for file, *_ in stack}
+    calls = editor.project.calls_named("GradScaler")
+    conditions = [argument(each, "enabled") for each in calls if source_of(each).path in files]
+    for enabled in filter(None, conditions):
+        if not editor.settings.has_changed(editor.lookups(enabled)):
+            editor.set_value(enabled, Wanted(True, False, set_by=SET_BY), [])
+    return any(conditions) or (has_own_autocast and bool(calls))
+
+
+def add_scaler(editor: Editor) -> None:
+    backwards = [_own_call(editor, stack, "backward") for stack in editor.layout.backwards]
+    steps = {_own_call(editor, stack, "step") for stack in editor.layout.updates}
+    if len(steps) != 1 or len(editor.layout.optimizers) != 1:
+        raise Unsafe("loss scaling is written only for one optimizer that steps in one place")
+    (step,) = steps
+    source, scope = source_of(step), scope_of(step)
+    if any(source_of(each) is not source for each in backwards):
+        raise Unsafe("the backward pass and the update are in different files")
+    if any(
+        each not in backwards and not each.args for each in editor.project.calls_named("backward")
+    ):
+        raise Unsafe(
+            "the script has another backward pass, as for a second stage, that was not seen"
+        )
+    if any(re.match(r"\w*scaler\.", source.code(each)) for each in (*backwards, step)):
+        raise Unsafe("the script's own scaler is turned off in a way that was not found")
+    if any(each.attr == "grad" for each in inside(scope, ast.Attribute)):
+        raise Unsafe("the loop reads gradients, which would be scaled")
+    scaler, optimizer = source.unused_name("scaler"), source.code(vars(step.func)["value"])
+    source.insert_at_top(f'{scaler} = torch.amp.GradScaler("{editor.job.device}")')
+    for backward in backwards:
+        loss = vars(backward.func)["value"]
+        start, end = source.span(backward.func)
+        source.replace(start, end, f"{scaler}.scale({source.code(loss)}).backward")
+    clips = editor.project.calls_named(r"clip_grad\w*")
+    if any(scope_of(each) is not scope for each in clips):
+        raise Unsafe("gradients are clipped in another function")
+    for clip in sorted(clips, key=source.span)[:1]:
+        source.insert_before(statement_of(clip), f"{scaler}.unscale_({optimizer})")
+    source.rewrite(step, f"{scaler}.step({optimizer})")
+    source.insert_after(statement_of(step), f"{scaler}.update()")
+
+
+def _own_call(editor: Editor, stack: Stack, method: str) -> ast.Call:
+    """A statement such as `loss.backward()`, with no arguments."""
+    for call in next(editor.project.calls_in(stack), []):
+        is_plain = isinstance(statement_of(call), ast.Expr) and not (call.args or call.keywords)
+        if last_name(call) == method and isinstance(call.func, ast.Attribute) and is_plain:
+            return call
+    raise Unsafe(f"loss scaling is written only for a plain call of `{method}()`")
