@@ -3,6 +3,8 @@
 import difflib
 import json
 import shlex
+import subprocess
+import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +30,7 @@ if __name__ == "__main__":
         for x, y in loader:
 {step}
 """
+AUTOCAST = 'autotune_fixes.autocast_model(model, "cpu", torch.bfloat16)'
 LOADER = "loader = DataLoader(data, 8)"
 STEP = """
 loss = nn.functional.binary_cross_entropy(model(x), y)
@@ -214,7 +217,10 @@ def test_options_of_workers_still_let_the_script_run_without_any(adopt):
     ("setup", "added"),
     [
         ("WORKERS = 0\nloader = DataLoader(data, 8, num_workers=WORKERS)", "WORKERS = 1"),
-        ("N = 0\nprint(N)\nloader = DataLoader(data, 8, num_workers=N)", "num_workers=1)"),
+        (
+            "N = 0\ntorch.manual_seed(N)\nloader = DataLoader(data, 8, num_workers=N)",
+            "num_workers=1)",
+        ),
         ("loader = DataLoader(\n    data,\n    8,  # small\n)", "num_workers=1,"),
         (
             "more = {'num_workers': 0}\nloader = DataLoader(data, **more)",
@@ -267,7 +273,7 @@ def test_workers_are_kept_from_a_validation_set_that_they_would_change(adopt):
 
 def test_a_guard_is_added_only_with_the_first_workers_and_where_they_lose_nothing(adopt):
     bare = script().replace('if __name__ == "__main__":', "if True:")
-    guard = 'if __name__ == "__main__":'
+    guard = 'if __name__ != "__mp_main__":  # A spawned loader worker must not train.'
     assert guard in adopt(bare, num_workers=1, precision="bf16").added
     assert guard not in adopt(bare, threads=2).added
     reads_epoch = bare.replace("data = ", "def collate(): return epoch\ndata = ")
@@ -275,13 +281,25 @@ def test_a_guard_is_added_only_with_the_first_workers_and_where_they_lose_nothin
 
 
 def test_autocast_gives_float32_to_the_loss_and_to_numpy(adopt):
-    header = 'with torch.autocast("cpu", dtype=torch.bfloat16):'
-    assert adopt(script(), precision="bf16").added[:2] == [
-        header,
-        "model_output = model(x).float()",
-    ]
     step = "p = model(x)\np.detach().numpy()\nopt.zero_grad(); p.sum().backward(); opt.step()"
-    assert adopt(script(step=step), precision="bf16").added == [header, "p = model(x).float()"]
+    assert adopt(script(step=step), precision="bf16").added[:2] == [
+        "import autotune_fixes",
+        AUTOCAST,
+    ]
+
+
+def test_the_scripts_own_autocast_stays_off_where_numpy_would_get_bf16(adopt):
+    step = "with torch.autocast('cpu', enabled=args.half): p = model(x)\n"
+    step += "p.detach().numpy(); p.sum().backward(); opt.step()"
+    result = adopt(
+        script(with_options(["'--half', action='store_true'"], LOADER), step), precision="bf16"
+    )
+    assert result.words == "" and AUTOCAST in result.added
+
+
+def test_no_scaler_is_written_for_one_stage_of_two(adopt):
+    second_stage = "\nfor x, y in loader: model(x).sum().backward()"
+    assert "second stage" in adopt(script() + second_stage, precision="fp16").left_out["precision"]
 
 
 def test_fp16_comes_with_its_scaler(adopt):
@@ -336,7 +354,93 @@ def test_a_flag_for_another_job_is_not_taken_for_the_autocast_inside_it(adopt):
     result = adopt(
         script(with_options(["'--evaluate', action='store_true'"], rest)), precision="bf16"
     )
-    assert result.words == "" and "model_output = model(x).float()" in result.added
+    assert result.words == "" and AUTOCAST in result.added
+
+
+def test_a_flag_that_also_picks_the_learning_rate_gives_way_to_the_source(adopt):
+    rest = f"{LOADER}\nif args.safe: torch.autograd.set_detect_anomaly(True)\n"
+    text = script(with_options(["'--safe', action='store_true'"], rest))
+    text = text.replace("parameters())", "parameters(), 1e-4 if args.safe else 1e-2)")
+    result = adopt(text, "--safe", detect_anomaly=False)
+    assert (result.words, result.added) == (
+        "--safe",
+        ["if args.safe: torch.autograd.set_detect_anomaly(False)"],
+    )
+
+
+def test_a_flag_is_not_used_once_the_proof_has_blamed_it(adopt):
+    text = script(FAR_FROM_THE_LOADER)
+    result = adopt(text, job={"in_source": ["num_workers"]}, num_workers=1)
+    assert result.words == "" and "num_workers=1" in result.added[0]
+
+
+def test_the_first_workers_do_not_turn_persistent_by_their_flag(adopt):
+    built = "loader = DataLoader(data, 8, num_workers=args.n, persistent_workers=args.n > 0)"
+    text = script(with_options(["'--n', type=int, default=0"], built))
+    assert adopt(text, num_workers=1).added == [built.replace("=args.n,", "=1,")]
+    assert adopt(text, "--n 1", num_workers=2).words == "--n 2"
+
+
+def test_a_flag_for_compiling_is_not_used_if_it_renames_the_keys_of_a_checkpoint(adopt):
+    text = script(with_options(["'--fast', action='store_true'"], LOADER))
+    text = text.replace("opt = ", "if args.fast: model = torch.compile(model)\nopt = ")
+    assert adopt(text, compile=True).words == "--fast"
+    result = adopt(text + "torch.save(model.state_dict(), 'x')", compile=True)
+    assert (result.words, result.added[0]) == ("", "compiled_model = torch.compile(model)")
+
+
+IMPORTED = """\
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+torch.manual_seed(0)
+WORKERS = 0
+loader = DataLoader(TensorDataset(torch.randn(80, 2, 3, 3)), 8, num_workers=WORKERS)
+model = nn.Conv2d(2, 2, 3)
+opt = torch.optim.SGD(model.parameters(), 0.1)
+for (x,) in loader:
+    opt.zero_grad(); model(x).square().mean().backward(); opt.step()
+"""
+IMPORTER = """
+import torch
+from train import WORKERS, model
+print(WORKERS, torch.get_num_threads(), model.weight.stride(), model(torch.ones(1, 2, 3, 3)).tolist())
+"""
+
+
+def output_of(folder, code):
+    return subprocess.check_output([sys.executable, "-c", code], cwd=folder, text=True)
+
+
+def test_a_file_that_imports_the_script_gets_what_it_got_before(adopt, tmp_path):
+    (tmp_path / "train.py").write_text(IMPORTED)
+    before = output_of(tmp_path, IMPORTER)
+    (tmp_path / "evaluate.py").write_text(IMPORTER)
+    result = adopt(IMPORTED, num_workers=1, threads=3, precision="bf16", channels_last=True)
+    assert result.left_out == {} and output_of(tmp_path, IMPORTER) == before
+
+
+def test_the_guard_stops_a_spawned_worker_and_no_other_importer(adopt, tmp_path):
+    trained = "import runpy; print('x' in runpy.run_path('train.py', run_name={!r}))"
+    assert "WORKERS = 1" in adopt(IMPORTED, num_workers=1).added
+    assert (
+        output_of(tmp_path, trained.format("train") + ";" + trained.format("__mp_main__"))
+        == "True\nFalse\n"
+    )
+
+
+def test_a_function_that_builds_models_is_not_edited_for_one_of_them(adopt):
+    build = "class Net(nn.Sequential): pass\ndef build():\n    net = Net(nn.Linear(4, 1), nn.Sigmoid())\n    return net"
+    text = script(f"{LOADER}\n{build}\nteacher = build()").replace(
+        "model = nn.Sequential(nn.Linear(4, 1), nn.Sigmoid())", "model = build()"
+    )
+    assert adopt(text, compile=True).added == ["model.compile()"]
+
+
+def test_an_optimizer_stays_fused_when_it_resumes_from_an_older_checkpoint(adopt):
+    resume = "opt.load_state_dict(torch.optim.Adam(model.parameters()).state_dict())\nif __name__"
+    added = adopt(script().replace("if __name__", resume), fused_optimizer=True).added
+    assert "autotune_fixes.keep_fused(opt)" in added
 
 
 def test_knobs_of_the_model(adopt):
@@ -425,6 +529,68 @@ def test_settings_of_the_hugging_face_trainer(adopt):
     parsed = "(args,) = t.HfArgumentParser(t.TrainingArguments).parse_args_into_dataclasses()"
     result = adopt(text + parsed + train, "--save_strategy no", num_workers=1)
     assert (result.words, result.added) == ("--save_strategy no --dataloader_num_workers 1", [])
+
+
+def test_a_subclass_of_the_trainers_arguments_under_any_name(adopt, tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    library = "import transformers\nclass Recipe(transformers.TrainingArguments): pass"
+    text = "import sys, transformers as t\nsys.path.append('site-packages')\nfrom tuner import Recipe as R"
+    text += FITTED.replace("BASE", "torch.nn.Module")
+    own = "args = R('out', bf16=False, use_cpu=True, save_strategy='no', report_to=[])"
+    train = "\nt.Trainer(Net(), args, train_dataset=rows).train()\n"
+    files = {"site-packages/tuner.py": library}
+    result = adopt(text + own + train, files=files, precision="bf16")
+    assert result.added == [own.replace("bf16=False", "bf16=True")]
+    halves = "\nkind = torch.bfloat16 if args.bf16 else torch.float32\nrows[0]['x'].to(kind)"
+    assert (
+        "something else"
+        in adopt(text + own + halves + train, files=files, precision="bf16").left_out["precision"]
+    )
+
+
+# It keeps its options as ultralytics does: in a namespace of defaults that keywords override.
+DETECTOR = """
+import types, torch
+from torch.utils.data import DataLoader, TensorDataset
+def build(data, size, count):
+    batches = len(data) // size
+    return DataLoader(data, batch_size=size, num_workers=min(count, 64, 0 if batches < 2 else batches))
+class Engine:
+    def __init__(self, overrides):
+        defaults = {"chunk": 8, "readers": 0, "patience": 0, "mixed": False}
+        self.args = types.SimpleNamespace(**{**defaults, **overrides})
+        self.on = self.args.mixed not in {False, "fp32"}
+    def run(self, net):
+        loader = build(TensorDataset(torch.randn(640, 4)), self.args.chunk, self.args.readers)
+        opt = torch.optim.SGD(net.parameters(), 0.01)
+        for (x,) in loader:
+            with torch.autocast("cpu", KIND, enabled=self.on):
+                loss = net(x).float().square().mean()
+            opt.zero_grad(); loss.backward(); opt.step()
+class Detector:
+    def train(self, data, **options): Engine(options).run(torch.nn.Linear(4, 1))
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "added"),
+    [
+        ("torch.bfloat16", "", ", readers=1, mixed=True"),
+        ("torch.bfloat16", ", mixed=False, readers=0", ", mixed=True, readers=1"),
+        (
+            'torch.bfloat16 if self.args.mixed == "bf16" else torch.float16',
+            ", patience=0",
+            ', patience=0, readers=1, mixed="bf16"',
+        ),
+    ],
+)
+def test_a_librarys_option_is_found_by_where_its_value_goes(adopt, tmp_path, kind, given, added):
+    (tmp_path / "site-packages").mkdir()
+    files = {"site-packages/detector.py": DETECTOR.replace("KIND", kind)}
+    text = "import sys, torch\nsys.path.append('site-packages')\nimport detector\nif __name__ == '__main__':\n    "
+    call = "detector.Detector().train(data='x'{})"
+    result = adopt(text + call.format(given), files=files, num_workers=1, precision="bf16")
+    assert result.added == [call.format(added)]
 
 
 def test_the_precision_of_lightning(adopt):

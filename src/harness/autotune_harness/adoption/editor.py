@@ -121,7 +121,7 @@ class Editor:
         return bool(changes)
 
     def unless_imported(self, source: Source, place: ast.AST, code: str) -> str:
-        """`code` as a statement at `place`, which does not run when another file imports `source`."""
+        """`code` for `place` that does not run when another file imports `source`."""
         tests = (ast.unparse(each.test) for each in around(place, ast.If))
         is_guarded = any(around(place, FUNCTIONS)) or any("__name__ ==" in each for each in tests)
         if is_guarded or not self.other_files.importing(source):

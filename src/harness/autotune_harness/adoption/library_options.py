@@ -32,7 +32,7 @@ class LibraryOption:
 
 
 class Library(Project):
-    """The installed files that run below the user's innermost line in a stack. They are only read."""
+    """The installed files that run below the user's innermost line in a stack. None is edited."""
 
     def __init__(self, editor: Editor, stack: Stack) -> None:
         super().__init__(editor.project.folder, [])

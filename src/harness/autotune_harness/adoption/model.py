@@ -52,7 +52,7 @@ def _assignment(editor: Editor, model: Model) -> tuple[ast.stmt, str]:
 
 
 def _is_only_returned(statement: ast.stmt, name: str) -> bool:
-    """False if the function returns more, or may wrap the model, as in `DistributedDataParallel`."""
+    """False if the function returns more, or may wrap the model, as in DDP."""
     scope = scope_of(statement)
     returned = [each.value for each in inside(scope, ast.Return) if scope_of(each) is scope]
     later = [each for each in assigned(scope, name, scope) if statement_of(each) is not statement]

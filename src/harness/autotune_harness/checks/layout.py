@@ -101,7 +101,7 @@ class LayoutWatch(Listener):
 
 
 def _settings_classes() -> dict[str, list[str]]:
-    """The classes of the library objects that are running the backward pass, and of their `args`."""
+    """The classes of the library objects that run the backward pass, and of their `args`."""
     found: dict[str, set[str]] = {}
     for frame in callsites.frames():
         if callsites.is_library(frame.f_code.co_filename):

@@ -76,7 +76,7 @@ def set_for_validation(editor: Editor, knob: str, value: Any) -> None:
 def _set_by(editor: Editor, knob: str) -> str | None:
     """See `Wanted.set_by`."""
     if knob == "batch_size":
-        # The recipe changes anyway, and a script's own scaling of its learning rate belongs to that.
+        # The recipe changes anyway, and the script's own scaling of its learning rate must follow.
         return None
     names = [knob, "prefetch_factor", "pin_memory", "non_blocking", "multiprocessing_context"]
     # `persistent_workers=args.workers > 0` would turn them on together with the first workers.

@@ -78,7 +78,7 @@ class Layout:
     fixes: dict[str, Any]
     # The top-level line that trains, where only a `__main__` guard is missing for spawned workers.
     unguarded: Line | None = None
-    # The classes of a framework's objects that run the loop, by the name of each class they derive from.
+    # The classes of a framework's objects that run the loop, by each class that they derive from.
     settings_classes: dict[str, list[str]] = field(default_factory=dict)
 
     @staticmethod

@@ -11,7 +11,7 @@ _SKIPS_UPDATES = "_step_supports_amp_scaling"
 
 
 def keep_fused(optimizer: Any) -> None:
-    """Loading a checkpoint replaces `fused=True` with the option that was saved. This puts it back."""
+    """Puts `fused=True` back, which loading a checkpoint has replaced with the saved option."""
     if optimizer.defaults.get("fused"):
         set_fused(optimizer, True)
 

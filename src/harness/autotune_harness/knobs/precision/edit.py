@@ -1,4 +1,4 @@
-"""Writes half precision, through a framework, the script's own autocast or a call of ours, or TF32."""
+"""Writes TF32 or half precision: by a framework, the script's own autocast or `autocast_model`."""
 
 from __future__ import annotations
 
@@ -107,7 +107,7 @@ def _set_library_option(editor: Editor, value: str) -> bool:
 
 
 def _add_autocast(editor: Editor, model: Model, value: str) -> None:
-    """Like the knob, it takes effect with the model's first call in training, for all later ones."""
+    """Like the knob, it holds from the model's first call in training on."""
     if not model.calls:
         raise Unsafe("no call of the model was seen")
     call = forward_calls(editor, model.calls[0])[0]
