@@ -74,7 +74,7 @@ def adopt(run, tmp_path):
 
     def launch(words):
         source = ARGUMENTS.format(words=words, path=str(tmp_path / "train.py"))
-        source = f"import os; os.chdir({str(tmp_path)!r})\n{source}"
+        source = f"import os, sys; os.chdir({str(tmp_path)!r}); sys.path.append('')\n{source}"
         trial = run(source, steps=6, prelude="", model="", inspect={"waits_for_data": True})
         assert trial.inspection, trial.output
         return trial
@@ -94,7 +94,8 @@ def adopt(run, tmp_path):
         diff = []
         for file in proposal["files"]:
             (tmp_path / file["path"]).write_bytes(file["after"].encode("latin-1"))
-            diff += difflib.ndiff(file["before"].splitlines(), file["after"].splitlines())
+            if file["before"] is not None:
+                diff += difflib.ndiff(file["before"].splitlines(), file["after"].splitlines())
         written = settings.keys() - proposal["left_out"].keys()
         if written - {"compile"}:
             after = launch(proposal["command"][2:])
@@ -404,7 +405,8 @@ for (x,) in loader:
 IMPORTER = """
 import torch
 from train import WORKERS, model
-print(WORKERS, torch.get_num_threads(), model.weight.stride(), model(torch.ones(1, 2, 3, 3)).tolist())
+print(WORKERS, torch.get_num_threads(), model.weight.stride())
+print(model(torch.ones(1, 2, 3, 3)).tolist())
 """
 
 
@@ -430,11 +432,18 @@ def test_the_guard_stops_a_spawned_worker_and_no_other_importer(adopt, tmp_path)
 
 
 def test_a_function_that_builds_models_is_not_edited_for_one_of_them(adopt):
-    build = "class Net(nn.Sequential): pass\ndef build():\n    net = Net(nn.Linear(4, 1), nn.Sigmoid())\n    return net"
+    build = "class Net(nn.Sequential): pass\ndef build():\n"
+    build += "    net = Net(nn.Linear(4, 1), nn.Sigmoid())\n    return net"
     text = script(f"{LOADER}\n{build}\nteacher = build()").replace(
         "model = nn.Sequential(nn.Linear(4, 1), nn.Sigmoid())", "model = build()"
     )
     assert adopt(text, compile=True).added == ["model.compile()"]
+
+
+def test_a_patched_script_is_read_as_it_is_and_can_be_patched_again(adopt, tmp_path):
+    adopt(script(), precision="bf16")
+    patched = (tmp_path / "train.py").read_text()
+    assert adopt(patched, precision="fp32").removed == [AUTOCAST]
 
 
 def test_an_optimizer_stays_fused_when_it_resumes_from_an_older_checkpoint(adopt):
@@ -534,7 +543,8 @@ def test_settings_of_the_hugging_face_trainer(adopt):
 def test_a_subclass_of_the_trainers_arguments_under_any_name(adopt, tmp_path):
     (tmp_path / "site-packages").mkdir()
     library = "import transformers\nclass Recipe(transformers.TrainingArguments): pass"
-    text = "import sys, transformers as t\nsys.path.append('site-packages')\nfrom tuner import Recipe as R"
+    text = "import sys, transformers as t\nsys.path.append('site-packages')\n"
+    text += "from tuner import Recipe as R"
     text += FITTED.replace("BASE", "torch.nn.Module")
     own = "args = R('out', bf16=False, use_cpu=True, save_strategy='no', report_to=[])"
     train = "\nt.Trainer(Net(), args, train_dataset=rows).train()\n"
@@ -554,7 +564,8 @@ import types, torch
 from torch.utils.data import DataLoader, TensorDataset
 def build(data, size, count):
     batches = len(data) // size
-    return DataLoader(data, batch_size=size, num_workers=min(count, 64, 0 if batches < 2 else batches))
+    limited = min(count, 64, 0 if batches < 2 else batches)
+    return DataLoader(data, batch_size=size, num_workers=limited)
 class Engine:
     def __init__(self, overrides):
         defaults = {"chunk": 8, "readers": 0, "patience": 0, "mixed": False}
@@ -587,7 +598,8 @@ class Detector:
 def test_a_librarys_option_is_found_by_where_its_value_goes(adopt, tmp_path, kind, given, added):
     (tmp_path / "site-packages").mkdir()
     files = {"site-packages/detector.py": DETECTOR.replace("KIND", kind)}
-    text = "import sys, torch\nsys.path.append('site-packages')\nimport detector\nif __name__ == '__main__':\n    "
+    text = "import sys, torch\nsys.path.append('site-packages')\nimport detector\n"
+    text += "if __name__ == '__main__':\n    "
     call = "detector.Detector().train(data='x'{})"
     result = adopt(text + call.format(given), files=files, num_workers=1, precision="bf16")
     assert result.added == [call.format(added)]

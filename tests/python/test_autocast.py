@@ -68,7 +68,7 @@ def test_a_saved_copied_or_exported_model_is_the_plain_one():
     loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
     exports = (
         torch.jit.script(model),
-        torch.jit.trace(model, x),
+        torch.jit.trace(model, x, check_trace=False),
         torch.export.export(model, (x,)).module(),
     )
     assert all(torch.equal(each(x), plain) for each in (loaded, copy.deepcopy(model), *exports))

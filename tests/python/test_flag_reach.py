@@ -53,7 +53,12 @@ HARMLESS = [
     Loop(args.amp)
     """,
     "if args.amp: kind = torch.bfloat16\nelse: kind = torch.float32\ntorch.autocast('cpu', kind)",
-    "def train(amp): run.config.update(dict(amp=amp)); torch.autocast('cpu', enabled=amp)\ntrain(amp=args.amp)",
+    """
+    def train(amp):
+        run.config.update(dict(amp=amp))
+        torch.autocast('cpu', enabled=amp)
+    train(amp=args.amp)
+    """,
     "on, rate = args.amp, 0.1\ntorch.autocast('cpu', enabled=on); SGD(weights, rate)",
     "on = args.amp\ntorch.autocast('cpu', enabled=on)\ndef other(on): seed(on)",
 ]

@@ -12,7 +12,7 @@ from .source import inside, last_name
 # Functions that compute their result and change nothing.
 _PURE = re.compile(
     r"int|bool|str|float|min|max|len|getattr|hasattr|isinstance|lower|upper|startswith|endswith|get"
-    r"|format|is_\w+|\w+_count|sched_getaffinity|nullcontext|suppress"
+    r"|format|is_\w+|\w+_count|sched_getaffinity|nullcontext|suppress|enable_grad"
 )
 _LOGS = re.compile(
     r"(p?print\w*|\w*_print|log\w*|warn\w*|echo|add_(text|hparams)|save_hyperparameters)$"

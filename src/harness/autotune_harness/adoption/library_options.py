@@ -48,7 +48,7 @@ class Library(Project):
 
     def option_behind(self, values: list[ast.expr], is_number: bool) -> LibraryOption | None:
         """A number must get there unchanged, or only limited. Others count if they decide it."""
-        kind = _PassedOn if is_number else Trace
+        kind = _PassedOn if is_number else _Decides
         lookups = (each for value in values for each in kind(self, self._stack, value).lookups)
         names = {each.keys[0] for each in lookups if len(each.keys) == 1 and not each.global_of}
         found = [(call, name) for name in sorted(names) if (call := self._taking(name))]
@@ -84,7 +84,15 @@ class Library(Project):
         return {each for each in constants if isinstance(each, str)}
 
 
-class _PassedOn(Trace):
+class _Decides(Trace):
+    """Leaves out torch's own names, such as `torch.float16`, which are no options."""
+
+    def _follow(self, node: Any, keys: tuple[str, ...]) -> None:
+        if not (isinstance(node, ast.Attribute) and ast.unparse(node).startswith("torch.")):
+            super()._follow(node, keys)
+
+
+class _PassedOn(_Decides):
     """Leaves out what only goes into a calculation or a condition."""
 
     def _follow(self, node: Any, keys: tuple[str, ...]) -> None:

@@ -81,7 +81,7 @@ def optimizer_call(editor: Editor, optimizer: Optimizer) -> ast.Call:
 
 def call_after_loading_optimizers(editor: Editor, function: str) -> None:
     """Has a function of `standalone/optimizer_state.py` run on each optimizer that loads state."""
-    names = set()
+    names: set[str] = set()
     for optimizer in editor.layout.optimizers:
         for calls in editor.project.calls_in(optimizer.built):
             targets = getattr(statement_of(calls[0]), "targets", []) if calls else []

@@ -214,7 +214,7 @@ class Reach:
         lookup = split_lookup(node) if isinstance(node, ast.Subscript) else None
         return bool(self._set_by.search(lookup[1] if lookup else ast.unparse(node)))
 
-    def _nodes(self, pattern: str) -> Iterator[ast.AST]:
+    def _nodes(self, pattern: str) -> Iterator[Any]:
         for source in self._sources:
             if re.search(pattern, source.text):
                 yield from source.nodes
