@@ -7,6 +7,7 @@ use anyhow::Result;
 use crate::error::bad_input;
 use crate::journal::Record;
 use crate::journal::resolved;
+use crate::protocol::adoption::EditedFile;
 use crate::text::printable;
 use crate::workload::Workload;
 use crate::workload::sources::Checksum;
@@ -31,34 +32,47 @@ pub(super) fn refuse_if_changed(record: &Record, workload: &Workload) -> Result<
     })
 }
 
-/// For `apply`, to which comments do not matter. The files in `patched` hold the patch, and those in `edited`
-/// are known to have changed.
-pub(super) fn describe_edits(record: &Record, patched: &[String], edited: Vec<String>) -> Option<String> {
+/// For `apply`, to which comments do not matter. The files in `patched` hold their edit already, and count as
+/// they were before it. Those in `edited` are known to have changed.
+pub(super) fn describe_edits(
+    record: &Record,
+    patched: &[&EditedFile],
+    edited: Vec<String>,
+) -> Option<String> {
     let workload = &record.plan.workload;
-    let real_path = |name: &String| resolved(&workload.source_path(name));
-    let judged: Vec<_> = patched.iter().chain(&edited).map(real_path).collect();
-    let mut versions = record.source_versions();
-    versions.retain(|(name, _)| !judged.contains(&real_path(name)));
-    let mut changed = changed_files(versions, workload, Checksum::has_same_code);
-    changed.extend(edited);
+    let mut changed = changed_files(record, Checksum::has_same_code, |name| {
+        let path = resolved(&workload.source_path(name));
+        let file = patched.iter().find(|file| resolved(&workload.source_path(&file.path)) == path);
+        match file.and_then(|file| file.before.as_ref()) {
+            Some(before) => Some(Checksum::of(&path, &before.0)),
+            None => Checksum::read(&path),
+        }
+    });
+    let unnamed = |name: &String| !changed.contains(&missing(name));
+    changed.extend(edited.into_iter().filter(unnamed).collect::<Vec<_>>());
     sentence(changed)
 }
 
 /// A new comment counts here, since the trials have noted line numbers.
 fn describe_changes(record: &Record, workload: &Workload) -> Option<String> {
-    sentence(changed_files(record.source_versions(), workload, |before, now| before.content == now.content))
+    let is_same = |before: Checksum, now: Checksum| before.content == now.content;
+    sentence(changed_files(record, is_same, |name| Checksum::read(&workload.source_path(name))))
 }
 
 fn changed_files(
-    versions: Vec<(String, Checksum)>,
-    workload: &Workload,
-    is_same: fn(Checksum, Checksum) -> bool,
+    record: &Record,
+    is_same: impl Fn(Checksum, Checksum) -> bool,
+    checksum_now: impl Fn(&str) -> Option<Checksum>,
 ) -> BTreeSet<String> {
-    let change = |(name, before): (String, Checksum)| match Checksum::read(&workload.source_path(&name)) {
+    let change = |(name, before): (String, Checksum)| match checksum_now(&name) {
         Some(now) => (!is_same(before, now)).then_some(name),
-        None => Some(format!("{name} (now missing)")),
+        None => Some(missing(&name)),
     };
-    versions.into_iter().filter_map(change).collect()
+    record.source_versions().into_iter().filter_map(change).collect()
+}
+
+fn missing(name: &str) -> String {
+    format!("{name} (now missing)")
 }
 
 fn sentence(changed: BTreeSet<String>) -> Option<String> {

@@ -1,6 +1,6 @@
 //! Makes a test fail on a machine that lacks something it needs, unless that is expressly allowed.
 
-/// A comma-separated list of `overlay`, `landlock` and `cores`.
+/// A comma-separated list of `overlay`, `landlock`, `unshare` and `cores`.
 const VARIABLE: &str = "AUTOTUNE_TEST_SKIP";
 
 /// Whether to run the checks that need `feature`. Panics if it is missing and may not be skipped.

@@ -43,10 +43,14 @@ ARGUMENTS = """
 import sys
 from autotune_harness.frameworks import command_line
 sys.argv[1:] = command_line.arguments[:] = {words!r}
+# As for `python train.py`. Tracing shows that the model is compiled, and takes no C++ compiler.
+sys.path.insert(0, os.getcwd())
+import torch._dynamo
+torch._dynamo.config.debug_backend_override = ">=0:eager"
 import runpy
 runpy.run_path({path!r}, run_name="__main__")
 """
-NOT_READ_BACK = ("cache", "batched_fetch", "cleanup_every_step", "merge_param_groups", "compile")
+NOT_READ_BACK = ("cache", "batched_fetch", "cleanup_every_step", "merge_param_groups")
 
 
 def script(setup=LOADER, step=STEP):
@@ -97,7 +101,7 @@ def adopt(run, tmp_path):
             if file["before"] is not None:
                 diff += difflib.ndiff(file["before"].splitlines(), file["after"].splitlines())
         written = settings.keys() - proposal["left_out"].keys()
-        if written - {"compile"}:
+        if written:
             after = launch(proposal["command"][2:])
             for name in written - set(NOT_READ_BACK):
                 assert after.effective[name] == settings[name], diff

@@ -15,6 +15,8 @@ import nbclient
 import nbformat
 import pytest
 
+pytestmark = pytest.mark.needs_binary
+
 ROOT = Path(__file__).parents[2]
 # With the stand-in worker, a trial's rate is ten times its batch size, and a batch of 4 hangs.
 MODEL = '[workload]\nmodel = "tiny-cnn"\n[space]\nbatch_size = [1, {batch_size}]'

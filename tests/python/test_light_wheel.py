@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.needs_binary
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -14,6 +14,8 @@ import autotune
 import pandas as pd
 import pytest
 
+pytestmark = pytest.mark.needs_binary
+
 ROOT = Path(__file__).parents[2]
 AUTOTUNE = ROOT / "target/release/autotune"
 MARKUP = ["<script>window.ran=1</script>", '"><img src=x onerror=window.ran=1>', "{{ 7*7 }} &amp;"]

@@ -1,6 +1,7 @@
 //! A winner becomes a command and a patch, which are proven on a private copy and can be applied and undone.
 
 use std::fs;
+use std::process::Stdio;
 
 use serde_json::json;
 
@@ -62,7 +63,7 @@ fn apply_changes_all_files_or_none_and_can_be_undone() {
     assert!(code == Some(0) && said.contains("+++ b/parts.py") && !said.contains(TOKEN), "{said}");
     assert_eq!(project.files("project"), original);
 
-    project.write("project/parts.py", &format!("{PARTS}# later\n"));
+    project.write("project/parts.py", &PARTS.replace("torch.ones", "torch.rand"));
     let edited = project.files("project");
     let (code, said) = apply(&project, &[]);
     assert!(code == Some(2) && said.contains("parts.py has changed since the sweep"), "{said}");
@@ -75,4 +76,30 @@ fn apply_changes_all_files_or_none_and_can_be_undone() {
     assert_eq!(applied.iter().filter(|(path, content)| original[*path] != **content).count(), 2);
     assert_eq!((apply(&project, &[]).0, project.files("project")), (Some(0), applied));
     assert_eq!((apply(&project, &["--undo"]).0, project.files("project")), (Some(0), original));
+}
+
+#[test]
+fn a_module_that_is_saved_while_the_script_starts_makes_apply_refuse() {
+    let project = Project::new();
+    let waiting = "\nimport os\nprint('imported', flush=True)\n\
+        while not os.path.exists('saved'): time.sleep(0.01)\n";
+    let parts = format!("{PARTS}{waiting}");
+    project.write("project/train.py", MAIN);
+    project.write("project/parts.py", &parts);
+    let mut tune = project.tune(&["cleanup_every_step=true,false"], &["python", "train.py"]);
+    // An overlay need not show a file that appears while it is mounted.
+    tune.env("AUTOTUNE_PROTECTION", "redirect").stdout(Stdio::null()).stderr(Stdio::null());
+    let mut running = tune.spawn().unwrap();
+    while !(project.path("project/out/logs").exists() && project.logs().contains("imported")) {
+        assert!(running.try_wait().unwrap().is_none());
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+    project.write("project/parts.py", &parts.replace("0.01) or", "0.011) or"));
+    project.write("project/saved", "");
+    assert!(running.wait().unwrap().success());
+
+    let before = project.files("project");
+    let (code, said) = apply(&project, &[]);
+    assert!(code == Some(2) && said.contains("parts.py has changed since the sweep"), "{said}");
+    assert_eq!(project.files("project"), before);
 }

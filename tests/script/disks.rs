@@ -6,19 +6,17 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::process::{Command, Stdio};
 
+use crate::features;
 use crate::files::offered_methods;
 use crate::project::{Project, text};
 
 const HUGE_BYTES: u64 = 500 << 30;
 
-/// Says so, and gives no method, where the machine lets a test mount nothing.
+/// Those of the protections that this machine has. A test also needs to mount its small disk.
 fn methods() -> Vec<&'static str> {
     let mounted = Command::new("unshare").args(["-Urm", "mount", "-t", "tmpfs", "small", "/tmp"]).status();
-    if !mounted.is_ok_and(|status| status.success()) {
-        eprintln!("skipped: `unshare` cannot mount a tmpfs here");
-        return Vec::new();
-    }
-    offered_methods()
+    let can_mount = features::require("unshare", mounted.is_ok_and(|status| status.success()));
+    if can_mount { offered_methods() } else { Vec::new() }
 }
 
 /// `tune` with a disk of 64 MiB mounted at `folder`.

@@ -32,8 +32,8 @@ fn a_cache_is_timed_filled_and_its_first_epoch_counts_in_the_job() {
     let (project, summary) = tuned(&BOTH[..1], &["lazy_cache"]);
     assert_eq!(summary["best"]["changes"], json!([]));
     assert_eq!(project.trials()[0]["probe"], "first-epoch");
-    // Each uncached sample sleeps for 3 ms.
-    assert!(summary["baseline"]["samples_per_s"].as_f64().unwrap() > 1000.0, "{summary}");
+    // Each uncached sample sleeps for 3 ms, so no machine reaches this rate before the cache is filled.
+    assert!(summary["baseline"]["samples_per_s"].as_f64().unwrap() > 1.0 / 0.003, "{summary}");
     assert!(summary["diagnosis"]["job_s"].as_f64().unwrap() > 0.75, "{summary}");
     assert!(finding(&summary, "cache-fills").contains("`dataset.kept`"));
 }

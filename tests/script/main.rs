@@ -20,6 +20,7 @@ mod notebooks;
 mod project;
 mod ranks;
 mod released;
+mod released_patch;
 mod secrets;
 mod signals;
 mod sources;

@@ -48,7 +48,7 @@ pub fn changes(record: &Record, folder: &Path, files: &[EditedFile]) -> Result<V
         let before = file.before.as_ref().map(|bytes| &bytes.0[..]);
         match state(folder, file, before, Some(&file.after.0))? {
             State::Pending(change) => changes.push(change),
-            State::Done => patched.push(file.path.clone()),
+            State::Done => patched.push(file),
             State::Conflict if before.is_none() => {
                 return Err(bad_input!(
                     "the patch adds {}, but a different file has that name now, so no file was touched. Rename \
@@ -97,3 +97,6 @@ fn state(folder: &Path, file: &EditedFile, from: Option<&[u8]>, to: Option<&[u8]
         provides: file.provides.clone(),
     }))
 }
+
+#[cfg(test)]
+mod tests;
