@@ -14,7 +14,8 @@ use super::{Event, Record, folder};
 use crate::error::bad_input;
 use crate::space::Axis;
 
-const FORMAT: u32 = 1;
+/// Format 2 only adds to format 1, so both are read alike. The number makes an older `autotune` ask for an upgrade.
+const FORMAT: u32 = 2;
 /// A trial of a million steps takes about 30 MiB.
 const MAX_LINE_BYTES: u64 = 256 << 20;
 /// The journal holds the command and its variables with their secrets.
@@ -75,7 +76,7 @@ fn load(file: &File, path: &Path) -> Result<(Option<Record>, u64)> {
             return Err(damaged(&format!("longer than the limit of {}", ByteSize(MAX_LINE_BYTES))));
         }
         if !line.ends_with(b"\n") && serde_json::from_slice::<IgnoredAny>(&line).is_err() {
-            let torn_header = header_line()?.starts_with(&line);
+            let torn_header = (1..=FORMAT).flat_map(header_line).any(|header| header.starts_with(&line));
             return if number > 1 || torn_header {
                 Ok((record, length))
             } else {
@@ -122,8 +123,8 @@ fn parse(line: &[u8]) -> Result<Event, String> {
     }
 }
 
-fn header_line() -> Result<Vec<u8>> {
-    line_of(&Header { kind: KIND.to_owned(), format: FORMAT })
+fn header_line(format: u32) -> Result<Vec<u8>> {
+    line_of(&Header { kind: KIND.to_owned(), format })
 }
 
 fn line_of(value: &impl Serialize) -> Result<Vec<u8>> {
@@ -166,7 +167,7 @@ impl Journal {
         file.set_len(length).with_context(|| format!("cannot repair {}", path.display()))?;
         let mut journal = Self { file, path, length, set_aside };
         if length == 0 {
-            journal.write(&header_line()?)?;
+            journal.write(&header_line(FORMAT)?)?;
         } else if !journal.ends_with_newline() {
             journal.write(b"\n")?;
         }

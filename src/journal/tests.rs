@@ -45,7 +45,9 @@ proptest! {
         let out = holding(&WHOLE[..length]);
         let (mut journal, found) = Journal::open(out.path(), false).unwrap();
         let lines: Vec<&[u8]> = WHOLE.split_inclusive(|&byte| byte == b'\n').collect();
-        prop_assert_eq!(fs::read(out.path().join(folder::JOURNAL)).unwrap(), &WHOLE[..kept.max(lines[0].len())]);
+        let new_header = b"{\"type\":\"autotune-journal\",\"format\":2}\n";
+        let repaired = if length + 1 < lines[0].len() { new_header } else { &WHOLE[..kept] };
+        prop_assert_eq!(fs::read(out.path().join(folder::JOURNAL)).unwrap(), repaired);
         prop_assert_eq!(found.is_some(), kept >= lines[..3].concat().len());
 
         if let Some(mut expected) = found.map(|record| record.trials) {

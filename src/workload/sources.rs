@@ -29,7 +29,7 @@ pub struct Checksum {
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum StoredChecksum {
-    /// As version 0.1.0 wrote it.
+    /// In journals of format 1.
     Content(u32),
     Both {
         content: u32,

@@ -89,7 +89,7 @@ fn a_damaged_or_newer_journal_is_refused_and_kept() {
     let journal = project.read(JOURNAL);
     for (changed, expected) in [
         (journal.replacen("\"phase\"", "", 1), "line 4"),
-        (journal.replacen("\"format\":1", "\"format\":9", 1), "has format 9"),
+        (journal.replacen("\"format\":2", "\"format\":9", 1), "has format 9"),
     ] {
         project.write(JOURNAL, &changed);
         assert!(project.run(2, "sweep my.toml").stderr.contains(expected));

@@ -54,7 +54,10 @@ fn report_and_compare_show_every_trial() {
 
     write_results(&project, "other", JOURNAL);
     let (code, said) = autotune(&project, "compare out other");
-    assert!(code == Some(0) && said.contains("B runs at 1.00x the speed of A"), "{said}");
+    assert!(
+        code == Some(0) && said.contains("B runs at 1.00x") && said.contains("over 2 configurations"),
+        "{said}"
+    );
 }
 
 #[test]
