@@ -1,4 +1,4 @@
-//! Words the edits that apply a winner to the user's script. The table of knobs says what they are.
+//! Words the edits that apply a winner to the user's script. Each knob's advice says what they are.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,8 +7,7 @@ use serde::Serialize;
 
 use super::Report;
 use crate::analysis::Winner;
-use crate::space::Value;
-use crate::space::knob::edit::{Change, Edit, Place};
+use crate::space::knob::advice::{Change, Edit};
 use crate::space::knob::{self, InScript};
 use crate::workload::{Script, Workload};
 
@@ -30,8 +29,8 @@ pub fn edits(report: &Report, winner: &Winner) -> Vec<EditLine> {
     for change in &winner.changes {
         let (knob, from, to) = (&change.knob, &change.from, &change.to);
         match knob::find(knob).map(|row| row.script) {
-            Some(InScript::Injected(edits_for)) if !placeholders.contains(knob) => {
-                edits.extend(edits_for(&Change { knob, from, to, device, cudnn_tf32_off }));
+            Some(InScript::Injected(advice)) if !placeholders.contains(knob) => {
+                edits.extend(advice.edits(&Change { from, to, device, cudnn_tf32_off }));
             }
             _ => command_changes = true,
         }
@@ -52,41 +51,27 @@ struct Places<'a> {
 }
 
 impl Places<'_> {
-    /// The loader's arguments come first, together on one line.
+    /// Arguments come first, and those of one call share a line.
     fn lines(&self, edits: &[Edit]) -> Vec<EditLine> {
-        let (of_loader, others): (Vec<&Edit>, Vec<&Edit>) =
-            edits.iter().partition(|edit| matches!(edit, Edit::SetKeyword { call: Place::LoaderCall, .. }));
-        let no_workers =
-            edits.contains(&Edit::set_keyword(Place::LoaderCall, knob::NUM_WORKERS, &Value::Int(0)));
-        let note = if no_workers { "  # and no prefetch_factor or persistent_workers" } else { "" };
-        let arguments: Vec<String> = of_loader.iter().map(|edit| self.line(edit).code).collect();
-        let loader =
-            of_loader.first().map(|edit| EditLine { code: arguments.join(", ") + note, ..self.line(edit) });
-        loader.into_iter().chain(others.iter().map(|edit| self.line(edit))).collect()
+        let mut lines: Vec<EditLine> = Vec::new();
+        for argument in edits.iter().filter(|edit| edit.is_argument).map(|edit| self.line(edit)) {
+            match lines.iter_mut().find(|line| line.place == argument.place) {
+                Some(line) => line.code = format!("{}, {}", line.code, argument.code),
+                None => lines.push(argument),
+            }
+        }
+        lines.extend(edits.iter().filter(|edit| !edit.is_argument).map(|edit| self.line(edit)));
+        lines
     }
 
     fn line(&self, edit: &Edit) -> EditLine {
-        let (place, code) = match edit {
-            Edit::SetKeyword { call, name, value } => (call, format!("{name}={}", value.to_python())),
-            Edit::Insert { place, code } => (place, code.clone()),
-            Edit::Remove { place, code } => (place, format!("# remove {code}")),
+        let place = match edit.site.as_ref().and_then(|site| self.sites.get(site)).map(Path::new) {
+            Some(site) => {
+                format!("{}, {}", site.strip_prefix(self.folder).unwrap_or(site).display(), edit.place)
+            }
+            None => edit.place.clone(),
         };
-        EditLine { place: self.describe(*place), code }
-    }
-
-    fn describe(&self, place: Place) -> String {
-        let (site, words) = match place {
-            Place::LoaderCall => (self.sites.get("loader"), "in the DataLoader"),
-            Place::OptimizerCall => (self.sites.get("optimizer"), "in the optimizer"),
-            Place::AfterModel => (self.sites.get("model"), "after building the model"),
-            Place::Top => (None, "at the top"),
-            Place::AroundForward => (None, "around the forward pass"),
-            Place::Described(words) => (None, words),
-        };
-        match site.map(Path::new) {
-            Some(site) => format!("{}, {words}", site.strip_prefix(self.folder).unwrap_or(site).display()),
-            None => words.to_owned(),
-        }
+        EditLine { place, code: edit.code.clone() }
     }
 }
 

@@ -2,16 +2,15 @@
 //!
 //! To add a knob, add one row. It needs a constant for its name only if other code refers to it.
 
+pub mod advice;
 mod candidates;
-pub mod edit;
 pub mod prior;
 mod row;
 #[cfg(test)]
 mod tests;
 
+use self::advice::Advice;
 use self::candidates::listed;
-pub use self::edit::HALF_PRECISIONS;
-use self::edit::{Edit, Place};
 use self::prior::{Gains, Prior, gain};
 pub use self::row::{Effect, InScript, Kind, Knob, Memory, Situation, Stage};
 use super::{Config, Value};
@@ -38,6 +37,20 @@ pub const IMAGE_SIZE: &str = "image_size";
 /// The value of `cache` that turns it on.
 pub const IN_MEMORY: &str = "memory";
 
+/// The values of `precision` that run under `torch.autocast`.
+pub const HALF_PRECISIONS: &[&str] = &["fp16", "bf16"];
+
+/// For a knob that has this folder in the harness.
+macro_rules! injected {
+    ($folder:literal) => {
+        InScript::Injected(Advice(include_str!(concat!(
+            "../harness/autotune_harness/knobs/",
+            $folder,
+            "/advice.toml"
+        ))))
+    };
+}
+
 pub const TABLE: &[Knob] = &[
     Knob {
         name: NUM_WORKERS,
@@ -45,7 +58,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::None,
         stage: Some(Stage::Loader),
         native: true,
-        script: InScript::Injected(edit::loader_keyword),
+        script: injected!("num_workers"),
         candidates: candidates::workers,
         prior: Prior::Modelled,
         memory: Memory::Grows,
@@ -56,7 +69,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::None,
         stage: Some(Stage::Loader),
         native: true,
-        script: InScript::Injected(edit::loader_keyword),
+        script: injected!("prefetch_factor"),
         candidates: |_| listed(&["2", "4", "8"]),
         prior: Prior::Rising(Gains::anywhere(0.01, 0.06)),
         memory: Memory::Grows,
@@ -67,7 +80,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::StaleDataset,
         stage: Some(Stage::Loader),
         native: false,
-        script: InScript::Injected(edit::loader_keyword),
+        script: injected!("persistent_workers"),
         candidates: candidates::off_and_on,
         prior: Prior::Modelled,
         memory: Memory::MoreWhenOn,
@@ -78,7 +91,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::None,
         stage: None,
         native: true,
-        script: InScript::Injected(edit::loader_keyword),
+        script: injected!("pin_memory"),
         candidates: candidates::off_and_on,
         prior: Prior::WhenOn(Gains { cpu: gain(0.0, 0.02), gpu: gain(0.05, 0.08) }),
         memory: Memory::MoreWhenOn,
@@ -89,9 +102,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::None,
         stage: Some(Stage::Loader),
         native: true,
-        script: InScript::Injected(|_| {
-            vec![Edit::by_hand("in the data set", "keep what every epoch repeats")]
-        }),
+        script: injected!("cache"),
         candidates: |situation| listed(if situation.native { &[] } else { &[IN_MEMORY] }),
         prior: Prior::ByValue(|value| (value.as_text() != Some("none")).then_some(Gains::anywhere(1.0, 0.8))),
         memory: Memory::Unknown,
@@ -102,9 +113,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::None,
         stage: Some(Stage::Model),
         native: true,
-        script: InScript::Injected(|change| {
-            vec![Edit::insert(Place::Top, format!("torch.set_num_threads({})", change.to))]
-        }),
+        script: injected!("threads"),
         candidates: candidates::threads,
         prior: Prior::Rising(Gains { cpu: gain(0.0, 0.1), gpu: gain(0.0, 0.04) }),
         memory: Memory::Negligible,
@@ -115,10 +124,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::NotDeterministic,
         stage: Some(Stage::Model),
         native: true,
-        script: InScript::Injected(|change| {
-            let code = format!("torch.backends.cudnn.benchmark = {}", change.to.to_python());
-            vec![Edit::insert(Place::Top, code)]
-        }),
+        script: injected!("cudnn_benchmark"),
         candidates: candidates::off_and_on,
         prior: Prior::WhenOn(Gains { cpu: gain(0.0, 0.02), gpu: gain(0.05, 0.08) }),
         memory: Memory::MoreWhenOn,
@@ -129,7 +135,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::Rounding,
         stage: Some(Stage::Model),
         native: true,
-        script: InScript::Injected(edit::precision),
+        script: injected!("precision"),
         candidates: |situation| {
             listed(if situation.cuda { &["fp32", "tf32", "fp16", "bf16"] } else { &["fp32", "bf16"] })
         },
@@ -152,7 +158,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::Rounding,
         stage: Some(Stage::Model),
         native: true,
-        script: InScript::Injected(edit::compile),
+        script: injected!("compile"),
         candidates: |situation| {
             if situation.cuda && !situation.native {
                 listed(&["false", "true", "reduce-overhead"])
@@ -169,7 +175,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::Rounding,
         stage: Some(Stage::Model),
         native: true,
-        script: InScript::Injected(edit::channels_last),
+        script: injected!("channels_last"),
         candidates: candidates::off_and_on,
         prior: Prior::WhenOn(Gains { cpu: gain(0.0, 0.15), gpu: gain(0.06, 0.15) }),
         memory: Memory::Negligible,
@@ -180,9 +186,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::Rounding,
         stage: Some(Stage::Model),
         native: false,
-        script: InScript::Injected(|change| {
-            vec![Edit::set_keyword(Place::OptimizerCall, "fused", change.to)]
-        }),
+        script: injected!("fused_optimizer"),
         candidates: candidates::off_and_on,
         prior: Prior::WhenOn(Gains { cpu: gain(0.04, 0.08), gpu: gain(0.05, 0.08) }),
         memory: Memory::Unknown,
@@ -193,7 +197,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::None,
         stage: Some(Stage::Loader),
         native: false,
-        script: InScript::Injected(|_| vec![Edit::by_hand("in the DataLoader", "index once for a batch")]),
+        script: injected!("batched_fetch"),
         candidates: candidates::off_and_on,
         prior: Prior::WhenOn(Gains::anywhere(1.0, 0.8)),
         memory: Memory::Negligible,
@@ -204,7 +208,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::None,
         stage: Some(Stage::Model),
         native: false,
-        script: InScript::Injected(|_| vec![Edit::by_hand("in the loop", "free memory once an epoch")]),
+        script: injected!("cleanup_every_step"),
         candidates: candidates::off_and_on,
         prior: Prior::WhenOn(Gains::anywhere(-1.0, 1.0)),
         memory: Memory::Unknown,
@@ -215,7 +219,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::None,
         stage: Some(Stage::Model),
         native: false,
-        script: InScript::Injected(|_| vec![Edit::by_hand("at the top", "leave anomaly detection off")]),
+        script: injected!("detect_anomaly"),
         candidates: candidates::off_and_on,
         prior: Prior::WhenOn(Gains::anywhere(-0.5, 0.4)),
         memory: Memory::Negligible,
@@ -226,9 +230,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::None,
         stage: Some(Stage::Model),
         native: false,
-        script: InScript::Injected(|_| {
-            vec![Edit::by_hand("in the optimizer", "join groups with equal settings")]
-        }),
+        script: injected!("merge_param_groups"),
         candidates: candidates::off_and_on,
         prior: Prior::WhenOn(Gains::anywhere(0.2, 0.2)),
         memory: Memory::Unknown,
@@ -239,7 +241,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::Batch,
         stage: None,
         native: true,
-        script: InScript::Injected(edit::loader_keyword),
+        script: injected!("batch_size"),
         candidates: candidates::batch_sizes,
         prior: Prior::Rising(Gains::anywhere(0.0, 0.15)),
         memory: Memory::Grows,

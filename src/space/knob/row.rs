@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::edit::{Change, Edit};
+use super::advice::Advice;
 use super::prior::Prior;
 use crate::space::Value;
 
@@ -82,8 +82,8 @@ pub enum Kind {
 /// How a knob reaches the user's script.
 #[derive(Clone, Copy, Debug)]
 pub enum InScript {
-    /// The harness sets it. The function gives the edits by which the user can make the same change.
-    Injected(fn(&Change) -> Vec<Edit>),
+    /// The harness sets it.
+    Injected(Advice),
     /// The script has to take it from `{name}` in its command, so the edit is to the command.
     Placeholder,
 }

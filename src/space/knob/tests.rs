@@ -1,6 +1,6 @@
 //! What every row of the table must provide.
 
-use super::edit::Change;
+use super::advice::Change;
 use super::*;
 use crate::device::DeviceId;
 use crate::space::Value;
@@ -18,13 +18,13 @@ fn values(kind: Kind) -> Vec<Value> {
 #[test]
 fn each_change_of_an_injected_knob_has_edits_of_its_own() {
     for row in TABLE {
-        let InScript::Injected(edits_for) = row.script else { continue };
+        let InScript::Injected(advice) = row.script else { continue };
         let values = values(row.kind);
         for from in &values {
             let mut seen = Vec::new();
             for to in values.iter().filter(|to| *to != from) {
                 let device = &DeviceId::Cuda(Some(0));
-                let edits = edits_for(&Change { knob: row.name, from, to, device, cudnn_tf32_off: false });
+                let edits = advice.edits(&Change { from, to, device, cudnn_tf32_off: false });
                 assert!(!edits.is_empty() && !seen.contains(&edits), "{}: {from} to {to}", row.name);
                 seen.push(edits);
             }
