@@ -302,6 +302,29 @@ def test_the_scripts_own_autocast_stays_off_where_numpy_would_get_bf16(adopt):
     assert result.words == "" and AUTOCAST in result.added
 
 
+LATER = """
+model.eval()
+with torch.no_grad(): validated = model(data[:][0])
+opt = torch.optim.SGD(model.parameters(), 0.1)
+for x, y in loader: model(x)["y"][0].sum().backward(); opt.step()
+import copy
+both = validated, model(data[:][0]), copy.deepcopy(model)(data[:][0])
+print([(each["y"][0].dtype, each["inner"]) for each in both], list(model.state_dict()))
+"""
+
+
+def test_the_patch_holds_in_validation_a_second_stage_and_after_the_last_epoch(adopt, tmp_path):
+    net = """
+        class Net(nn.Sequential):
+            def forward(self, x): return {"y": [y := super().forward(x)], "inner": str(y.dtype)}
+    """
+    text = script(textwrap.dedent(net) + LOADER, STEP.replace("model(x)", 'model(x)["y"][0]'))
+    adopt(text.replace("= nn.Sequential", "= Net").replace("1000", "3") + LATER, precision="bf16")
+    seen = output_of(tmp_path, "import runpy; runpy.run_path('train.py', run_name='__main__')")
+    half, full = "(torch.float32, 'torch.bfloat16')", "(torch.float32, 'torch.float32')"
+    assert seen == f"[{half}, {half}, {full}] ['0.weight', '0.bias']\n"
+
+
 def test_no_scaler_is_written_for_one_stage_of_two(adopt):
     second_stage = "\nfor x, y in loader: model(x).sum().backward()"
     assert "second stage" in adopt(script() + second_stage, precision="fp16").left_out["precision"]

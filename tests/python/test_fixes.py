@@ -77,8 +77,7 @@ CACHED = {
         "Data.rng = np.random.default_rng(0)\nepochs(DataLoader(Data(), 4))",
     ),
     "a pipeline up to its first random step": script(
-        "x = i\nif self.transform is not None:\n    x = self.transform(x)\nreturn x",
-        PIPELINE,
+        "x = i\nif self.transform is not None:\n    x = self.transform(x)\nreturn x", PIPELINE
     ),
 }
 

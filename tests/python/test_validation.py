@@ -213,11 +213,7 @@ def test_gradients_left_on_are_a_finding(run):
 
 
 @pytest.mark.parametrize(
-    "use",
-    [
-        "torch.no_grad()(model)(x)",
-        "torch.autograd.grad(model(x.requires_grad_()).sum(), x)",
-    ],
+    "use", ["torch.no_grad()(model)(x)", "torch.autograd.grad(model(x.requires_grad_()).sum(), x)"]
 )
 def test_gradients_that_are_off_for_the_call_or_are_used_are_no_finding(run, use):
     trial = probe(run, f"for x, _ in valid: {use}")

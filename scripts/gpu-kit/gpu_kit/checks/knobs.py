@@ -45,9 +45,7 @@ def seen_in(context: Context, sweep: Sweep, row: Row) -> dict[str, str]:
 
 
 def take_effect(
-    context: Context,
-    knobs: Mapping[str, str],
-    variables: Mapping[str, str] | None = None,
+    context: Context, knobs: Mapping[str, str], variables: Mapping[str, str] | None = None
 ) -> Sweep:
     sweep = search(context, knobs, workload(context, "reports_knobs.py"), variables)
     rows = sweep.trials("search")

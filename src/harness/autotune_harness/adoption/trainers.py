@@ -54,15 +54,21 @@ def set_arguments(editor: Editor, arguments: dict[Trainer, dict[str, Any]]) -> b
 
 def _settings_call(editor: Editor, trainer: Trainer) -> ast.Call | None:
     """The project's one call of the class that was in use, under whatever name it is imported."""
-    names = editor.layout.settings_classes.get(trainer.settings_class, [trainer.settings_class])
-    calls = []
-    for name in names:
-        calls += editor.project.calls_named(name)
-        for alias in editor.project.nodes(ast.alias, name):
-            if alias.name == name and alias.asname:
-                found = editor.project.calls_named(alias.asname)
-                calls += [each for each in found if source_of(each) is source_of(alias)]
+    base = trainer.settings_class
+    subclasses = editor.layout.settings_classes.get(base, [])
+    calls = [call for name in subclasses for call in _calls_of(editor, name)]
+    # A library may convert the base class to its own subclass.
+    calls = calls or _calls_of(editor, base)
     return calls[0] if len(calls) == 1 else None
+
+
+def _calls_of(editor: Editor, name: str) -> list[ast.Call]:
+    calls = editor.project.calls_named(name)
+    for alias in editor.project.nodes(ast.alias, name):
+        if alias.name == name and alias.asname:
+            found = editor.project.calls_named(alias.asname)
+            calls += [each for each in found if source_of(each) is source_of(alias)]
+    return calls
 
 
 def _check_other_uses(editor: Editor, call: ast.Call, name: str, wanted: Wanted) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import sys
 from types import FrameType
 from typing import Any
@@ -21,6 +22,7 @@ from ..protocol.layout import Forward, Layout, Model, Optimizer, Stack, checksum
 
 # A GAN calls one model from several places, and not from all of them in each step.
 _NOTED_CALLS = 24
+_TRAINER_MODULES = re.compile(r"(transformers|accelerate|(pytorch_)?lightning(_fabric)?)\.")
 
 
 class _Calls:
@@ -101,10 +103,10 @@ class LayoutWatch(Listener):
 
 
 def _settings_classes() -> dict[str, list[str]]:
-    """The classes of the library objects that run the backward pass, and of their `args`."""
+    """The classes of a framework's objects that run the backward pass, and of their `args`."""
     found: dict[str, set[str]] = {}
     for frame in callsites.frames():
-        if callsites.is_library(frame.f_code.co_filename):
+        if _TRAINER_MODULES.match(str(frame.f_globals.get("__name__"))):
             owner = _variables(frame).get("self")
             for kind in map(type, (owner, getattr(owner, "__dict__", {}).get("args"))):
                 for base in kind.__mro__[:-1]:
