@@ -237,6 +237,7 @@ fn each_knob_is_reported_as_it_took_effect() {
         samples_per_epoch: Some(24),
         batch_bytes: Some(5 * (3 * 12 * 12 * 4 + 8)),
         streams: false,
+        ..Default::default()
     };
     assert_eq!(burst.ready.loader, Some(expected));
     assert!(burst.ready.compile_s.unwrap() > 0.0);

@@ -14,6 +14,7 @@ mod job;
 mod memory;
 mod objection;
 pub mod setup;
+pub mod simpler;
 mod standings;
 mod summary;
 pub mod untried;

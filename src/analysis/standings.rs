@@ -12,9 +12,10 @@ use super::waste::SampleCache;
 use super::workers::Workers;
 use crate::journal::{Phase, Record, RunLength, Trial};
 use crate::protocol::data_check::{Cache, DataCheck};
-use crate::protocol::trial::Probe;
+use crate::protocol::trial::{Probe, ScriptOptions};
 use crate::space::{Effect, Point, Space, Value, knob};
 use crate::stats::Rate;
+use crate::trial::periodic::PeriodicWork;
 use crate::trial::{Outcome, Status};
 use crate::workload::Workload;
 
@@ -39,11 +40,18 @@ impl Entry {
     pub fn rate(&self) -> Option<Rate> {
         Rate::pooled(&self.rates)
     }
+
+    /// The standard deviation of that rate's logarithm.
+    pub fn noise(&self) -> f64 {
+        self.rates.iter().map(|rate| rate.run_noise().powi(-2)).sum::<f64>().powf(-0.5)
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Standings {
     pub space: Space,
+    /// Every rate here holds its true share of this work.
+    pub periodic: Vec<PeriodicWork>,
     entries: Vec<Entry>,
     index: BTreeMap<Point, usize>,
     /// The baseline's early losses, unless it duplicates samples and so is no reference.
@@ -62,6 +70,10 @@ pub struct Standings {
     cores: usize,
     sample_cache: Option<SampleCache>,
     pub(super) is_script: bool,
+    /// What the job takes before its first step.
+    pub(super) startup_s: f64,
+    /// The search runs two configurations again while it cannot tell them apart.
+    pub(super) repeats_close_calls: bool,
 }
 
 impl Standings {
@@ -69,6 +81,7 @@ impl Standings {
         let plan = &record.plan;
         let mut standings = Self {
             space: plan.space(),
+            periodic: record.periodic_work(),
             entries: Vec::new(),
             index: BTreeMap::new(),
             reference_losses: Vec::new(),
@@ -85,6 +98,8 @@ impl Standings {
             cores: record.environment.machine.cores,
             sample_cache: None,
             is_script: matches!(plan.workload, Workload::Script(_)),
+            startup_s: 0.0,
+            repeats_close_calls: plan.search.strategy.races(),
         };
         // The others are judged against the baseline, which a changed plan may have measured late.
         let (baseline, others): (Vec<_>, Vec<_>) =
@@ -103,15 +118,18 @@ impl Standings {
         if let Some(cache) = SampleCache::of(&trial.outcome, self.cores) {
             self.sample_cache.get_or_insert(cache);
         }
+        if trial.id == 0 {
+            self.startup_s = trial.outcome.own_startup_s();
+        }
         if trial.probe == Some(Probe::FirstEpoch) {
-            self.first_epoch_per_s = trial.outcome.rate.map(|rate| rate.per_s);
+            self.first_epoch_per_s = trial.outcome.rate_with(&self.periodic).map(|rate| rate.per_s);
         }
         let searched = trial.probe.is_none() && !matches!(trial.phase, Phase::Confirm | Phase::Verify);
         let Some(point) = self.space.point(&trial.config).filter(|_| searched) else { return };
-        let outcome = &trial.outcome;
+        let (outcome, rate) = (&trial.outcome, trial.outcome.rate_with(&self.periodic));
         if let Some(&known) = self.index.get(&point) {
             let rates = &mut self.entries[known].rates;
-            rates.extend(outcome.rate.filter(|_| !rates.is_empty()));
+            rates.extend(rate.filter(|_| !rates.is_empty()));
             return;
         }
         let duplicates = objection::duplicates(outcome);
@@ -141,7 +159,7 @@ impl Standings {
             point,
             trial: Arc::clone(trial),
             objection,
-            rates: outcome.rate.into_iter().collect(),
+            rates: rate.into_iter().collect(),
         });
     }
 
@@ -176,6 +194,12 @@ impl Standings {
     pub fn cache(&self) -> Option<Cache> {
         let (workers, check) = self.data_check.as_ref().filter(|_| self.first_epoch_per_s.is_some())?;
         workers.lasting_cache(check)
+    }
+
+    /// The options with which a trial finds that cache as full as the job's later epochs will.
+    pub fn with_cache_filled(&self) -> ScriptOptions {
+        let cache_hits = self.cache().and(self.data_check.as_ref()).and_then(|(_, check)| check.cache_hits);
+        ScriptOptions { cache: self.cache(), cache_hits, ..ScriptOptions::default() }
     }
 
     pub(super) fn other_data(&self, workers: Workers) -> Option<Objection> {

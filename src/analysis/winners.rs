@@ -1,5 +1,7 @@
-//! Picks the configuration to recommend: the least invasive of those that tie for first.
+//! Picks the configuration to recommend: the least invasive of those that tie for first, without the
+//! changes that have shown no gain.
 
+use super::simpler::{self, Gain};
 use super::{Entry, Standings};
 use crate::space::{Effect, Point, Space, Value, knob};
 use crate::stats::Rate;
@@ -26,6 +28,22 @@ impl Scope {
 }
 
 pub fn pick(standings: &Standings, scope: Scope) -> Option<&Entry> {
+    narrowing(standings, scope).pop()
+}
+
+/// The least invasive of the fastest, and then each simpler entry over which the one before it has no
+/// measured gain. The last is the winner.
+pub fn narrowing(standings: &Standings, scope: Scope) -> Vec<&Entry> {
+    let space = &standings.space;
+    let next = |&entry: &_| {
+        let as_good = simpler::than(standings, entry)
+            .filter(|other| simpler::gain(standings, entry, other) != Gain::Measured);
+        as_good.min_by_key(|other| invasiveness(space, other))
+    };
+    std::iter::successors(fastest(standings, scope), next).collect()
+}
+
+fn fastest(standings: &Standings, scope: Scope) -> Option<&Entry> {
     let space = &standings.space;
     let (_, top) = standings.leader(|point| scope.admits(space, point))?;
     let tied = |entry: &&Entry| {

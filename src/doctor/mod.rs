@@ -96,6 +96,7 @@ fn ask_native() -> Result<Device> {
         shuffle_seed: 0,
         effort: Effort::PROBE,
         rival: None,
+        periodic: Vec::new(),
         timeouts: Timeouts { total: NATIVE_TIMEOUT, silence: NATIVE_TIMEOUT },
         deadline: None,
         reserve: Duration::ZERO,

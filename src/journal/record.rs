@@ -8,7 +8,12 @@ use crate::protocol::profile::Profile;
 use crate::protocol::trial::Schedule;
 use crate::space::Config;
 use crate::trial::Outcome;
+use crate::trial::periodic::{self, PeriodicWork};
+use crate::workload::Workload;
 use crate::workload::sources::{Checksum, Checksums};
+
+/// Where no probe has looked for periodic work, it is read from this many of the first trials.
+const TRIALS_FOR_PERIODIC_WORK: usize = 12;
 
 /// A sweep so far.
 #[derive(Clone, Debug)]
@@ -95,6 +100,20 @@ impl Record {
     /// What the first validation probe saw of the script.
     pub fn schedule(&self) -> Option<&Schedule> {
         self.validation.first()?.schedule.as_ref()
+    }
+
+    /// The work that a script does every N steps. The validation probe sees the most steps. Without it, the
+    /// trials show what they have reached, unless their large batches would pass for such work.
+    pub fn periodic_work(&self) -> Vec<PeriodicWork> {
+        if let Some(found) = self.validation.first().and_then(|probe| probe.periodic.clone()) {
+            return found;
+        }
+        let is_script = matches!(self.plan.workload, Workload::Script(_));
+        let whole = self.trials.iter().filter(|trial| is_script && trial.probe.is_none());
+        let outcomes = whole.take(TRIALS_FOR_PERIODIC_WORK).map(|trial| &trial.outcome);
+        let of_one_size =
+            outcomes.filter(|outcome| outcome.loader().is_none_or(|loader| loader.sample_size.is_none()));
+        periodic::find_in_common(&of_one_size.map(|outcome| &outcome.steps[..]).collect::<Vec<_>>())
     }
 
     pub fn validation_under(&self, changes: &Config) -> Option<&Outcome> {

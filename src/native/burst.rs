@@ -129,6 +129,7 @@ fn describe(
         samples_per_epoch: Some(loader.samples() as u64),
         batch_bytes: Some(batch.bytes()),
         streams: false,
+        ..Default::default()
     });
     Ok(())
 }

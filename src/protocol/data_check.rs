@@ -9,6 +9,9 @@ pub struct DataCheck {
     pub hazards: Vec<Hazard>,
     /// The paths of the state that the data set changes by itself, which a real run does not watch.
     pub changed_by_reading: Vec<String>,
+    /// For a cache that holds only a part of the data, the share of a later epoch's reads that it serves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_hits: Option<f64>,
     /// The epochs that started after the first while the state was watched.
     pub epochs: u64,
     /// One of those had another data set object than the epoch before.

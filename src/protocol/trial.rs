@@ -86,6 +86,8 @@ pub struct ScriptOptions {
     pub check_data: bool,
     /// The data set fills this cache, so repeat a few batches wherever a job would find it filled.
     pub cache: Option<Cache>,
+    /// The share of the batches to repeat, for a cache that holds only a part of the data.
+    pub cache_hits: Option<f64>,
     /// The value of the command's `{batch_size}`.
     pub batch_size: Option<i64>,
     pub shortcuts: Vec<Shortcut>,
@@ -166,6 +168,10 @@ pub enum Event {
     /// A validation probe has no more passes to send. With no steps, it saw no validation.
     Finished {
         schedule: Schedule,
+        /// By whole epoch, what each training step took without its model and its validation. A step in
+        /// which the model ran has no time.
+        #[serde(default)]
+        hurried_steps_s: Vec<Vec<Option<f64>>>,
     },
     /// Sent before the first use of each kind.
     TookShortcut {
@@ -287,6 +293,9 @@ pub struct Loader {
     /// Steps after which the pattern of waits and optimizer updates repeats: the least common
     /// multiple of the batches that arrive together and the accumulation steps.
     pub wave: u64,
+    /// The steps from one update to the next, where that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accumulation: Option<u64>,
     /// Batches that can be loaded ahead.
     pub queue: u64,
     pub batches_per_epoch: Option<u64>,
@@ -295,6 +304,9 @@ pub struct Loader {
     pub batch_bytes: Option<u64>,
     /// The dataset is an `IterableDataset`.
     pub streams: bool,
+    /// Where batches differ in [`Step::size`], the mean size of a sample over an epoch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample_size: Option<f64>,
 }
 
 /// One batch, from asking the loader for it to asking for the next.
@@ -322,9 +334,16 @@ pub struct Step {
     /// The host queues work ahead of a GPU. This is how much of that lead it lost by waiting for the
     /// batch; negative if the lead grew. It is not stored.
     pub lead_lost_s: f64,
+    /// With [`Loader::sample_size`], the elements in the batches that this step trained on. It is not stored.
+    pub size: u64,
 }
 
 impl Step {
+    /// The time in which it was not waiting for its batch.
+    pub fn busy_s(&self) -> f64 {
+        self.duration_s - self.wait_s
+    }
+
     /// No time is negative or longer than a year, so that every sum of them can be stored.
     pub fn is_possible(&self) -> bool {
         [self.duration_s, self.wait_s, self.paused_s].iter().all(|seconds| (0.0..=3.2e7).contains(seconds))

@@ -20,7 +20,7 @@ use crate::protocol::trial::{
 };
 use crate::space::{Value, knob};
 use crate::trial::meter::{Meter, Next, Timing};
-use crate::trial::{Outcome, Status, Usage, rounds};
+use crate::trial::{Outcome, Status, Usage, periodic, rounds};
 
 /// Reports how the worker ended, waiting up to the given time for it to do so.
 pub type Exit<'a> = &'a mut dyn FnMut(Duration) -> Option<ExitStatus>;
@@ -227,6 +227,8 @@ impl Burst<'_> {
                 // A validation probe ends by itself.
                 let is_timed = self.start.probe != Some(Probe::Validation);
                 self.meter = is_timed.then(|| meter(&ready, watchdog.request));
+                self.seen.periodic =
+                    self.meter.as_ref().map(|meter| meter.periodic.clone()).filter(|work| !work.is_empty());
                 if self.gpu.is_none() && self.sustained.is_none() {
                     self.gpu = gpu::sensor(&ready.device, self.pid).map(GpuLog::start);
                 }
@@ -248,7 +250,8 @@ impl Burst<'_> {
             Event::Profile(profile) => self.seen.profile = Some(profile),
             Event::TookShortcut { kind } => self.seen.shortcuts.push(kind),
             Event::DataCheck(check) => self.seen.data_check = Some(check),
-            Event::Finished { schedule } => {
+            Event::Finished { schedule, hurried_steps_s } => {
+                self.seen.periodic = periodic::find_in_epochs(&hurried_steps_s);
                 let (rate, reading) = rounds::reading(&self.seen.steps, &schedule.cuts).unzip();
                 self.seen.schedule = Some(schedule);
                 let status = if rate.is_some() { Status::Ok } else { Status::Unsupported };
@@ -370,5 +373,7 @@ fn meter(ready: &Ready, request: &Request) -> Meter {
         persistent_workers: ready.effective.get(knob::PERSISTENT_WORKERS) == Some(&Value::Bool(true)),
         timing: Timing::of(ready),
         first_collecting_s: ready.collecting.as_ref().map(|collecting| collecting.first_s),
+        // The loader probe does not run the script's loop.
+        periodic: if request.probe == Some(Probe::Loader) { Vec::new() } else { request.periodic.clone() },
     }
 }

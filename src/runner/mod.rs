@@ -43,6 +43,7 @@ use crate::protocol::trial::{Device, Finding, Probe, ScriptOptions, Start};
 use crate::space::Config;
 use crate::trial::Outcome;
 use crate::trial::meter::{Effort, Rival};
+use crate::trial::periodic::PeriodicWork;
 use crate::workload::Workload;
 
 /// When to give up on a trial.
@@ -67,6 +68,8 @@ pub struct Request {
     pub script: ScriptOptions,
     pub effort: Effort,
     pub rival: Option<Rival>,
+    /// The loop's periodic work, as far as it is known.
+    pub periodic: Vec<PeriodicWork>,
     #[serde(rename = "patience")]
     pub timeouts: Timeouts,
     /// The end of the budget, at which the trial is dropped with [`crate::error::OutOfTime`].

@@ -36,6 +36,7 @@ fn trial(bytes: Vec<u8>, rival: Option<Rival>) -> Outcome {
         seed: 0,
         shuffle_seed: 0,
         effort: Effort::SEARCH,
+        periodic: Vec::new(),
         rival,
         timeouts: Timeouts { total: limit, silence: limit },
         deadline: None,

@@ -38,6 +38,12 @@ pub enum StrategyName {
 }
 
 impl StrategyName {
+    /// Whether a trial is stopped once it is clearly slower than the best. `grid` and `random` measure
+    /// every point in full, for the charts.
+    pub fn races(self) -> bool {
+        matches!(self, Self::Auto | Self::Anneal)
+    }
+
     pub const ALL: [Self; 4] = [Self::Auto, Self::Grid, Self::Random, Self::Anneal];
 }
 

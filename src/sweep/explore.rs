@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::session::{Progress, Purpose, Session};
-use super::{fixes, named, simplify};
+use super::{diagnose, fixes, named, simplify};
 use crate::analysis::{Entry, Objection, hopeless};
 use crate::error::unless_out_of_time;
 use crate::journal::{Ending, Event, Phase, Trial};
@@ -17,6 +17,8 @@ use crate::trial::{Outcome, Status};
 const TRIALS_BETWEEN_BASELINES: usize = 15;
 /// A burst that was cut short knows its rate no better than this.
 const PRUNED_NOISE: f64 = 0.08;
+/// The first trial gets at least this many times what the baseline takes, if the budget has it.
+const FIRST_TRIAL_MARGIN: f64 = 2.0;
 
 pub fn search(session: &mut Session) -> Result<()> {
     let ending = loop {
@@ -58,7 +60,13 @@ fn explore(session: &mut Session) -> Result<Ending> {
         trials_left: None,
         seconds_left: None,
     };
+    let mut has_sought_period = false;
     loop {
+        if !has_sought_period && session.running.is_empty() && diagnose::after_slow_step(session)? {
+            has_sought_period = true;
+            // The rates so far now hold their share of the periodic work.
+            history.observations.clear();
+        }
         if session.has_room() {
             match launch_next(session, strategy.as_mut(), &mut history)? {
                 None => continue,
@@ -80,7 +88,7 @@ fn launch_next(
     let (space, entries) = (history.space, session.standings.entries());
     let times: Vec<f64> = entries.iter().rev().take(10).map(|entry| entry.outcome().own_time_s()).collect();
     let trial_s = mean(&times).unwrap_or(0.0);
-    let reserve_s = session.reserve_s();
+    let reserve_s = reserve_s(session);
     update_history(history, session, reserve_s, trial_s);
     let points = space.size().saturating_add(u128::from(!space.contains(space.baseline())));
     let complete = entries.len() as u128 >= points
@@ -118,6 +126,16 @@ fn launch_next(
     session.launch(purpose, &point, reserve_s, history.spare).map(|()| None)
 }
 
+/// The time to leave for confirmation. With nothing tried there is nothing to confirm, so the first trial
+/// may use some of it.
+fn reserve_s(session: &Session) -> f64 {
+    let spare_s = match (session.standings.entries(), session.left_s()) {
+        ([baseline], Some(left_s)) => left_s - FIRST_TRIAL_MARGIN * session.repeat_cost_s(baseline),
+        _ => f64::INFINITY,
+    };
+    session.reserve_s().min(spare_s.max(0.0))
+}
+
 fn update_history(history: &mut History, session: &Session, reserve_s: f64, trial_s: f64) {
     let entries = session.standings.entries();
     let known = history.observations.len();
@@ -135,8 +153,8 @@ fn update_history(history: &mut History, session: &Session, reserve_s: f64, tria
     }
     history.trials_left = session.trials_left();
     history.seconds_left = session.left_s().map(|left_s| {
-        // The strategy's trials try many listed values anyway, so at most half of its time is set aside.
-        let owed_s = named::owed(session).len() as f64 * trial_s;
+        // The strategy's own trials cover many of those that are owed, so at most half of its time is set aside.
+        let owed_s = (named::owed(session).len() + simplify::owed(session)) as f64 * trial_s;
         left_s - reserve_s - owed_s.min((left_s - reserve_s).max(0.0) / 2.0)
     });
 }

@@ -90,6 +90,7 @@ impl Executor {
             script: ScriptOptions { check_data: first, ..ScriptOptions::default() },
             effort: Effort::SEARCH,
             rival: None,
+            periodic: Vec::new(),
             // Only a script's survey is a trial.
             timeouts: budget::default_timeouts(spec.limits.trial_timeout_s.filter(|_| is_script)),
             deadline: spec

@@ -4,13 +4,18 @@
 use anyhow::Result;
 
 use super::session::Session;
-use crate::analysis::{Entry, winners};
+use crate::analysis::Entry;
+use crate::analysis::simpler::{self, Gain};
+use crate::analysis::winners::{self, Scope};
 use crate::journal::Phase;
 use crate::space::{Axis, Effect, Point, Space, Stage, knob};
 use crate::stats::paired::BAND;
 
-/// Runs the simpler versions of each winner, and repeats close calls. `winners::pick` then prefers the
-/// simplest of those that tie. Whenever that changes a winner, the new one is simplified too.
+/// Each side of a close call runs again at most this often. A gain of about 5% can then be measured.
+const MOST_REPEATS: usize = 3;
+
+/// Runs the simpler versions of each winner, and repeats close calls. `winners::pick` then drops the changes
+/// that have no measured gain. Whenever that changes a winner, the new one is simplified too.
 pub fn simplify(session: &mut Session) -> Result<()> {
     loop {
         match session.has_room().then(|| next(session)).flatten() {
@@ -21,7 +26,18 @@ pub fn simplify(session: &mut Session) -> Result<()> {
     }
 }
 
+/// The trials that the winner with the baseline's recipe still needs, at the least.
+pub fn owed(session: &Session) -> usize {
+    let simplifies = session.races() && !session.record.plan.is_replay();
+    let winner = simplifies.then(|| winners::pick(&session.standings, Scope::SameRecipe)).flatten();
+    let points = winner.map(|winner| simpler_points(session, &winner.point, None)).unwrap_or_default();
+    points.iter().filter(|point| session.standings.get(point).is_none()).count()
+}
+
 fn next(session: &Session) -> Option<(Phase, Point)> {
+    if let Some(point) = close_call(session) {
+        return Some((Phase::Probe, point));
+    }
     let may_add = session.trials_left() != Some(0);
     let untried = |points: &[Point]| {
         let is_new = |point: &&Point| session.standings.get(point).is_none() && !session.is_running(point);
@@ -31,24 +47,19 @@ fn next(session: &Session) -> Option<(Phase, Point)> {
     let candidates = session.candidates();
     candidates.iter().enumerate().find_map(|(rank, winner)| {
         let earlier = candidates[..rank].first().copied();
-        let simpler = simpler(session, &winner.point, earlier.map(|earlier| &earlier.point));
-        let again = match earlier {
-            // A lucky burst would otherwise cost these trials and a whole confirmation.
-            Some(earlier) if is_close(session, winner, earlier) && !was_repeated(session, winner) => {
-                return (!session.is_running(&winner.point)).then(|| (Phase::Probe, winner.point.clone()));
-            }
-            // A change of recipe is for the user to weigh, so its parts get no second runs.
-            _ if !session.space.keeps_recipe(&winner.point) => None,
-            _ => needs_second_run(session, winner, &simpler),
-        };
-        untried(&simpler).or(again.map(|point| (Phase::Probe, point)))
+        // A lucky burst would otherwise cost these trials and a whole confirmation.
+        if earlier.is_some_and(|earlier| is_close(session, winner, earlier)) && repeats(session, winner) == 0
+        {
+            return (!session.is_running(&winner.point)).then(|| (Phase::Probe, winner.point.clone()));
+        }
+        untried(&simpler_points(session, &winner.point, earlier.map(|earlier| &earlier.point)))
     })
 }
 
 /// `point` with fewer changes or fewer workers. A change that it shares with the `earlier` winner has
 /// been tested there. Each point that ties makes a new winner whose other changes have to be tested
 /// again, so those most likely to tie come first.
-fn simpler(session: &Session, point: &Point, earlier: Option<&Point>) -> Vec<Point> {
+fn simpler_points(session: &Session, point: &Point, earlier: Option<&Point>) -> Vec<Point> {
     let space = &session.space;
     let mut open = winners::changed_axes(space, point);
     open.retain(|&axis| earlier.is_none_or(|earlier| earlier.0[axis] != point.0[axis]));
@@ -99,13 +110,17 @@ fn resized(space: &Space, first: &Point, second: &Point) -> Point {
     space.canonical(Point(space.axes().iter().enumerate().map(level).collect()))
 }
 
-/// If the winner and a simpler point are close, gives whichever of them has run only once.
-fn needs_second_run(session: &Session, winner: &Entry, simpler: &[Point]) -> Option<Point> {
-    let rivals = simpler.iter().filter_map(|point| session.standings.get(point));
-    let mut sides = rivals.filter(|rival| is_close(session, winner, rival)).flat_map(|rival| [rival, winner]);
-    sides
-        .find(|entry| !was_repeated(session, entry) && !session.is_running(&entry.point))
-        .map(|entry| entry.point.clone())
+/// A winner's change is dropped while noise could explain its gain. This gives the side of such a
+/// comparison that has had fewer runs, unless both have had enough.
+fn close_call(session: &Session) -> Option<Point> {
+    let entries = winners::narrowing(&session.standings, Scope::SameRecipe);
+    let unclear = entries
+        .windows(2)
+        .filter(|pair| simpler::gain(&session.standings, pair[0], pair[1]) == Gain::Unclear);
+    let open = |entry: &&&Entry| repeats(session, entry) < MOST_REPEATS && !session.is_running(&entry.point);
+    let mut sides =
+        unclear.filter_map(|pair| pair.iter().rev().filter(open).min_by_key(|entry| repeats(session, entry)));
+    sides.next().map(|entry| entry.point.clone())
 }
 
 fn is_close(session: &Session, winner: &Entry, rival: &Entry) -> bool {
@@ -115,9 +130,7 @@ fn is_close(session: &Session, winner: &Entry, rival: &Entry) -> bool {
     })
 }
 
-fn was_repeated(session: &Session, entry: &Entry) -> bool {
-    let mut trials = session.record.trials.iter();
-    trials.any(|trial| {
-        trial.phase == Phase::Probe && trial.probe.is_none() && trial.config == entry.trial.config
-    })
+fn repeats(session: &Session, entry: &Entry) -> usize {
+    let trials = session.record.trials.iter().filter(|trial| trial.config == entry.trial.config);
+    trials.filter(|trial| trial.phase == Phase::Probe && trial.probe.is_none()).count()
 }

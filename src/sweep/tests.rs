@@ -7,6 +7,7 @@ mod named;
 mod pipeline;
 mod recorded;
 mod rig;
+mod simplifying;
 mod slots;
 mod verdicts;
 

@@ -10,7 +10,7 @@ use super::{budget, session};
 use crate::analysis::{Standings, Summary, Winner};
 use crate::error::bad_input;
 use crate::journal::{Event, Journal, Phase, Record, Trial};
-use crate::protocol::trial::{Device, ScriptOptions};
+use crate::protocol::trial::Device;
 use crate::runner::{self, Request, Timeouts, interrupt};
 use crate::space::Config;
 use crate::trial::meter::Effort;
@@ -47,6 +47,7 @@ pub fn verify(
         shuffle_seed: plan.search.seed.wrapping_add(id as u64),
         effort: Effort::PROBE,
         rival: None,
+        periodic: record.periodic_work(),
         // The user's limit is for a burst, which meets no validation.
         timeouts: budget::default_timeouts(plan.limits.trial_timeout_s.filter(|&limit_s| limit_s > 1800.0)),
         deadline: None,
@@ -55,7 +56,7 @@ pub fn verify(
         cold: true,
         patched: None,
         inspect: false,
-        script: ScriptOptions { cache: Standings::new(record).cache(), ..ScriptOptions::default() },
+        script: Standings::new(record).with_cache_filled(),
         log: session::log_path(out, id)?,
     };
     let survey = runner.survey(&Request { config: plan.to_apply(&plan.baseline), ..request.clone() })?;

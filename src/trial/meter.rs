@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::warmup;
+use super::periodic::PeriodicWork;
 use super::window::{Reading, Window};
+use super::{typical, warmup};
 use crate::device::DeviceId;
 use crate::protocol::trial::{Loader, Ready, Step};
 use crate::stats::Rate;
@@ -20,6 +21,8 @@ const MIN_WINDOW_S: f64 = 0.25;
 /// If it collects again after all, that takes less than a tenth of its time.
 const TRAINING_OVER_COLLECTING: f64 = 10.0;
 const STEPS_IN_LONG_CYCLE: usize = 50;
+/// Up to this time, the queue is used up even where the workers keep up.
+const LONGEST_DRAINING_S: f64 = 5.0;
 
 /// How well a rate has to be known.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,30 +100,39 @@ pub struct Meter {
     pub timing: Timing,
     /// For a loop that collects its data, how long that took before the first step.
     pub first_collecting_s: Option<f64>,
+    pub periodic: Vec<PeriodicWork>,
 }
 
 impl Meter {
     pub fn assess(&self, steps: &[Step]) -> Next {
+        let typical::Evened { steps, periods } = &self.evened(steps);
         if let Some((rate, reading)) = self.hopeless(steps) {
             return Next::Pruned(rate, reading);
         }
         if let Some(next) = self.first_collecting_s.and_then(|first_s| self.assess_cycles(steps, first_s)) {
             return next;
         }
-        let Some(settled) = warmup::settled(steps) else { return Next::Wait };
+        let Some(sized) = &typical::at_mean_size(steps, &self.loader) else { return Next::Wait };
+        let Some(settled) = warmup::settled(sized) else { return Next::Wait };
+        if let Some(next) = self.assess_without_draining(sized, settled) {
+            return next;
+        }
         let warm = warmup::drained(steps, settled, &self.loader);
         // A loader that restarts begins each epoch with an empty queue.
         let earliest = if self.loader.batches_per_epoch.is_some() { settled } else { warm };
+        // Whole epochs hold batches of every size, so they need no correction for it.
         let epochs = Window::of_epochs(steps, earliest, &self.loader);
         if epochs.units() > 0 {
             return self.assess_epochs(&epochs);
         }
         let start = epochs.edges.last().map_or(warm, |epoch| epoch + self.wave());
-        self.assess_waves(steps, start)
+        let start = periods.map_or(start, |periods| start.max(periods.earliest));
+        self.assess_waves(sized, start, periods.map(|periods| periods.steps))
     }
 
     /// A rough rate for a burst whose script ended before enough steps were timed.
     pub fn salvage(&self, steps: &[Step]) -> Option<(Rate, Reading)> {
+        let steps = &self.evened(steps).steps;
         let start = warmup::first_ordinary(steps);
         let windows = [
             Window::of_epochs(steps, start, &self.loader),
@@ -128,6 +140,10 @@ impl Meter {
             Window::of_waves(steps, start, 1),
         ];
         windows.iter().find(|window| window.units() >= 2)?.as_seen()
+    }
+
+    fn evened(&self, steps: &[Step]) -> typical::Evened {
+        typical::with_periodic_share(steps, &self.periodic, &self.loader, 2.0 * self.effort.max_s)
     }
 
     fn wave(&self) -> usize {
@@ -171,12 +187,30 @@ impl Meter {
         Some(self.assess_epochs(&cycles))
     }
 
-    fn assess_waves(&self, steps: &[Step], earliest: usize) -> Next {
+    /// Using up the queue of many workers and timing their waves takes long with slow steps. It is needless
+    /// once the workers have shown that they keep up, since no step will wait for them then.
+    fn assess_without_draining(&self, steps: &[Step], settled: usize) -> Option<Next> {
+        let loader = &self.loader;
+        let start = warmup::well_supplied(steps, settled, loader)?;
+        let drained_s = (loader.queue + 3 * loader.wave) as f64 * steps[start].busy_s();
+        let loader = Loader { wave: loader.accumulation?, queue: 0, ..loader.clone() };
+        // The queue shrinks at the epoch's end, which says nothing of the workers.
+        let steps: Vec<Step> = steps.iter().map(|&step| Step { queued: None, ..step }).collect();
+        (drained_s > LONGEST_DRAINING_S)
+            .then(|| Self { loader, ..self.clone() }.assess_waves(&steps, start, None))
+    }
+
+    /// With a `period`, the window holds whole periods, as nearly as whole waves can.
+    fn assess_waves(&self, steps: &[Step], earliest: usize, period: Option<usize>) -> Next {
         let on_request = self.timing == Timing::OnRequest;
         let Some(start) = (earliest..=steps.len()).find(|&edge| steps[edge - 1].synced) else {
             return if on_request { Next::Sync { step: earliest as u64 - 1, stride: 1 } } else { Next::Wait };
         };
         let mut window = Window::of_waves(steps, start, self.wave());
+        if let Some(period) = period {
+            let whole = (steps.len() - start) / period * period;
+            window.edges.truncate((whole + self.wave() / 2) / self.wave() + 1);
+        }
         let closed = (2..=window.units()).rfind(|&unit| steps[window.edges[unit] - 1].synced);
         if let Some(units) = closed {
             window.edges.truncate(units + 1);
@@ -189,7 +223,7 @@ impl Meter {
             (Next::Wait, Some(_)) if on_request && reading.window_s >= MIN_WINDOW_S => {
                 Next::Done(rate, reading)
             }
-            (Next::Wait, Some(_)) if on_request => self.assess_waves(steps, reading.steps.end),
+            (Next::Wait, Some(_)) if on_request => self.assess_waves(steps, reading.steps.end, period),
             (Next::Wait, _) => Next::Wait,
             (_, None) => Next::Sync { step: start as u64 - 1, stride: self.wave() as u64 },
             (done, Some(_)) => done,
@@ -221,11 +255,10 @@ impl Meter {
     /// to end, because such a trial takes long to warm up.
     fn hopeless(&self, steps: &[Step]) -> Option<(Rate, Reading)> {
         let rival = self.rival?;
-        let busy_s = |step: &Step| step.duration_s - step.wait_s;
         let allowed_s = |step: &Step| PRUNE_FACTOR * step.samples as f64 / rival.per_s;
         if let [first] = steps {
             // On a GPU the first step also picks kernels, which can take any time.
-            let slow = busy_s(first) > 2.0 * allowed_s(first) + 5.0 * rival.first_step_s + 1.0;
+            let slow = first.busy_s() > 2.0 * allowed_s(first) + 5.0 * rival.first_step_s + 1.0;
             return Window::of_waves(steps, 0, 1)
                 .as_seen()
                 .filter(|_| slow && !first.one_off && self.timing == Timing::Host);
@@ -234,7 +267,7 @@ impl Meter {
         let ordinary = steps.get(start..)?;
         // Graph optimisers and lazy kernels can still slow the step after a one-off.
         let enough = ordinary.len() >= if self.timing != Timing::Host || start > 1 { 3 } else { 1 };
-        let computes_slowly = ordinary.iter().all(|step| busy_s(step) > allowed_s(step));
+        let computes_slowly = ordinary.iter().all(|step| step.busy_s() > allowed_s(step));
         let (rate, reading) =
             Window::of_waves(steps, start, if computes_slowly { 1 } else { self.wave() }).as_seen()?;
         let fastest = if computes_slowly { rate.per_s } else { rate.interval?.1 };

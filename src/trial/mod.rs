@@ -5,12 +5,15 @@
 //! - A *wave* is the number of steps after which the pattern of waiting for batches repeats. With four
 //!   workers, batches tend to arrive four at a time, so only whole waves are timed.
 //! - A *one-off* step does something that a long run does only once, such as compiling.
+//! - *Periodic work* is what the loop does every N steps, such as logging. Validation is not part of it.
 
 pub mod meter;
 mod outcome;
 mod packed;
+pub mod periodic;
 pub mod rounds;
 pub mod timeline;
+mod typical;
 mod warmup;
 pub mod window;
 

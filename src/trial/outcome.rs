@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::periodic::PeriodicWork;
 use super::timeline::Timeline;
+use super::typical;
 use super::window::Reading;
 use crate::protocol::data_check::DataCheck;
 use crate::protocol::inspection::Inspection;
@@ -129,6 +131,10 @@ pub struct Outcome {
     pub rate: Option<Rate>,
     /// Which steps the rate comes from.
     pub reading: Option<Reading>,
+    /// The periodic work of which the rate holds the true share. Of a validation probe, the work that it
+    /// found, or `None` if it could not hurry through the steps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub periodic: Option<Vec<PeriodicWork>>,
     /// From launching the trial to asking for its first batch.
     pub startup_s: Option<f64>,
     /// From launching the trial to its end; 0 for a recorded result.
@@ -219,6 +225,24 @@ impl Outcome {
         let hazards = self.data_check.iter_mut().flat_map(|check| &mut check.hazards);
         texts.extend(hazards.filter_map(|hazard| hazard.state.as_mut()));
         texts.into_iter().for_each(|text| *text = secrets.mask(text));
+    }
+
+    /// The rate with the true share of periodic work that was found only after this trial.
+    pub fn rate_with(&self, work: &[PeriodicWork]) -> Option<Rate> {
+        let unaware = self.reading.as_ref().filter(|_| self.periodic.is_none() && !work.is_empty());
+        let Some(reading) = unaware else { return self.rate };
+        let loader = self.loader().cloned().unwrap_or_default();
+        let evened = typical::with_periodic_share(&self.steps, work, &loader, 0.0).steps;
+        let timed_s = |steps: &[Step]| {
+            steps
+                .get(reading.steps.clone())
+                .unwrap_or_default()
+                .iter()
+                .map(|step| step.duration_s)
+                .sum::<f64>()
+        };
+        let factor = reading.window_s / (reading.window_s + timed_s(&evened) - timed_s(&self.steps));
+        self.rate.map(|rate| if factor.is_normal() && factor > 0.0 { rate.scaled(factor) } else { rate })
     }
 
     pub fn loader(&self) -> Option<&Loader> {

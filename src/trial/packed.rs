@@ -29,7 +29,7 @@ fn unpack((duration, wait, paused, samples, queued, flags): Packed) -> Step {
         epoch_start: flags & EPOCH_START != 0,
         synced: flags & SYNCED != 0,
         one_off: flags & ONE_OFF != 0,
-        lead_lost_s: 0.0,
+        ..Step::default()
     }
 }
 

@@ -38,6 +38,26 @@ pub fn drained(steps: &[Step], settled: usize, loader: &Loader) -> usize {
         .saturating_add(on_gpu) as usize
 }
 
+/// The first step after `settled` by which the workers have filled their queue, and have made batches at
+/// least twice as fast as the loop can use them. `None` if there is none, or if a later step waited.
+pub fn well_supplied(steps: &[Step], settled: usize, loader: &Loader) -> Option<usize> {
+    let first_epoch = steps.chunk_by(|_, next| !next.epoch_start).next()?;
+    let step_s = median(&first_epoch.get(settled..)?.iter().map(Step::busy_s).collect::<Vec<_>>())?;
+    let mut elapsed_s = 0.0;
+    let supplied = first_epoch.iter().zip(1..).position(|(step, taken)| {
+        let asked_s = elapsed_s + step.wait_s;
+        elapsed_s += step.duration_s;
+        let room = loader.batches_per_epoch.map_or(u64::MAX, |batches| batches.saturating_sub(taken));
+        let queued = step.queued.map_or(0, u64::from);
+        let is_full = queued > 0 && queued + 2 >= loader.queue.min(room);
+        is_full && (taken + queued) as f64 * step_s >= 2.0 * asked_s
+    })?;
+    let start = supplied.max(settled);
+    let never_waits =
+        |step: &Step| step.wait_s <= TOLERANCE * step_s && step.lead_lost_s <= TOLERANCE * step_s;
+    first_epoch[start..].iter().all(never_waits).then_some(start)
+}
+
 /// The step from which step times have settled. Waiting for data is left out of the comparison, because
 /// it is uneven even in a steady state.
 pub fn settled(steps: &[Step]) -> Option<usize> {

@@ -29,6 +29,7 @@ PATIENCE_S = 300
 SHORTCUTS = ["cut-validation", "short-epochs", "skip-model"]
 SCRIPT_OPTIONS = {"check_data": False, "cache": None, "batch_size": None, "shortcuts": SHORTCUTS}
 SCRIPT_OPTIONS |= {"loader_key": None, "extent": "script", "schedule_is_known": False}
+SCRIPT_OPTIONS |= {"cache_hits": None}
 INSPECT = {"reads": False, "waits_for_data": False}
 KEPT_EVENTS = ("ready", "failed", "inspection", "gpu_memory", "data_check", "finished", "profile")
 ENDS_OF_A_BLOCK = ("failed", "finished", "loop_ended")

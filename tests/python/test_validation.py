@@ -228,3 +228,25 @@ def test_a_barely_trained_model_is_not_published(run):
 def test_nor_after_a_validation_loop_that_is_left_early(run):
     trial = probe(run, "torch.no_grad()(model)(next(iter(valid))[0]); os.system('echo said 0')")
     assert trial.said == [100]
+
+
+def test_a_script_that_reads_every_gradient_gets_to_its_validation(run):
+    reads = (
+        "[1 / each.grad.norm().item() for each in model.parameters() if each is not model[2].bias]"
+    )
+    trial = probe(run, in_step=f"if step % 40 == 0: {reads}; validate()")
+    assert (trial.failed, trial.ready["cadence"]) == (None, {"kind": "every_steps", "steps": 40})
+
+
+def test_stand_in_gradients_do_not_reach_the_optimizer(run):
+    trial = probe(run, "say(model[0].weight.sum().item())")
+    assert len(set(trial.said[1::2])) == 1 and len(trial.said) == 14
+
+
+def test_each_hurried_step_is_timed_without_its_validation(run):
+    slow = "model.register_forward_hook(lambda *_: time.sleep(0.3 * (not model.training)))"
+    in_step = f"step == 1 and {slow}; time.sleep(0.3 * (step % 30 == 0)); step == 20 and validate()"
+    first_epoch = probe(run, in_step=in_step).finished["hurried_steps_s"][0]
+    # Step 1 runs the model, and so does the one after validation.
+    assert [step for step, s in enumerate(first_epoch, 1) if s is None] == [1, 21]
+    assert [step for step, s in enumerate(first_epoch, 1) if s and s >= 0.3] == [30, 60, 90]

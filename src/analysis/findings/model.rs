@@ -12,6 +12,7 @@ use crate::space::{Value, knob};
 /// Fewer shapes are a short last batch, or the fixed sizes of several crops.
 const MANY_SHAPES: u64 = 4;
 const NAMED_READS: usize = 3;
+use crate::trial::Status;
 
 pub fn all(input: &FindingInput) -> impl Iterator<Item = Finding> {
     let rules = [changing_shapes, sync_every_step, grads_not_none, last_batch_of_one, not_deterministic];
@@ -75,8 +76,13 @@ fn grads_not_none(input: &FindingInput) -> Option<Finding> {
 
 fn last_batch_of_one(input: &FindingInput) -> Option<Finding> {
     let samples = input.inspection.batched_samples.filter(|_| input.inspection.batch_norm)?;
-    let sizes =
-        input.in_use().filter_map(|entry| u64::try_from(setting(entry, knob::BATCH_SIZE)?.as_int()?).ok());
+    // A batch size that has failed for this reason is no longer recommended, and needs the cure all the more.
+    let failed = input.record.trials.iter().filter(|trial| trial.outcome.status == Status::Crashed);
+    let finalists = input.record.finalists.iter().map(|(finalists, _)| &finalists.best);
+    let withdrawn =
+        failed.map(|trial| &trial.config).chain(finalists).map(|config| config.get(knob::BATCH_SIZE));
+    let in_use = input.in_use().map(|entry| setting(entry, knob::BATCH_SIZE));
+    let sizes = withdrawn.chain(in_use).filter_map(|size| u64::try_from(size?.as_int()?).ok());
     let size = sizes.filter(|&size| size > 1 && samples % size == 1).last()?;
     let message = format!(
         "batch_size={size} leaves a last batch of one of the {samples} samples. BatchNorm then stops with \"Expected \

@@ -12,7 +12,7 @@ use crate::protocol::trial::{Device, Loader, Phases, Ready, Step};
 use crate::space::{Axis, Config, Value, knob};
 use crate::stats::Rate;
 use crate::trial::window::Reading;
-use crate::trial::{Outcome, Rank};
+use crate::trial::{Outcome, Rank, Status};
 use crate::workload::{Script, Workload};
 
 const GIB: u64 = 1 << 30;
@@ -344,6 +344,12 @@ fn last_batch_of_one() {
     normed("")
         .tried("batch_size=128", 200.0)
         .raises("last-batch-of-one", &["=128", "1025", "drop_last=True"]);
+    normed("")
+        .tried("batch_size=128", 200.0)
+        .with(|job| {
+            job.trials[1].1 = Outcome::failed(Status::Crashed, "Expected more than 1 value per channel")
+        })
+        .raises("last-batch-of-one", &["=128", "drop_last=True"]);
     normed("batch_size=64").raises("last-batch-of-one", &["=64"]);
     normed("").tried("batch_size=128", 50.0).raises_none();
     normed("batch_size=64").with(|job| job.inspection.batched_samples = None).raises_none();

@@ -45,13 +45,13 @@ impl Shortcuts {
         }
     }
 
-    /// Without its shortcuts a validation probe may not get to where the script failed, so the error can
-    /// be the script's own.
+    /// Without its shortcuts a validation probe may not get to where the script failed, so nothing shows
+    /// whose fault the error is.
     fn unexplained_error(&self, outcome: &Outcome) -> Option<Finding> {
         outcome.schedule.as_ref().filter(|seen| seen.rounds == 0 && !seen.complete)?;
         let message = format!(
-            "The script failed when a probe hurried it towards its validation: {}. Unless it depends on whole \
-             epochs or on its model's real outputs, your training will fail there too.",
+            "Validation was not measured. To reach it, autotune shortened the epochs and skipped the model, which \
+             ended in this error: {}. Those shortcuts can cause an error that a plain run never has.",
             self.error.as_ref()?
         );
         Some(Finding { code: "probe-failed".into(), message })

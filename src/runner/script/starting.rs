@@ -46,7 +46,7 @@ impl ScriptRunner {
         start.script.batch_size = passed(knob::BATCH_SIZE).and_then(Value::as_int);
         (start.script.loader_key, start.script.extent) = (self.loader_key.clone().flatten(), extent);
         if knob::caches_samples(&start.config) {
-            start.script.cache = Some(Cache::Shared);
+            (start.script.cache, start.script.cache_hits) = (Some(Cache::Shared), None);
         }
         (script, start)
     }

@@ -15,6 +15,7 @@ use crate::protocol::trial::Probe;
 use crate::space::Config;
 use crate::spec::Spec;
 use crate::trial::meter::Effort;
+use crate::trial::periodic;
 use crate::workload::Workload;
 
 /// A sweep spends this long on its diagnosis, or this share of its time if that is more.
@@ -73,6 +74,19 @@ pub(super) fn before_search(session: &mut Session) -> Result<()> {
     let reserve_s = left_s.map_or(0.0, |left_s| (1.0 - VALIDATION_SHARE) * left_s);
     unless_out_of_time(ValidationProber { session, reserve_s }.time_and_tune())?;
     left_s.map_or(Ok(()), |left_s| Prober::within(session, left_s).run(false))
+}
+
+/// A slow step may be work that comes every N steps, which one trial meets and another misses. The validation
+/// probe finds its period, so it then runs however short the budget is. Says whether it was started.
+pub(super) fn after_slow_step(session: &mut Session) -> Result<bool> {
+    let latest = session.record.trials.iter().rfind(|trial| trial.probe.is_none());
+    let is_due = session.record.validation.is_empty()
+        && latest.is_some_and(|trial| periodic::has_slow_step(&trial.outcome.steps));
+    if is_due {
+        let reserve_s = session.left_s().map_or(0.0, |left_s| (1.0 - VALIDATION_SHARE) * left_s);
+        unless_out_of_time(ValidationProber { session, reserve_s }.time_once())?;
+    }
+    Ok(is_due)
 }
 
 pub(super) fn after_confirmation(session: &mut Session) -> Result<()> {

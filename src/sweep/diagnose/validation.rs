@@ -31,12 +31,18 @@ pub(super) struct ValidationProber<'a, 'b> {
 }
 
 impl ValidationProber<'_, '_> {
-    pub fn time_and_tune(&mut self) -> Result<()> {
+    /// With the script's own settings, unless that has been done.
+    pub fn time_once(&mut self) -> Result<()> {
         let Session { record, standings, .. } = &*self.session;
         let trains = standings.baseline().is_some_and(|entry| entry.rate().is_some());
         if trains && matches!(record.plan.workload, Workload::Script(_)) && record.validation.is_empty() {
             self.validate(Config::new(), Config::new())?;
         }
+        Ok(())
+    }
+
+    pub fn time_and_tune(&mut self) -> Result<()> {
+        self.time_once()?;
         let record = &self.session.record;
         let Some((own, tried)) = record.validation.split_first() else { return Ok(()) };
         let left = alternatives(own, record.cores_per_rank()).into_iter().skip(tried.len());

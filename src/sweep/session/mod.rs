@@ -17,7 +17,6 @@ use crate::error::OutOfTime;
 use crate::journal::{Event, Journal, Phase, Record, Trial, folder};
 use crate::protocol::trial::{Probe, ScriptOptions};
 use crate::runner::Request;
-use crate::search::StrategyName;
 use crate::space::{Config, Point, Space, knob};
 use crate::trial::Outcome;
 use crate::trial::meter::{Effort, Rival};
@@ -164,10 +163,8 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Whether a trial is stopped once it is clearly slower than the best. `grid` and `random` measure
-    /// every point in full, for the charts.
     pub fn races(&self) -> bool {
-        matches!(self.record.plan.search.strategy, StrategyName::Auto | StrategyName::Anneal)
+        self.record.plan.search.strategy.races()
     }
 
     pub fn runs_blocks(&self) -> bool {
@@ -201,7 +198,7 @@ impl<'a> Session<'a> {
             seed: if purpose.probe == Some(Probe::Loader) { own_seed } else { plan.search.seed },
             shuffle_seed: own_seed,
             inspect: first,
-            script: ScriptOptions { check_data: first, cache: self.standings.cache(), ..Default::default() },
+            script: ScriptOptions { check_data: first, ..self.standings.with_cache_filled() },
             effort: match purpose.phase {
                 Phase::Probe if purpose.probe == Some(Probe::Lines) => Effort::LINES,
                 // Starting several ranks takes far longer than any burst.
@@ -214,6 +211,7 @@ impl<'a> Session<'a> {
                 Phase::Confirm | Phase::Verify => Effort::CONFIRM,
             },
             rival: None,
+            periodic: self.standings.periodic.clone(),
             timeouts: self.timeouts(config),
             deadline: left.map(|left| Instant::now() + left),
             reserve: self.left_s().zip(left_s).map_or(Duration::MAX, |(all_s, own_s)| {
@@ -231,7 +229,11 @@ impl<'a> Session<'a> {
         let (id, elapsed_s) = (self.record.trials.len(), self.elapsed_s());
         self.append(Event::Trial(Box::new(Trial { id, phase, probe, round, config, elapsed_s, outcome })))?;
         let trial = Arc::clone(&self.record.trials[id]);
-        self.standings.add(&trial);
+        if self.record.periodic_work() == self.standings.periodic {
+            self.standings.add(&trial);
+        } else {
+            self.standings = Standings::new(&self.record);
+        }
         let best = self.standings.leader(|point| Scope::SameWork.admits(&self.space, point));
         let best_per_s = best.and_then(|(entry, _)| entry.rate()).map(|rate| rate.per_s);
         self.show(Progress::Finished {

@@ -1,9 +1,12 @@
 //! The meter against a simulated loader and device, whose true long-run rate is known.
 
+use rand::{Rng, SeedableRng};
+
 use super::*;
+use crate::trial::Outcome;
 
 /// A job that hands batches to its workers in turn, as `DataLoader` does.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 struct Job {
     workers: usize,
     load_s: f64,
@@ -13,6 +16,7 @@ struct Job {
     /// Added to each of the first steps.
     slow_start: Vec<f64>,
     reports_queue: bool,
+    logging: Option<PeriodicWork>,
 }
 
 const JOB: Job = Job {
@@ -23,6 +27,7 @@ const JOB: Job = Job {
     batches: 400,
     slow_start: Vec::new(),
     reports_queue: true,
+    logging: None,
 };
 
 impl Job {
@@ -39,7 +44,9 @@ impl Job {
             let wait_s = if self.workers == 0 { self.load_s } else { (ready[index] - now).max(0.0) };
             taken.push(now + wait_s);
             let queued = ready.iter().skip(index + 1).filter(|&&at| at <= now + wait_s).count() as u32;
-            let duration_s = wait_s + self.compute_s + slow_start.get(index).unwrap_or(&0.0);
+            let logging_s =
+                self.logging.filter(|work| index % work.every == work.first).map_or(0.0, |work| work.extra_s);
+            let duration_s = wait_s + self.compute_s + logging_s + slow_start.get(index).unwrap_or(&0.0);
             now += duration_s;
             let queued = self.reports_queue.then_some(queued);
             steps.push(Step {
@@ -67,6 +74,7 @@ impl Job {
     fn meter(&self, rival: Option<Rival>) -> Meter {
         let loader = Loader {
             wave: self.workers.max(1) as u64,
+            accumulation: Some(1),
             queue: 2 * self.workers as u64,
             batches_per_epoch: Some(self.batches as u64),
             ..Loader::default()
@@ -78,6 +86,7 @@ impl Job {
             persistent_workers: false,
             timing: Timing::Host,
             first_collecting_s: None,
+            periodic: self.logging.into_iter().collect(),
         }
     }
 }
@@ -91,7 +100,7 @@ fn run(meter: &Meter, steps: &[Step]) -> (Next, usize) {
 #[track_caller]
 fn check(job: Job) {
     let (Next::Done(rate, _), _) = run(&job.meter(None), &job.steps()) else { panic!("not done") };
-    assert!((rate.per_s / job.true_rate() - 1.0).abs() < 0.04, "{} for {}", rate.per_s, job.true_rate());
+    assert!((rate.per_s / job.true_rate() - 1.0).abs() < 0.04, "{rate:?} for {} of {job:?}", job.true_rate());
 }
 
 #[test]
@@ -99,6 +108,16 @@ fn a_short_epoch_is_done_without_the_next_ones_first_batch() {
     let job = Job { workers: 16, batches: 40, load_s: 0.4, ..JOB };
     assert_eq!(run(&job.meter(None), &job.steps()).1, 80);
     check(job);
+}
+
+#[test]
+fn slow_steps_are_timed_at_once_if_many_workers_keep_up() {
+    let job = Job { workers: 16, batches: 36, load_s: 0.01, compute_s: 0.3, fork_s: 0.5, ..JOB };
+    assert!(run(&job.meter(None), &job.steps()).1 <= 6);
+    check(job.clone());
+    for load_s in [2.0, 4.0, 6.0, 12.0] {
+        check(Job { load_s, batches: 400, slow_start: vec![20.0], ..job.clone() });
+    }
 }
 
 fn rival(per_s: f64, race: bool) -> Option<Rival> {
@@ -239,4 +258,73 @@ fn a_script_that_ends_early_still_gives_a_rate() {
     let steps = JOB.steps();
     assert_eq!(JOB.meter(None).salvage(&steps[..9]).unwrap().0.per_s.round(), 800.0);
     assert_eq!(JOB.meter(None).salvage(&steps[..2]), None);
+}
+
+fn logging(every: usize, extra_s: f64) -> Option<PeriodicWork> {
+    Some(PeriodicWork { every, first: every - 1, by_epoch: false, extra_s })
+}
+
+#[test]
+fn periodic_work_counts_at_its_share_whether_or_not_the_window_meets_it() {
+    for workers in [0, 1, 2, 4, 16] {
+        for every in [2, 8, 25, 100] {
+            check(Job { workers, load_s: 0.0, compute_s: 0.4, logging: logging(every, 0.8), ..JOB });
+        }
+    }
+}
+
+#[test]
+fn workers_that_limit_the_loop_catch_up_during_periodic_work() {
+    for workers in [0, 1, 2, 4] {
+        for (every, extra_s) in [(8, 0.1), (8, 0.8), (20, 0.8), (20, 3.0), (50, 0.3), (100, 3.0)] {
+            check(Job { workers, logging: logging(every, extra_s), ..JOB });
+        }
+    }
+}
+
+#[test]
+fn periodic_work_is_counted_once_where_it_comes_at_other_steps_than_expected() {
+    let job = Job { workers: 0, load_s: 0.0, logging: logging(10, 0.1), ..JOB };
+    let periodic = job.logging.map(|work| PeriodicWork { first: 4, ..work }).into_iter().collect();
+    let (Next::Done(rate, _), _) = run(&Meter { periodic, ..job.meter(None) }, &job.steps()) else {
+        panic!("not done")
+    };
+    assert!((rate.per_s / job.true_rate() - 1.0).abs() < 0.01, "{rate:?}");
+}
+
+#[test]
+fn trials_from_before_the_period_was_known_are_corrected() {
+    let ended = |workers: usize| {
+        let job = Job { workers, load_s: 0.0, compute_s: 0.4, logging: logging(8, 0.8), ..JOB };
+        let (meter, mut steps) = (Meter { periodic: Vec::new(), ..job.meter(None) }, job.steps());
+        let (Next::Done(rate, reading), seen) = run(&meter, &steps) else { panic!("not done") };
+        steps.truncate(seen);
+        let ready = Some(Box::new(Ready { loader: Some(meter.loader), ..Ready::default() }));
+        let outcome =
+            Outcome { rate: Some(rate), reading: Some(reading), ready, steps, ..Outcome::default() };
+        (rate.per_s.round(), outcome.rate_with(job.logging.as_slice()).unwrap().per_s.round())
+    };
+    assert_eq!([ended(0), ended(2)], [(80.0, 64.0), (53.0, 64.0)]);
+}
+
+#[test]
+fn steps_of_unequal_size_give_the_rate_of_the_whole_epoch_from_any_start() {
+    let seconds = |length: f64| 0.05 + 0.002 * length + 0.000002 * length * length;
+    for seed in 0..20 {
+        let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
+        let lengths: Vec<f64> = (0..400).map(|_| rng.random_range(20..400).into()).collect();
+        let step = |&length: &f64| Step {
+            duration_s: seconds(length),
+            samples: 32,
+            size: 32 * length as u64,
+            synced: true,
+            ..Step::default()
+        };
+        let steps: Vec<Step> = lengths.iter().map(step).collect();
+        let mut meter = Job { workers: 0, ..JOB }.meter(None);
+        meter.loader.sample_size = crate::stats::mean(&lengths);
+        let (Next::Done(rate, _), _) = run(&meter, &steps) else { panic!("not done") };
+        let true_rate = 32.0 * 400.0 / lengths.iter().copied().map(seconds).sum::<f64>();
+        assert!((rate.per_s / true_rate - 1.0).abs() < 0.1, "{} for {true_rate}", rate.per_s);
+    }
 }

@@ -10,14 +10,17 @@ from typing import Any
 from ..base import callsites
 from ..protocol.data_check import Hazard
 from ..standalone.state import StateReader, general_path
+from . import cache_capacity
 from .sites import is_named, site_of
-from .worker_reads import WorkerReads, read_in_worker, reads_stream
+from .worker_reads import SAMPLES_PER_READ, WorkerReads, read_in_worker, reads_stream
 
 _EPOCH_SEEDS = (1 << 20, 2 << 20)
 # Where no state shows a cache, a read counts as cached when it is this many times faster the second
 # time, and saves this much. Page faults and cold CPU caches alone stay below that.
 _CACHED_IS_FASTER = 3.0
 _CACHED_SAVES_S = 0.5e-3
+# A cache that serves less than this share of an epoch leaves all epochs about as slow as the first.
+_FEWEST_HITS = 0.1
 
 
 class Reading:
@@ -39,6 +42,18 @@ class Reading:
         )
         self._unused_generators = [path for path in named if general_path(path) not in self.changed]
         self.hazards = [Hazard(kind, path, self._site(kind, path)) for kind, path in self._find()]
+        # For a cache that holds only a part of the data, the share of a later epoch that it serves.
+        self.cache_hits: float | None = None
+        self.measure_cache("cache", "cached-randomness")
+
+    def measure_cache(self, *kinds: str) -> None:
+        """Finds `cache_hits`, if the cache is of one of these kinds. That fills a shared one."""
+        if any(hazard.kind in kinds for hazard in self.hazards):
+            rounds = self._own.first, self._own.second
+            cold_s, warm_s = (self._read_s(each.seconds) / SAMPLES_PER_READ for each in rounds)
+            self.cache_hits = cache_capacity.hit_share(self._loader, self._reader, cold_s, warm_s)
+        if self.cache_hits is not None and self.cache_hits < _FEWEST_HITS:
+            self.hazards = [h for h in self.hazards if h.kind not in ("cache", "shared-cache")]
 
     @functools.cached_property
     def _other_worker(self) -> WorkerReads:
@@ -111,7 +126,7 @@ class Reading:
         cold_s, warm_s = (self._read_s(each.seconds) for each in (own.first, own.second))
         kept = self._filled_path()
         is_faster = cold_s >= _CACHED_IS_FASTER * warm_s and cold_s - warm_s >= _CACHED_SAVES_S
-        if kept is None and (own.evicts or not is_faster):
+        if kept is None and not is_faster:
             return
         path = kept or self._changed_path
         if self._is_private(kept, cold_s, warm_s):

@@ -55,8 +55,8 @@ class DatasetWatch:
 
     def __init__(self, loader: Any) -> None:
         self._loader, self._reader = loader, StateReader()
-        reading = Reading(loader, self._reader)
-        self._of_reading, self.changed_by_reading = reading.hazards, reading.changed
+        self.reading = reading = Reading(loader, self._reader)
+        self.changed_by_reading = reading.changed
         self._script = ScriptChanges(loader, self._reader, reading.changed)
         # The first change of each kind.
         self.changes: dict[str, Hazard] = {}
@@ -68,7 +68,7 @@ class DatasetWatch:
     def hazards(self) -> list[Hazard]:
         # Whatever changes between steps has also changed by the next epoch.
         changed = self.changes.get(BETWEEN_STEPS) or self.changes.get(BETWEEN_EPOCHS)
-        return [*filter(None, [changed, self.changes.get(_TWO_ITERATORS)]), *self._of_reading]
+        return [*filter(None, [changed, self.changes.get(_TWO_ITERATORS)]), *self.reading.hazards]
 
     def begin_epoch(self, loader: Any, counts: bool) -> None:
         self.replaces_dataset |= counts and loader.dataset is not self._loader.dataset
@@ -84,18 +84,6 @@ class DatasetWatch:
 
     def note_second_iterator(self, site: str | None) -> None:
         self.changes.setdefault(_TWO_ITERATORS, Hazard(_TWO_ITERATORS, None, site))
-
-    def drop_cache_if_small(self, samples_read: int) -> None:
-        """For a loader without workers. A cache that has long stopped growing holds only a part of
-        the data, so the trial has already seen the lasting rate."""
-        state = self._reader.snapshot(self._loader)
-
-        def is_small(hazard: Hazard) -> bool:
-            kept = getattr(state.get(hazard.state or ""), "value", None)
-            distinct = min(samples_read, len(self._loader.dataset))
-            return isinstance(kept, (dict, list)) and len(kept) < distinct / 4
-
-        self._of_reading = [h for h in self._of_reading if h.kind != "cache" or not is_small(h)]
 
     def check_steps(self) -> None:
         if found := self._script.since_last(self._loader, BETWEEN_STEPS):
@@ -125,9 +113,9 @@ class DatasetWatch:
             self._read_again()
 
     def _read_again(self) -> None:
-        known = {hazard.kind for hazard in self._of_reading}
+        known = {hazard.kind for hazard in self.reading.hazards}
         again = fork_hazards(Reading(self._loader, self._reader))
-        self._of_reading += [each for each in again if each.kind not in known]
+        self.reading.hazards += [each for each in again if each.kind not in known]
 
     def _digest(self, path: str | None) -> Any:
         piece = self._reader.snapshot(self._loader).get(path or "")

@@ -6,9 +6,7 @@ The script's own data set stays as it was.
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
-import math
 import random
 import time
 from collections.abc import Iterator
@@ -27,12 +25,11 @@ from . import inherited
 from .forking import become_worker, in_fork, seed_global_generators
 
 # A read is of two samples, since a `collate_fn` may pair them.
-_SAMPLES_PER_READ = 2
+SAMPLES_PER_READ = 2
 _FEWEST_READS, _MOST_READS = 2, 8
 _ENOUGH_S = 0.1
 # Beyond any threshold, and just before a multiple of most periods.
 _FAR_COUNT = 720_720 * 2**10 * 10**6 - 2
-_LRU_CACHE = type(functools.lru_cache(len))
 _WHOLE_BYTES = 1 << 20
 _WHOLE_RANGE = (RandomSampler, SequentialSampler, DistributedSampler)
 
@@ -65,8 +62,6 @@ class WorkerReads:
     # With the data set's counters set far ahead, if it has any. `None` in it stands for an error.
     counted_on: dict[str, Round | None] = field(default_factory=dict)
     calls_models: bool = False
-    # The samples went into a `functools.lru_cache` that is too small for the data set.
-    evicts: bool = False
     # The paths of the state that reading has changed, and whether it wrote to a file.
     changed: list[str] = field(default_factory=list)
     wrote: bool = False
@@ -104,10 +99,9 @@ class _Worker:
             become_worker(self._loader, self._id, self._seed)
             reads.seeded = _global_states()
             self._read(reads.indices[:1])
-            written, misses = _written_bytes(), self._misses_of_small_caches()
+            written = _written_bytes()
             reads.first = self._round(reads.indices[1:], may_stop=indices is None)
             reads.wrote = _written_bytes() - written > 0
-            reads.evicts = self._misses_of_small_caches() - misses >= len(reads.first.values)
             del reads.indices[1 + len(reads.first.values) :]
             reads.second = self._round(reads.indices[1:], may_stop=False)
             if indices is None:
@@ -121,16 +115,16 @@ class _Worker:
     def _indices(self) -> list[Any]:
         loader, count = self._loader, 1 + _MOST_READS
         if reads_stream(loader):
-            return [[None] * _SAMPLES_PER_READ] * count
+            return [[None] * SAMPLES_PER_READ] * count
         sampler = getattr(loader.batch_sampler, "sampler", None)
         if type(sampler) in _WHOLE_RANGE:
             # Shuffling all the indices of a long data set takes seconds.
-            length, size = len(loader.dataset), _SAMPLES_PER_READ
+            length, size = len(loader.dataset), SAMPLES_PER_READ
             drawn = random.Random(0).sample(range(length), min(length, count * size))
             return [drawn[at : at + size] for at in range(0, len(drawn), size)]
         batches = itertools.islice(loader._index_sampler, count)
         return [
-            list(each)[:_SAMPLES_PER_READ] if loader._auto_collation else each for each in batches
+            list(each)[:SAMPLES_PER_READ] if loader._auto_collation else each for each in batches
         ]
 
     def _round(self, indices: list[Any], may_stop: bool) -> Round:
@@ -174,12 +168,6 @@ class _Worker:
                     self._reads.counted_on[path] = self._round(self._reads.indices[1:], False)
                 holder[name] = count
 
-    def _misses_of_small_caches(self) -> int:
-        pieces = (piece.value for piece in self._state.values())
-        infos = (each.cache_info() for each in pieces if isinstance(each, _LRU_CACHE))
-        size = _length(self._loader.dataset)
-        return sum(info.misses for info in infos if info.maxsize and info.maxsize < size)
-
     def _note_call(self, module: torch.nn.Module, _inputs: Any) -> None:
         self._reads.calls_models |= bool(module._parameters)
 
@@ -221,13 +209,6 @@ def _global_states() -> dict[str, Any]:
     return {
         name: digests.generator_digest(each) for name, each in digests.global_generators().items()
     }
-
-
-def _length(dataset: Any) -> float:
-    try:
-        return len(dataset)
-    except Exception:
-        return math.inf
 
 
 def _written_bytes() -> int:

@@ -21,6 +21,7 @@ class TimedStep:
     epoch_start: bool
     synced: bool = False
     one_off: bool = False
+    size: int = 0
 
     def measure(self) -> Step:
         """For when the device has done the step."""
@@ -41,6 +42,7 @@ class TimedStep:
             self.synced,
             self.one_off,
             lead_lost_s,
+            self.size,
         )
 
 

@@ -11,23 +11,30 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import DistributedSampler, RandomSampler, dataloader
+from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, dataloader
 
 from ..base.identity_map import IdentityMap
 from ..base.patches import Call, Patches
 from ..protocol.trial import COMPARED_STEPS
 from .loader_options import samplers
-from .loaders import length
+from .loaders import Loaders, length
 from .tracked_loader import TrackedLoader
+from .unequal_batches import UnequalBatches
 from .warm_cache import WarmCache
 
 
 class SampleOrder:
     def __init__(
-        self, seed: int, shuffle_seed: int, patches: Patches, warm: WarmCache | None = None
+        self,
+        seed: int,
+        shuffle_seed: int,
+        loaders: Loaders,
+        patches: Patches,
+        warm: WarmCache | None = None,
     ) -> None:
         self._seed, self._shuffle_seed, self._patches = seed, shuffle_seed, patches
         self.warm_cache = warm
+        self.unequal = unequal = UnequalBatches(loaders)
         # For each loader, the step that its next indices are for, and how many samples it shuffles.
         self._next_step: dict[int, int] = {}
         self._shuffled: dict[int, int | None] = {}
@@ -39,7 +46,10 @@ class SampleOrder:
 
         # This runs on every step, so it is spared the general wrapper's extra calls.
         def draw(iterator: Any) -> Any:
-            tracked, indices = iterator._autotune_loader, next_index(iterator)
+            tracked = iterator._autotune_loader
+            if tracked is not None and tracked.sample_size is not None:
+                unequal.before_draw(tracked, iterator)
+            indices = next_index(iterator)
             listed = tracked is not None and tracked.on_indices(iterator, indices)
             if warm and tracked and warm.applies_to(tracked):
                 return warm.indices(tracked, indices)
@@ -55,6 +65,10 @@ class SampleOrder:
         shufflers = [each for each in chain if isinstance(each, RandomSampler)]
         self._next_step[id(tracked)] = steps_done
         self._shuffled[id(tracked)] = length(shufflers[-1].data_source) if shufflers else None
+        self.unequal.before_epoch(tracked, loader)
+        if tracked.sample_size is not None and type(loader.batch_sampler) is not BatchSampler:
+            # It may group samples of one size, which other indices would not have.
+            self._shuffled[id(tracked)] = None
         if tracked.origin is None:
             return
         tracked.origin.epochs += 1
@@ -72,6 +86,11 @@ class SampleOrder:
             sampler = getattr(batches, "sampler", None)
             if type(sampler) is DistributedSampler and vars(sampler)["shuffle"]:
                 self._kept[sampler] = COMPARED_STEPS * getattr(batches, "batch_size", 1)
+
+    def is_as_drawn(self, step: int) -> bool:
+        """Whether a step, counted from 1, has the baseline's batch."""
+        warm = self.warm_cache
+        return self.unequal.is_as_drawn(step) and (warm is None or warm.is_as_drawn(step))
 
     def with_own_random_state(self, call: Call, *args: Any) -> Any:
         """For loading before the first step. A look at a batch before the model is built must not

@@ -33,6 +33,8 @@ class TrackedLoader:
         self.pins_memory = False
         self.batch_size: int | None = None
         self.batch_bytes: int | None = None
+        # Where batches differ in size, the mean size of a sample.
+        self.sample_size: float | None = None
 
     def before_epoch(self, loader: Any, iterator: Any) -> None:
         """An epoch's iterator is about to be made."""
@@ -136,11 +138,13 @@ class CountedLoader(TrackedLoader):
             samples = min(samples, self.batches * (self.batch_size or 1))
         return LoaderShape(
             wave=math.lcm(max(self.workers, 1), accumulation),
+            accumulation=accumulation,
             queue=self.workers * (self.prefetch_factor or 0),
             batches_per_epoch=self.batches,
             samples_per_epoch=samples,
             batch_bytes=self.batch_bytes,
             streams=self.streams and known.owner_of(self.loader) is None,
+            sample_size=self.sample_size,
         )
 
 

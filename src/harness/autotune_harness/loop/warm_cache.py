@@ -11,12 +11,15 @@ _BATCHES = 4
 
 
 class WarmCache:
-    """Repeats the indices of the first few batches. `kind` is `private` or `shared`."""
+    """Repeats the indices of the first few batches. `kind` is `private` or `shared`.
 
-    def __init__(self, kind: str, loaders: Loaders) -> None:
+    For a cache that holds only a part of the data, `hits` is the share of the indices to repeat."""
+
+    def __init__(self, kind: str, hits: float | None, loaders: Loaders) -> None:
         self._kind, self._loaders = kind, loaders
         self._batches: list[Any] = []
         self._drawn = 0
+        self._miss_share, self._misses_owed = 0.0 if hits is None else 1 - hits, 0.0
 
     def applies_to(self, tracked: TrackedLoader) -> bool:
         loader, origin = tracked.loader, tracked.origin
@@ -43,6 +46,17 @@ class WarmCache:
         turn = self._drawn // readers
         repeated = self._batches[turn % len(self._batches)]
         self._drawn += 1
+        is_filled = turn >= _BATCHES
         if not isinstance(drawn, list):
-            return repeated
-        return [repeated[place % len(repeated)] for place in range(len(drawn))]
+            return drawn if is_filled and self._misses() else repeated
+        return [
+            own if is_filled and self._misses() else repeated[place % len(repeated)]
+            for place, own in enumerate(drawn)
+        ]
+
+    def _misses(self) -> bool:
+        """Whether the next index is to be a new one."""
+        self._misses_owed += self._miss_share
+        is_due = self._misses_owed >= 1
+        self._misses_owed -= is_due
+        return is_due

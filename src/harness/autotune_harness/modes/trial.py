@@ -54,8 +54,8 @@ def begin(loop: LoopHooks, reporter: Reporter, on_start: OnStart, patches: Patch
     loop.loaders.training_key = start.loader_key
     knobs = ActiveKnobs(loop, patches)
     knobs.apply(start.config)
-    warm = WarmCache(start.cache, loop.loaders) if start.cache else None
-    order = SampleOrder(start.seed, start.shuffle_seed, patches, warm)
+    warm = WarmCache(start.cache, start.cache_hits, loop.loaders) if start.cache else None
+    order = SampleOrder(start.seed, start.shuffle_seed, loop.loaders, patches, warm)
     observer: LoaderObserver
     if start.probe == "validation":
         observer = ValidationProbe(loop, reporter, knobs, patches)
@@ -142,9 +142,9 @@ class _Trial(Listener, StepObserver):
 
     def after_backward(self, loss: torch.Tensor | None) -> None:
         if loss is not None and self._probe is None:
-            warm = self._order.warm_cache
-            is_compared = warm is None or warm.is_as_drawn(self._loop.backward_passes)
-            self._reporter.add_loss(loss, is_compared)
+            self._reporter.add_loss(loss, self._order.is_as_drawn(self._loop.backward_passes))
+        if (loader := self._tracker.loader) and (step := self._tracker.open_step):
+            step.size += self._order.unequal.take_size(loader)
         if self._on_start and self._reporter.start.extent == FIRST_UPDATE:
             self._announce_start()
 
@@ -208,6 +208,7 @@ class _Trial(Listener, StepObserver):
         batch = tracker.fetch(tracked, iterator, load)
         if tracker.candidate is not candidate:
             self._began_at = mark_time()
+        self._order.unequal.note_batch(tracked, batch)
         if tracked in self._duplicate_checks:
             self._duplicate_checks[tracked].see(batch)
         return batch

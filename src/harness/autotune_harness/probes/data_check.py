@@ -121,8 +121,9 @@ class DataChecker:
         others = [
             each for each, origin in self._loop.loaders.built() if origin is not tracked.origin
         ]
+        # Only now, since the timing was to find it empty.
+        watch.reading.measure_cache("shared-cache")
         if tracked.workers == 0:
-            watch.drop_cache_if_small(self._reporter.steps * (tracked.batch_size or 1))
             watch.check_sharing_with([each for each in others if each.num_workers == 0])
         self._send()
         self._hurried_at = perf_counter()
@@ -152,6 +153,7 @@ class DataChecker:
             result = self._result
             result.hazards, result.epochs = watch.hazards(), watch.epochs
             result.changed_by_reading = sorted(watch.changed_by_reading)
+            result.cache_hits = watch.reading.cache_hits
             result.replaces_dataset = watch.replaces_dataset
             self._reporter.send(result)
 

@@ -19,7 +19,7 @@ from ..loop.route import Route
 from ..loop.tracked_loader import TrackedLoader
 from ..runtime import ranks, tensors
 from .shortcuts import SHORT_EPOCHS, SKIP_MODEL, Shortcuts
-from .skipped_model import SkippedModel
+from .skipped_model import SkippedModel, StandInGradients
 
 # A framework may read one batch ahead.
 _BATCHES_IN_SHORT_EPOCH = 2
@@ -64,6 +64,8 @@ class FastForward:
             )
 
         loop.models.for_each(skip, patches)
+        if self.skips:
+            loop.subscribe(StandInGradients(loop), patches)
         # The compiler starts programs, in either pass.
         loop.models.for_each(
             lambda route: route.wrap("compiling", self.call_trusted, patches), patches

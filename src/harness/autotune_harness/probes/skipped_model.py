@@ -7,11 +7,16 @@ from typing import Any
 
 import torch
 
+from ..base.identity_map import IdentityMap
 from ..base.patches import Call
+from ..loop.hooks import LoopHooks
+from ..loop.listener import Listener
 from ..loop.route import Route
 from ..runtime import tensors
 
 _MOST_OUTPUTS = 8
+# Not zero, since a script may divide by a gradient's norm.
+_STAND_IN_VALUE = 1e-4
 
 
 class SkippedModel:
@@ -37,6 +42,55 @@ class SkippedModel:
         if len(self._outputs) < _MOST_OUTPUTS:
             self._outputs[shapes] = tensors.convert(output, _kept)
         return output
+
+
+class StandInGradients(Listener):
+    """Gives a gradient to each weight that a `SkippedModel` leaves without one, since a script may
+    log or clip them all. The optimizer does not see those, so that its step stays nearly free."""
+
+    def __init__(self, loop: LoopHooks) -> None:
+        self._optimizers = loop.optimizers
+        # The weights that a real pass has given a gradient, each with its stand-in once it has one.
+        self._stand_ins: IdentityMap[torch.Tensor | None] = IdentityMap()
+        self._given: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._hidden: list[tuple[torch.Tensor, torch.Tensor]] = []
+
+    def before_backward(self) -> None:
+        # A real gradient must not be added to a stand-in, which the optimizer would then miss.
+        self._take_back()
+        self._given = []
+
+    def after_backward(self, loss: torch.Tensor | None) -> None:
+        for weight in self._optimizers.weights():
+            if weight.grad is not None:
+                if weight not in self._stand_ins and not weight.grad.is_sparse:
+                    self._stand_ins[weight] = None
+            elif weight.requires_grad and weight in self._stand_ins:
+                if (stand_in := self._stand_ins.get(weight)) is None:
+                    stand_in = self._stand_ins[weight] = torch.full_like(weight, _STAND_IN_VALUE)
+                weight.grad = stand_in
+                self._given.append((weight, stand_in))
+
+    def before_update(self, optimizer: Any) -> None:
+        self._hidden += self._take_back()
+
+    def after_update(self, optimizer: Any) -> None:
+        hidden, self._hidden = self._hidden, []
+        for weight, stand_in in hidden:
+            weight.grad = stand_in
+
+    def before_evaluation(self) -> None:
+        """Frees their memory, which validation and the real step after it may need."""
+        if self._given:
+            self._given = []
+            for weight in self._stand_ins.objects():
+                self._stand_ins[weight] = None
+
+    def _take_back(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        in_place = [(weight, each) for weight, each in self._given if weight.grad is each]
+        for weight, _ in in_place:
+            weight.grad = None
+        return in_place
 
 
 class SkippedEvaluation:

@@ -27,6 +27,7 @@ from ..reporting.reporter import Reporter
 from ..runtime import errors
 from . import cadence
 from .fast_forward import FastForward
+from .hurried_steps import HurriedSteps
 from .shortcuts import LoaderPass, Shortcuts
 from .validation_rounds import Rounds
 from .validation_search import Search
@@ -55,7 +56,10 @@ class ValidationProbe(Listener):
         self._has_loader = key is not None
         self._forward = FastForward(loop, shortcuts, self._leave, patches)
         self._rounds = Rounds(loop, reporter, shortcuts, self._position, patches)
-        self._search = Search(self._forward, self._rounds, self._has_loader, self._has_sign)
+        self._steps = HurriedSteps(self._forward)
+        self._search = Search(
+            self._forward, self._rounds, self._steps, self._has_loader, self._has_sign
+        )
         self._turns, self._turns_done = Turns(), 0
         self._pid = os.getpid()
         # The epochs in which something was trained, and the pass that may turn out to be one.
@@ -74,6 +78,7 @@ class ValidationProbe(Listener):
     def restart(self, tracked: TrackedLoader, loader: Any, build: Call) -> None:
         build = functools.partial(self._forward.call_trusted, build)
         if self._forward.trains(tracked):
+            self._steps.end_epoch()
             self._rounds.close_pass()
             self._note_time_between_epochs()
             if self._epoch is None and self._search.shortened_after is None:
@@ -83,6 +88,7 @@ class ValidationProbe(Listener):
             build()
         elif self._loop.backward_passes or self._rounds.draining:
             self._forward.needs_model = True
+            self._steps.before_validation()
             self._rounds.open_pass(tracked, loader, build)
         else:
             build()
@@ -92,15 +98,23 @@ class ValidationProbe(Listener):
         if forward.trains(tracked) and self._turns_out_to_validate():
             self._validate_on_training_loader(tracked)
         if rounds.is_reading(tracked, iterator):
-            return rounds.fetch(tracked, iterator, functools.partial(forward.call_trusted, take))
+            try:
+                return rounds.fetch(
+                    tracked, iterator, functools.partial(forward.call_trusted, take)
+                )
+            finally:
+                self._steps.after_validation()
         if not forward.trains(tracked):
             if forward.within_epoch and tracked.origin is not None:
                 self._interleaved.add(tracked.origin.key)
             return forward.call_trusted(take, iterator)
+        self._steps.end_step()
         rounds.close_pass()
         self._pace()
         try:
-            return forward.fetch(tracked, iterator, take)
+            batch = forward.fetch(tracked, iterator, take)
+            self._steps.begin_step()
+            return batch
         finally:
             if not forward.within_epoch:
                 self._epoch_ended = perf_counter(), rounds.spent_s
@@ -109,9 +123,11 @@ class ValidationProbe(Listener):
         self._rounds.stopped(tracked, began)
 
     def before_evaluation(self) -> None:
+        self._steps.before_validation()
         self._rounds.before_call()
 
     def after_evaluation(self) -> None:
+        self._steps.after_validation()
         if self._rounds.after_call() > _LONGEST_UNCUT_S and not self._rounds.timed:
             why = (
                 f"it takes over {_LONGEST_UNCUT_S:.0f} s, and has no DataLoader to give its length"
@@ -120,8 +136,10 @@ class ValidationProbe(Listener):
             self._reporter.end_at_once()
 
     def before_backward(self) -> None:
+        self._steps.before_backward()
         self._forward.needs_model = False
         if self._rounds.close_round():
+            self._steps.leave_out()
             self._search.start_clock(again=True)
         if self._epoch is not None:
             self._epoch = None
@@ -135,7 +153,9 @@ class ValidationProbe(Listener):
         self._search.start_clock()
         if not self._has_loader and self._turns.ends_with(optimizer, self._loop.backward_passes):
             self._turns_done += 1
+            self._steps.end_step()
             self._pace()
+            self._steps.begin_step()
 
     def _position(self) -> cadence.Position:
         forward = self._forward
@@ -223,7 +243,7 @@ class ValidationProbe(Listener):
             cuts=rounds.cuts,
         )
         reporter.send_all()
-        reporter.send(Finished(schedule))
+        reporter.send(Finished(schedule, self._steps.epochs_s))
         # `autotune` times the script's exit, which is a part of the job.
         if not complete:
             reporter.end()

@@ -9,12 +9,13 @@ from time import perf_counter
 from ..frameworks import known
 from . import cadence
 from .fast_forward import FastForward
+from .hurried_steps import HurriedSteps
 from .validation_rounds import Rounds
 
 # A stage with whole epochs lasts this long after its start or its last timed round.
 _WHOLE_EPOCHS_S = 1.5
-# It lasts this long for a script that may soon reach an unused loader, or its end. One that
-# validates is taken to be near its end while it is in one of its first few epochs.
+# It lasts this long for a script that may soon reach an unused loader, its end, or a slow step for
+# the second time. One that validates is taken to be near its end in its first few epochs.
 _IF_POSSIBLE_S, _FEW_EPOCHS = 5.0, 10
 # It lasts this long for a script that is known to validate by steps.
 _IF_LIKELY_S = 10.0
@@ -34,9 +35,14 @@ class Search:
     """`has_sign` says whether the script seems to validate, though it was not seen to."""
 
     def __init__(
-        self, forward: FastForward, rounds: Rounds, has_loader: bool, has_sign: Callable[[], bool]
+        self,
+        forward: FastForward,
+        rounds: Rounds,
+        steps: HurriedSteps,
+        has_loader: bool,
+        has_sign: Callable[[], bool],
     ) -> None:
-        self._forward, self._rounds = forward, rounds
+        self._forward, self._rounds, self._steps = forward, rounds, steps
         self._has_loader, self._has_sign = has_loader, has_sign
         self._stage = _Stage.WHOLE_EPOCHS
         self._since: float | None = None
@@ -74,6 +80,8 @@ class Search:
         if self._has_loader and not self._forward.skips and self._forward.may_shorten:
             # Real steps are too slow for whole epochs.
             return True
+        if self._steps.awaits_repeat and spent_s < _IF_POSSIBLE_S:
+            return False
         return spent_s > _WHOLE_EPOCHS_S and spent_s > self._longest_s(epochs)
 
     def _longest_s(self, epochs: int) -> float:

@@ -20,6 +20,7 @@ class DataCheck(Message):
     tag = "data_check"
     hazards: list[Hazard] = field(default_factory=list)
     changed_by_reading: list[str] = field(default_factory=list)
+    cache_hits: float | None = None
     epochs: int = 0
     replaces_dataset: bool = False
     script_ended: bool = False

@@ -28,6 +28,7 @@ class Start(Message):
     native: dict[str, Any] | None
     check_data: bool
     cache: str | None
+    cache_hits: float | None
     batch_size: int | None
     shortcuts: list[str]
     loader_key: str | None
@@ -87,11 +88,13 @@ class DeviceInfo:
 @dataclass
 class LoaderShape:
     wave: int
+    accumulation: int
     queue: int
     batches_per_epoch: int | None
     samples_per_epoch: int | None
     batch_bytes: int | None
     streams: bool
+    sample_size: float | None
 
 
 @dataclass
@@ -131,6 +134,7 @@ class Step:
     synced: bool = False
     one_off: bool = False
     lead_lost_s: float = 0.0
+    size: int = 0
 
 
 @dataclass
@@ -189,6 +193,7 @@ class Schedule:
 class Finished(Message):
     tag = "finished"
     schedule: Schedule
+    hurried_steps_s: list[list[float | None]]
 
 
 @dataclass
