@@ -1,6 +1,7 @@
 //! Decides from a script's data check which settings of the workers give the model the same data.
 
-use crate::protocol::data_check::{Cache, DataCheck, Hazard, HazardKind};
+use crate::journal::Record;
+use crate::protocol::data_check::{Cache, DataCheck, Hazard, HazardKind, WorkerChange};
 use crate::space::{Config, Value, knob};
 use crate::trial::Outcome;
 
@@ -32,6 +33,28 @@ impl Workers {
         outcome.ready.as_ref().map_or(Self::None, |ready| Self::of_config(&ready.effective))
     }
 
+    /// From the script's own workers to those of a setting.
+    pub fn change(record: &Record, config: &Config) -> WorkerChange {
+        let mut ran = record.trials.iter().filter(|trial| trial.outcome.ready.is_some());
+        let Some(first) = ran.clone().find_map(|trial| trial.outcome.ready.as_ref()) else {
+            return WorkerChange::default();
+        };
+        let own = Self::of_config(&first.effective);
+        let tuned = ran.find(|trial| trial.config == *config).map_or_else(
+            || {
+                Self::of_config(
+                    &first.effective.clone().into_iter().chain(record.plan.to_apply(config)).collect(),
+                )
+            },
+            |trial| Self::of(&trial.outcome),
+        );
+        WorkerChange {
+            starts: own == Self::None && tuned != Self::None,
+            persists: tuned.is_persistent() && !own.is_persistent(),
+            data_may_change: record.data_check().is_none_or(|check| check.may_change_later),
+        }
+    }
+
     pub fn count(self) -> i64 {
         match self {
             Self::None => 0,
@@ -53,6 +76,7 @@ impl Workers {
         let same_kind = std::mem::discriminant(&self) == std::mem::discriminant(&other);
         match hazard {
             SharedCache => true,
+            LostWrites => (self == Self::None) == (other == Self::None),
             ChangesBetweenEpochs | EpochsUnseen | TwoIterators => {
                 self.is_persistent() == other.is_persistent()
             }
@@ -103,6 +127,8 @@ mod tests {
             (RepeatsInEpochs, None, "x...."),
             (SeedRepeatsInEpochs, Restarting(2), ".xx.."),
             (TwoIterators, None, "xxx.."),
+            (LostWrites, None, "x...."),
+            (LostWrites, Restarting(2), ".xxxx"),
             (FilePosition, None, "x...."),
             (Unreadable, None, "x...."),
             (Cache, None, "xxx.."),

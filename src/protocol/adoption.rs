@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::data_check::WorkerChange;
 use crate::space::Config;
 
 #[derive(Clone, Debug, Serialize)]
@@ -21,6 +22,8 @@ pub struct Job {
     /// The knobs to set, and the values that they have in the script.
     pub settings: Config,
     pub own: Config,
+    /// It includes what a placeholder in the command changes, which `settings` lacks.
+    pub workers: WorkerChange,
     /// The knobs on which the script's own option has turned out to have no effect.
     pub in_source: Vec<String>,
     /// The options for the validation loaders, and the call stacks that built those.

@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub struct DataCheck {
     pub hazards: Vec<Hazard>,
-    /// The paths of the state that the data set changes by itself, which a real run does not watch.
+    /// The paths of the state that the data set changes by itself.
     pub changed_by_reading: Vec<String>,
     /// For a cache that holds only a part of the data, the share of a later epoch's reads that it serves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_hits: Option<f64>,
+    /// The script has code that may change the data set within an epoch, though it was not seen to.
+    pub may_change_later: bool,
     /// The epochs that started after the first while the state was watched.
     pub epochs: u64,
     /// One of those had another data set object than the epoch before.
@@ -27,6 +29,17 @@ pub struct DataCheck {
     pub took_s: f64,
 }
 
+/// How a setting's workers differ from the script's own, which decides what the worker guard must do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkerChange {
+    /// The training loader gets workers, and had none.
+    pub starts: bool,
+    /// Its workers become persistent.
+    pub persists: bool,
+    /// See [`DataCheck::may_change_later`].
+    pub data_may_change: bool,
+}
+
 /// One way in which a data set behaves differently in workers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hazard {
@@ -35,7 +48,7 @@ pub struct Hazard {
     pub state: Option<String>,
     /// `file:line` at which the data set uses it.
     pub site: Option<String>,
-    /// `file:line` at which the script changes it.
+    /// `file:line` at which the script changes it, or for [`HazardKind::LostWrites`] reads it.
     pub changed_at: Option<String>,
 }
 
@@ -48,6 +61,8 @@ pub enum HazardKind {
     EpochsUnseen,
     /// The script reads the loader again during an epoch, which rewinds persistent workers.
     TwoIterators,
+    /// Loading writes state that the script reads, and a worker would write only to its own copy.
+    LostWrites,
     /// A generator or a counter starts from the same state in each worker.
     RepeatsInWorkers,
     /// It differs between workers, but starts from the same state whenever they start.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::data_check::WorkerChange;
 use super::span::Span;
 use super::trial::Device;
 use crate::space::Config;
@@ -14,8 +15,8 @@ pub struct Settings {
     pub loader_key: Option<String>,
     /// The path of the Unix socket to which the harness sends each [`Entry`].
     pub socket: String,
-    /// From the sweep's data check. Without one, the harness checks the reading itself.
-    pub changed_by_reading: Option<Vec<String>>,
+    /// It includes what a placeholder in the command changes, which `config` lacks.
+    pub workers: WorkerChange,
     /// The options of the validation loaders, and the keys of those loaders.
     pub validation_config: Config,
     pub validation_keys: Vec<String>,

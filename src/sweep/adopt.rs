@@ -96,6 +96,7 @@ fn job(record: &Record, config: &Config) -> Option<Job> {
         command: script.command.clone(),
         started_as: script.filled(&inspected.config).0.command,
         sources: record.sources().into_keys().collect(),
+        workers: crate::analysis::Workers::change(record, config),
         device: record.environment.device.id.kind().to_owned(),
         settings: adoption::to_set(record, config),
         own,

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 
 use super::results;
 use crate::analysis::endurance::{LongRun, RealRun, VerifyVerdict};
-use crate::analysis::{Standings, Summary, Winner};
+use crate::analysis::{Standings, Summary, Winner, Workers};
 use crate::error::bad_input;
 use crate::journal::folder::{LOGS, replace};
 use crate::journal::{Event, Journal, Record, Run};
@@ -82,10 +82,9 @@ impl<'a> Training<'a> {
     pub fn run(&self, outputs: Outputs) -> Result<(ExitStatus, Result<()>)> {
         let (plan, config) = (&self.record.plan, &self.winner.setting.config);
         let schedule = self.record.schedule();
-        let check = self.record.data_check();
         let settings = Settings {
             config: plan.to_apply(config),
-            changed_by_reading: check.map(|check| check.changed_by_reading.clone()),
+            workers: Workers::change(self.record, config),
             validation_config: self.validation.clone(),
             validation_keys: schedule.map(|schedule| schedule.loader_keys.clone()).unwrap_or_default(),
             ..Settings::default()

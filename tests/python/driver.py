@@ -34,7 +34,8 @@ INSPECT = {"reads": False, "waits_for_data": False}
 KEPT_EVENTS = ("ready", "failed", "inspection", "gpu_memory", "data_check", "finished", "profile")
 ENDS_OF_A_BLOCK = ("failed", "finished", "loop_ended")
 # What a real run's settings hold when a sweep has found nothing to add to them.
-NOTHING_FOUND = {"changed_by_reading": [], "validation_config": {}, "validation_keys": []}
+SAME_WORKERS = {"starts": False, "persists": False, "data_may_change": False}
+NOTHING_FOUND = {"workers": SAME_WORKERS, "validation_config": {}, "validation_keys": []}
 
 HOST = """
 import runpy, torch

@@ -15,6 +15,7 @@ from autotune_harness.adoption.source import Source
 from autotune_harness.adoption.text import Unsafe
 from autotune_harness.modes.propose import propose
 from autotune_harness.protocol.adoption import Job
+from driver import SAME_WORKERS
 
 SCRIPT = """\
 import argparse, gc, sys, torch
@@ -94,6 +95,8 @@ def adopt(run, tmp_path):
         fields |= {"validation_must_stay": False, "data_is_steady": True, "layout": layout}
         fields |= {"settings": settings, "own": before.effective, "sources": list(files)}
         fields |= {"folder": str(tmp_path), "command": command, "started_as": command}
+        starts = before.effective.get("num_workers") == 0 and bool(settings.get("num_workers"))
+        fields["workers"] = SAME_WORKERS | {"starts": starts}
         proposal = propose(Job(**{**fields, **dict(job)}))
         diff = []
         for file in proposal["files"]:
@@ -678,3 +681,48 @@ def test_a_notebook_keeps_its_magics_its_outputs_and_its_layout(tmp_path, indent
     source.add_keyword(calls["g"], "k", "2")
     with pytest.raises(Unsafe, match="cell 4 has a magic"):
         source.check()
+
+
+GUARD = "autotune_fixes.guard_workers({})"
+OWN_WORKERS = "loader = DataLoader(data, 8, num_workers=1)"
+BY_FLAG = with_options(
+    ["'--keep', action='store_true'"],
+    "loader = DataLoader(data, 8, num_workers=1, persistent_workers=args.keep)",
+)
+
+
+@pytest.mark.parametrize(
+    ("setup", "settings", "change", "arguments"),
+    [
+        (LOADER, {"num_workers": 1}, {}, None),
+        (LOADER, {"num_workers": 1}, {"data_may_change": True}, "between_steps=True"),
+        (LOADER, {"num_workers": 1, "persistent_workers": True}, {}, "between_steps=True"),
+        (OWN_WORKERS, {"num_workers": 2}, {"data_may_change": True}, None),
+        (OWN_WORKERS, {"persistent_workers": True}, {}, ""),
+        (BY_FLAG, {"persistent_workers": True}, {}, ""),
+        (BY_FLAG, {"num_workers": 2}, {}, None),
+        # A placeholder in the command.
+        (BY_FLAG, {}, {"persists": True}, ""),
+        (
+            "n = 0\nloader = DataLoader(data, 8, num_workers=n, persistent_workers=n > 0)",
+            {"num_workers": 1},
+            {},
+            "between_steps=True",
+        ),
+    ],
+)
+def test_the_guard_goes_with_workers_that_could_go_stale(
+    adopt, tmp_path, setup, settings, change, arguments
+):
+    starts = "num_workers=1" not in setup
+    workers = SAME_WORKERS | {"starts": starts} | change
+    result = adopt(script(setup), job={"workers": workers}, **settings)
+    guards = [line for line in result.added if "guard_workers" in line]
+    assert guards == ([] if arguments is None else [GUARD.format(arguments)])
+    assert (tmp_path / "autotune_fixes.py").exists() == bool(guards)
+
+
+def test_the_guard_spares_the_users_own_persistent_workers(adopt):
+    other = "n = 1\nvalid = DataLoader(data, num_workers=n, persistent_workers={})\n"
+    result = adopt(script(other.format("n > 0") + OWN_WORKERS), persistent_workers=True)
+    assert other.format("autotune_fixes.unguarded(n > 0)").split("\n")[1] in result.added

@@ -29,8 +29,10 @@ for epoch in range({epochs}):
         step += 1
         {each_step}
     {after_epoch}
+{end}
 """
 DEFAULTS = dict.fromkeys(["top", "options", "before", "each_epoch", "each_step", "after_epoch"], "")
+DEFAULTS |= {"end": ""}
 DEFAULTS |= {"init": "pass", "length": 256, "epochs": 12, "wrapped": "data", "base": "Dataset"}
 DEFAULTS |= {"method": "__getitem__(self, index)", "give": "return"}
 STREAM = {"base": "IterableDataset", "method": "__iter__(self)", "give": "    yield"}
@@ -344,11 +346,145 @@ THE_FORK = [
 ]
 
 
-@pytest.mark.parametrize(("kinds", "read", "parts"), SCRIPT_CHANGES + READING + THE_FORK)
+COUNT = {"init": "self.counts = np.zeros(2)", "read": "self.counts[index % 2] += 1; value = 0"}
+RARE = {"init": "self.bad = []", "read": "if index == 10**6: self.bad.append(index)\nvalue = 0"}
+READS = {"init": "self.count = 0", "read": "self.count += 1; value = 0"}
+METER = "class Meter:\n    count = 0\n    def add(self): self.count += 1; return self.count\n"
+TABLE = {"top": "stats = {'reads': 0, 'lr': 1}", "read": "stats['reads'] += 1; value = 0"}
+
+LOST_WRITES = [
+    case(
+        "counts for class weights", "lost-writes", **COUNT, each_epoch="weights = 1 + data.counts"
+    ),
+    case("a rare list, read at the end", "lost-writes", **RARE, end="print(len(data.bad))"),
+    case(
+        "read in a function that runs late",
+        "lost-writes",
+        **READS,
+        before="def total(rows): return rows.count\ndef report(rows): return total(rows)",
+        after_epoch="if epoch == 10**6: report(loader.dataset)",
+    ),
+    case(
+        "a list that the script knows by another name",
+        "lost-writes",
+        **RARE | {"init": "self.bad = skipped"},
+        top="skipped = []",
+        end="print(skipped)",
+    ),
+    case(
+        "a global that only a rare sample sets",
+        "lost-writes",
+        "global LAST\nif index == 10**6: LAST = index\nvalue = 0",
+        top="LAST = None",
+        end="print(LAST)",
+    ),
+    case(
+        "a closure of the collate_fn",
+        "lost-writes",
+        "value = 0",
+        top="all_ = []\ndef make(n): return lambda rows: n.append(1) or default_collate(rows)",
+        options="collate_fn=make(all_)",
+        end="print(sum(all_))",
+    ),
+    case(
+        "a transform's count",
+        "lost-writes",
+        "self.meter.add(); value = 0",
+        init="self.meter = Meter()",
+        top=METER,
+        end="print(data.meter.count)",
+    ),
+    case("a new attribute", "lost-writes", "self.last = value = index", end="data.last"),
+    case("the data set is saved", "lost-writes", **READS, end="state = vars(data)"),
+    case("a key of a table", "lost-writes", **TABLE, end="print(stats['reads'])"),
+    case(
+        "a framework's callback",
+        "lost-writes",
+        **RARE,
+        before="class Report(threading.Thread):\n    def on_train_end(self): print(self.rows.bad)",
+    ),
+    case("twin: counts that nobody reads", "", **COUNT),
+    case("twin: read before training", "", **RARE, before="print(data.bad)"),
+    case("twin: only emptied", "", **RARE, each_epoch="data.bad.clear()"),
+    case("twin: a function that is never called", "", **RARE, before="def f(): return data.bad"),
+    case("twin: another key", "", **TABLE, each_epoch="rate = stats['lr']"),
+    case(
+        "twin: other objects with the same attribute",
+        "",
+        **READS,
+        top=METER + "meter = Meter()\ndef mean():\n    own = Meter()\n    return own.count",
+        each_step="meter.add(); meter.count; mean(); [].count(1)",
+    ),
+    case(
+        "twin: the script has a meter of its own",
+        "",
+        "self.timer.add(); value = 0",
+        init="self.timer = Meter()",
+        top=METER + "meter = Meter()",
+        each_step="meter.add()",
+    ),
+    case(
+        "twin: a file that is closed at the end",
+        "",
+        **LAZY,
+        before="def close(rows): rows.file and rows.file.close()",
+        end="close(data)",
+    ),
+]
+LATE = "if step == 10**9: "
+LABELS = {"init": "self.labels = np.zeros(10**5)", "read": "value = self.labels[index]"}
+LEVEL = {"init": "self.level = 0", "read": "value = self.level"}
+# No guard could compare these at every step.
+UNSEEN_CHANGES = [
+    case("one label", "changes-between-steps", **LABELS, each_step=LATE + "data.labels[3] = 1"),
+    case(
+        "one label, through a parameter",
+        "changes-between-steps",
+        **LABELS,
+        top="def relabel(table): table[3] = 1",
+        each_step=LATE + "relabel(data.labels)",
+    ),
+    case(
+        "a stream's level",
+        "changes-between-steps",
+        "for value in [self.level] * 256:",
+        init="self.level = 0",
+        each_step=LATE + "data.level = 1",
+        **STREAM,
+    ),
+    case("twin: between epochs", "", **LABELS, each_epoch=LATE + "data.labels[3] = 1"),
+]
+ALL = SCRIPT_CHANGES + READING + THE_FORK + LOST_WRITES + UNSEEN_CHANGES
+
+
+@pytest.mark.parametrize(("kinds", "read", "parts"), ALL)
 def test_hazards(run, kinds, read, parts):
     found = check(run, read, **parts)
     assert [hazard["kind"] for hazard in found["hazards"]] == kinds, found
     assert kinds or found["epochs"] > 0
+
+
+@pytest.mark.parametrize(
+    ("parts", "needs_guard"),
+    [
+        ({"each_step": LATE + "data.level = 1"}, True),
+        ({"top": "def harder(rows): rows.level += 1", "each_step": LATE + "harder(data)"}, True),
+        ({"each_epoch": LATE + "data.level = random.Random(0)"}, True),
+        ({"each_epoch": LATE + "data.level = 1"}, False),
+        ({"each_step": "level = optimizer.level = data.level"}, False),
+        (
+            {
+                "init": "self.data = torch.zeros(10**5)",
+                "read": "value = self.data[index]",
+                "each_step": "[weight.data.mul_(1) for weight in model.parameters()]",
+            },
+            False,
+        ),
+    ],
+)
+def test_a_line_that_has_yet_to_run_calls_for_the_guard(run, parts, needs_guard):
+    found = check(run, **LEVEL | parts)
+    assert (found["hazards"], found["may_change_later"]) == ([], needs_guard)
 
 
 def test_a_hazard_names_the_state_and_the_lines_that_read_and_change_it(run):

@@ -128,6 +128,9 @@ fn cause(hazard: &Hazard) -> String {
             "The script reads the loader again{site} while an epoch is running. Persistent workers serve one \
              iterator, so that would rewind the epoch."
         ),
+        LostWrites => format!(
+            "Loading writes to {state}, which the script reads{at}. Each worker would write only to its own copy."
+        ),
         RepeatsInWorkers => format!(
             "The data set advances {state} as it is read. Each worker starts from a copy, and repeats the others' \
              values."
@@ -169,6 +172,7 @@ fn rewrite(kind: HazardKind) -> &'static str {
         ChangesBetweenEpochs => {
             "Keep the value in shared memory, such as `torch.zeros(1).share_memory_()`, and change it in place."
         }
+        LostWrites => "Return the value with the sample, and collect it in the training loop.",
         TwoIterators => "Give that pass a loader of its own.",
         EpochsUnseen => "If it does not, set persistent_workers=True yourself.",
         RepeatsInWorkers | RepeatsInEpochs => {

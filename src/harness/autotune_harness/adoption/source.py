@@ -143,10 +143,10 @@ class Source(Text):
         end = self.line_start((statement.end_lineno or 0) + 1)
         return self.replace(self.line_start(statement.lineno), end, "")
 
-    def insert_at_top(self, code: str) -> None:
-        """For code that uses `torch`."""
-        self.insert_lines(self._line_after_imports(), [""], _TOP)
-        self.insert_lines(self._line_after_imports(), [code], _TOP)
+    def insert_at_top(self, code: str, needs_torch: bool = True) -> None:
+        line = self._line_after_imports(needs_torch)
+        self.insert_lines(line, [""], _TOP)
+        self.insert_lines(line, [code], _TOP)
 
     def define(self, code: str) -> None:
         """Adds a class or a function that uses `torch` and is indented by four spaces."""

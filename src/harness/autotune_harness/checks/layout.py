@@ -71,14 +71,15 @@ class LayoutWatch(Listener):
     def describe(self) -> Layout:
         loop, arguments = self._loop, command_line.arguments
         training = loop.loader.origin if loop.loader else None
-        others = [origin for _, origin in loop.loaders.built() if origin is not training]
+        others = [(each, origin) for each, origin in loop.loaders.built() if origin is not training]
         return Layout(
             python=sys.executable,
             main_file=getattr(sys.modules["__main__"], "__file__", None),
             arguments=(len(arguments), checksum(arguments)),
             options=command_line.options(),
             loader=training.built if training else [],
-            other_loaders=[origin.built for origin in others],
+            other_loaders=[origin.built for _, origin in others],
+            persistent_loaders=[origin.built for each, origin in others if each.persistent_workers],
             models=self._models,
             optimizers=[
                 Optimizer(loop.optimizers.built_at(each), type(each).__name__)

@@ -28,12 +28,6 @@ def file_positions() -> dict[int, int]:
     return positions
 
 
-def is_handle(value: Any) -> bool:
-    """Whether it is an open file or a connection."""
-    database = getattr(sys.modules.get("sqlite3"), "Connection", ())
-    return issubclass(type(value), database) or _descriptor_of(value) is not None
-
-
 class Inherited:
     """`used` holds the kind of each hazard, with the path of the object if that is known."""
 

@@ -7,19 +7,29 @@ from typing import Any
 
 from ..protocol.data_check import Hazard
 from ..standalone.state import Snapshot, StateReader, changed_paths, digests_of, general_path
+from ..standalone.worker_guard import is_handle
 from .changing_line import ChangingLine
-from .inherited import is_handle
 from .reading import Reading
+from .script_code import Frame, parse_project, running_frames
+from .sharing import BETWEEN_STEPS, SharedState
 from .sites import site_of
 
-BETWEEN_STEPS, BETWEEN_EPOCHS = "changes-between-steps", "changes-between-epochs"
+BETWEEN_EPOCHS = "changes-between-epochs"
 _TWO_ITERATORS = "two-iterators"
 _IN_ANY_WORKER = ("file-position", "connection", "repeats-in-workers", "repeats-in-epochs")
 
 
-def fork_hazards(reading: Reading) -> list[Hazard]:
+def _fork_hazards(reading: Reading) -> list[Hazard]:
     """Those that come from what workers inherit."""
     return [each for each in reading.hazards if each.kind.removeprefix("seed-") in _IN_ANY_WORKER]
+
+
+def validation_hazards(loader: Any) -> list[Hazard]:
+    """Call it as a pass over the loader begins."""
+    reader = StateReader()
+    reading = Reading(loader, reader, for_training=False)
+    shared = SharedState(loader, running_frames(), reader.members.calls_models)
+    return [*reading.hazards, *filter(None, [shared.lost_writes(reading.changed)])]
 
 
 class ScriptChanges:
@@ -63,12 +73,24 @@ class DatasetWatch:
         # The epochs that have started after the first.
         self.epochs = 0
         self.replaces_dataset = False
+        # What the script's source shows. Until that has been read, anything may change.
+        self._of_source = [Hazard("unreadable", "the script's source was not read in time", None)]
+        self.may_change_later = True
+        parse_project()
         self._line: tuple[Hazard, ChangingLine] | None = None
 
     def hazards(self) -> list[Hazard]:
         # Whatever changes between steps has also changed by the next epoch.
         changed = self.changes.get(BETWEEN_STEPS) or self.changes.get(BETWEEN_EPOCHS)
-        return [*filter(None, [changed, self.changes.get(_TWO_ITERATORS)]), *self.reading.hazards]
+        seen = [*filter(None, [changed, self.changes.get(_TWO_ITERATORS)]), *self.reading.hazards]
+        kinds = {each.kind for each in seen}
+        return seen + [each for each in self._of_source if each.kind not in kinds]
+
+    def read_source(self, frames: list[Frame]) -> None:
+        """`frames` were running while one of the loader's batches was fetched."""
+        shared = SharedState(self._loader, frames, self._reader.members.calls_models)
+        self.may_change_later, unseen = shared.late_change()
+        self._of_source = [*filter(None, [unseen, shared.lost_writes(self.changed_by_reading)])]
 
     def begin_epoch(self, loader: Any, counts: bool) -> None:
         self.replaces_dataset |= counts and loader.dataset is not self._loader.dataset

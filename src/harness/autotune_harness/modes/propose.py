@@ -15,6 +15,7 @@ from ..adoption.editor import Editor
 from ..adoption.text import Text, Unsafe
 from ..knobs import folders, loader_edit
 from ..knobs.num_workers.main_guard import add_main_guard
+from ..knobs.persistent_workers.guard_edit import guard_placeholder
 from ..protocol.adoption import Job
 
 Edit = Callable[[Editor, str, Any], None]
@@ -52,6 +53,9 @@ def propose(job: Job) -> dict[str, Any]:
             may_change_nothing = getattr(EDITS[knob], "MAY_CHANGE_NOTHING", False)
             make(knob, EDITS[knob].edit, knob, job.settings[knob], may_change_nothing)
     left_out.update((knob, "no edit is known for it") for knob in job.settings.keys() - EDITS)
+    for knob in ("num_workers", "persistent_workers"):
+        if knob not in job.settings:
+            make(knob, guard_placeholder, knob, None, True)
     for knob, value in job.validation.items():
         make(f"validation.{knob}", loader_edit.set_for_validation, knob, value, True)
     starts_workers = job.own.get("num_workers") == 0 and job.settings.get("num_workers")

@@ -24,7 +24,7 @@ from ..protocol.real_run import Settings
 from ..reporting import failures
 from ..reporting.run_recorder import RunRecorder
 from ..runtime import errors
-from .worker_guard import WorkerGuard
+from ..standalone.worker_guard import WorkerGuard
 
 # By then the model has been called with its knobs, even if no optimizer pointed to it.
 _CHECKED_PASS = 2
@@ -56,9 +56,9 @@ class RealRun(Listener):
         settings, patches = self._settings, self._patches
         self._validation: list[Origin] = []
         loop.loaders.override(self._is_for_validation, settings.validation_config, patches)
-        self._guard = WorkerGuard(loop.loaders, settings.changed_by_reading, patches)
         self._recorder = RunRecorder(loop, self._settings.socket, self._patches)
         Iterators(loop, self, TrackedLoader, self._patches)
+        WorkerGuard(self._was_made_persistent, self._was_given_workers).install(patches.wrap)
 
     def restart(self, tracked: TrackedLoader, loader: Any, build: Call) -> None:
         if tracked.origin and self._loop.loaders.has_training_key(loader, tracked.origin):
@@ -68,7 +68,7 @@ class RealRun(Listener):
         self._recorder.restart(tracked, loader, build)
 
     def fetch(self, tracked: TrackedLoader, iterator: Any, take: Call) -> Any:
-        return self._guard.checked(iterator, self._recorder.fetch(tracked, iterator, take))
+        return self._recorder.fetch(tracked, iterator, take)
 
     def stopped(self, tracked: TrackedLoader, began: float) -> None:
         self._recorder.stopped(tracked, began)
@@ -86,6 +86,17 @@ class RealRun(Listener):
                 f"could not set {', '.join(missed)}. The script or the machine has changed since "
                 "it was tuned; tune it again."
             )
+
+    def _was_made_persistent(self, loader: Any) -> bool:
+        if "persistent_workers" not in self._loader_config:
+            # A placeholder in the command may reach any loader.
+            return self._settings.workers["persists"]
+        return self._loop.loaders.own_options(loader).get("persistent_workers") is False
+
+    def _was_given_workers(self, loader: Any) -> bool:
+        if "num_workers" not in self._loader_config:
+            return self._settings.workers["starts"]
+        return self._loop.loaders.own_options(loader).get("num_workers") == 0
 
     def _is_for_validation(self, _loader: Any, origin: Origin) -> bool:
         """A trainer builds its validation loader anew for each round."""

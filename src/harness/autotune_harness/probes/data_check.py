@@ -15,7 +15,9 @@ from torch.utils.data import DataLoader
 
 from ..base import callsites
 from ..base.patches import Call, Patches
-from ..datasets.watch import BETWEEN_STEPS, DatasetWatch
+from ..datasets.script_code import Frame, running_frames
+from ..datasets.sharing import BETWEEN_STEPS
+from ..datasets.watch import DatasetWatch
 from ..loop.hooks import LoopHooks
 from ..loop.iterators import LoaderObserver
 from ..loop.tracked_loader import TrackedLoader
@@ -54,6 +56,8 @@ class DataChecker:
         self._epoch_site: str | None = None
         self._hurried_at = 0.0
         self._first_step_checked = False
+        # The stack at the first step, until the script's source has been read with it.
+        self._frames: list[Frame] | None = []
         self._pid = os.getpid()
         self._result = DataCheck()
         patches.at_exit(self._end_with_script)
@@ -112,7 +116,7 @@ class DataChecker:
         if tracked.batches is None or given < tracked.batches:
             watch.check_steps()
         if not self._first_step_checked:
-            self._first_step_checked = True
+            self._first_step_checked, self._frames = True, running_frames()
             self._send()
         if due:
             self._hurry(watch, tracked, given)
@@ -125,11 +129,18 @@ class DataChecker:
         watch.reading.measure_cache("shared-cache")
         if tracked.workers == 0:
             watch.check_sharing_with([each for each in others if each.num_workers == 0])
+        self._read_source()
         self._send()
         self._hurried_at = perf_counter()
         self._patches.wrap(sys, "excepthook", self._crash)
         self._forward = FastForward(self._loop, self._shortcuts, self._leave, self._patches)
         self._forward.begin_epoch(given)
+
+    def _read_source(self) -> None:
+        """It takes a while in a large project, so it waits until the timing is over."""
+        frames, self._frames = self._frames, None
+        if frames is not None and self._loop.loader in self._watches:
+            self._watches[self._loop.loader].read_source(frames)
 
     def _pace(self, forward: FastForward, tracked: TrackedLoader) -> None:
         watch, spent_s = self._watches[tracked], perf_counter() - self._hurried_at
@@ -154,6 +165,7 @@ class DataChecker:
             result.hazards, result.epochs = watch.hazards(), watch.epochs
             result.changed_by_reading = sorted(watch.changed_by_reading)
             result.cache_hits = watch.reading.cache_hits
+            result.may_change_later = watch.may_change_later
             result.replaces_dataset = watch.replaces_dataset
             self._reporter.send(result)
 
@@ -176,5 +188,6 @@ class DataChecker:
 
     def _end_with_script(self) -> None:
         if os.getpid() == self._pid:
+            self._read_source()
             self._result.script_ended = self._result.done = True
             self._send()

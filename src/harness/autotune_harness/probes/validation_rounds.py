@@ -7,18 +7,17 @@ from time import perf_counter
 from typing import Any
 
 from ..base.patches import Call, Patches
-from ..datasets.reading import Reading
+from ..datasets.watch import validation_hazards
 from ..loop.clock import TimedStep
 from ..loop.hooks import LoopHooks
 from ..loop.loaders import streams
 from ..loop.tracked_loader import TrackedLoader
 from ..loop.tracker import LoopTracker, StepObserver
-from ..protocol.data_check import DataCheck
+from ..protocol.data_check import DataCheck, Hazard
 from ..protocol.layout import Stack
 from ..protocol.trial import Cut, Finding
 from ..reporting.reporter import Reporter
 from ..runtime import ranks
-from ..standalone.state import StateReader
 from .cadence import Position
 from .evaluation import ModelCalls
 from .shortcuts import CUT_VALIDATION, LoaderPass, Shortcuts
@@ -72,7 +71,7 @@ class Rounds:
         self._had_pass = False
         self._call_began = 0.0
         self._timed_s = 0.0
-        self._readings: dict[TrackedLoader, Reading] = {}
+        self._hazards: dict[TrackedLoader, list[Hazard]] = {}
         self.positions: list[Position] = []
         self.timed = 0
         self.cuts: list[Cut] = []
@@ -97,8 +96,8 @@ class Rounds:
         self.close_pass()
         if self._reporter.start.check_data and tracked.origin and not self.timed:
             began = perf_counter()
-            if tracked not in self._readings:
-                self._readings[tracked] = Reading(loader, StateReader(), for_training=False)
+            if tracked not in self._hazards:
+                self._hazards[tracked] = validation_hazards(loader)
             self.spent_s += (checked_s := perf_counter() - began)
             self.data_check.before_start_s += checked_s
         self._pass = _Pass(self._loop, tracked, self.wants_timing, 0)
@@ -215,8 +214,7 @@ class Rounds:
             self.cuts.append(Cut(end, len(current.steps), left, max(tracked.workers, 1)))
         if (tracked.batches or 0) >= ((self.longest_loader or tracked).batches or 0):
             self.longest_loader = tracked
-        if reading := self._readings.pop(tracked, None):
-            self.data_check.hazards += reading.hazards
+        self.data_check.hazards += self._hazards.pop(tracked, [])
         if tracked.origin and not (current.offset or self.timed or streams(tracked.loader)):
             self.loader_stacks[tracked.origin.key] = tracked.origin.built
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from .data_check import WorkerChange
 from .layout import Stack
 
 
@@ -17,6 +18,7 @@ class Job:
     device: str
     settings: dict[str, Any]
     own: dict[str, Any]
+    workers: WorkerChange
     in_source: list[str]
     validation: dict[str, Any]
     validation_stacks: list[Stack]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TypedDict
 
 from .message import Message
 
@@ -15,12 +16,19 @@ class Hazard:
     changed_at: str | None = None
 
 
+class WorkerChange(TypedDict):
+    starts: bool
+    persists: bool
+    data_may_change: bool
+
+
 @dataclass
 class DataCheck(Message):
     tag = "data_check"
     hazards: list[Hazard] = field(default_factory=list)
     changed_by_reading: list[str] = field(default_factory=list)
     cache_hits: float | None = None
+    may_change_later: bool = False
     epochs: int = 0
     replaces_dataset: bool = False
     script_ended: bool = False

@@ -80,6 +80,8 @@ class Layout:
     unguarded: Line | None = None
     # The classes of a framework's objects that run the loop, by each class that they derive from.
     settings_classes: dict[str, list[str]] = field(default_factory=dict)
+    # Those of `other_loaders` whose workers the script itself has made persistent.
+    persistent_loaders: list[Stack] = field(default_factory=list)
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> Layout:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from .data_check import WorkerChange
 from .message import Config, Message
 from .trial import DeviceInfo
 
@@ -13,7 +14,7 @@ class Settings(Message):
     config: Config
     loader_key: str | None
     socket: str
-    changed_by_reading: list[str] | None
+    workers: WorkerChange
     validation_config: Config
     validation_keys: list[str]
 

@@ -34,7 +34,7 @@ _ITEMS_FOLLOWED = 32
 _WHOLE_ITEM_BYTES = 64 << 10
 CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 # Such as from a tensor on the meta device, or a list that contains itself.
-_UNREADABLE = (RuntimeError, TypeError, ValueError, AttributeError)
+UNREADABLE = (RuntimeError, TypeError, ValueError, AttributeError, LookupError, BufferError)
 
 
 class Piece:
@@ -118,7 +118,7 @@ class _Walk:
                 path += "'"
             try:
                 state[path] = self._piece(path, value, is_deep=len(state) >= _MOST_PIECES)
-            except _UNREADABLE:
+            except UNREADABLE:
                 # What cannot be compared whole counts as changed.
                 state[path] = Piece(value, object() if self._whole else id(value))
         return state

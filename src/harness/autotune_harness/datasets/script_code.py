@@ -1,0 +1,248 @@
+"""Finds, from the source of the user's project, the code that may still run and the part of it that
+may run between two steps. A call is taken to reach every function of its name."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import linecache
+import re
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..adoption.source import FUNCTIONS, Source, around, last_name, parent
+from ..adoption.text import Unsafe
+from ..base import callsites
+
+SCOPES = (*FUNCTIONS, ast.Lambda)
+_LOOPS = (ast.For, ast.While)
+# A library calls no method of their subclasses but those with Python's special names and `forward`.
+_PLAIN_BASES = re.compile(r"object|ABC|Generic|Module|Sequential|\w*(Dataset|Folder|Sampler)")
+# The methods that frameworks call outside an epoch's steps.
+_BETWEEN_EPOCHS = re.compile(
+    r"(epoch|fit|train)_(start|begin|end)$|^(before|after)_(epoch|fit)$|set_epoch|setup|dataloader"
+)
+_CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
+
+
+@dataclass
+class Frame:
+    """What is kept of one of the user's running functions."""
+
+    file: str
+    line: int
+    is_generator: bool
+    # Each variable's type, and the id of its value.
+    variables: dict[str, tuple[type, int]]
+
+
+def running_frames() -> list[Frame]:
+    """Innermost first. There are none in a thread that only loads ahead."""
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    found = []
+    for frame in callsites.frames():
+        code = frame.f_code
+        if not callsites.is_library(code.co_filename):
+            values = frame.f_locals
+            variables = {name: (type(each), id(each)) for name, each in values.items()}
+            # Before Python 3.13 this is a copy, which would keep the step's tensors alive.
+            if type(values) is dict and code.co_flags & inspect.CO_OPTIMIZED:
+                values.clear()
+            is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
+            found.append(Frame(code.co_filename, frame.f_lineno, is_generator, variables))
+    return found
+
+
+def scope_around(node: ast.AST) -> Any:
+    return next(around(node, (*SCOPES, ast.Module)), node)
+
+
+def class_around(node: ast.AST) -> str | None:
+    return next((each.name for each in around(node, ast.ClassDef)), None)
+
+
+def own_nodes(root: ast.AST, skipped: Container[ast.AST] = ()) -> Iterator[ast.AST]:
+    """Those that run with it, and so not those in the functions that it only defines."""
+    stack = [root]
+    while stack:
+        yield (node := stack.pop())
+        children = ast.iter_child_nodes(node)
+        stack += (c for c in children if not isinstance(c, FUNCTIONS) and c not in skipped)
+
+
+class ScriptCode:
+    """`frames` are those that were running while a batch was fetched."""
+
+    def __init__(self, frames: list[Frame], other_files: Iterable[str]) -> None:
+        self.sources = parse_project([*other_files, *(each.file for each in frames)])
+        self._frames = [(f, self._statement_at(f)) for f in frames if f.file in self.sources]
+        self.functions: dict[str, list[Any]] = defaultdict(list)
+        self._classes: dict[str, list[ast.ClassDef]] = defaultdict(list)
+        for node in self._all_nodes():
+            if isinstance(node, FUNCTIONS):
+                self.functions[node.name].append(node)
+            elif isinstance(node, ast.ClassDef):
+                self._classes[node.name].append(node)
+
+    def is_class(self, name: str) -> bool:
+        return name in self._classes
+
+    def scopes_of_frames(self) -> dict[ast.AST, Frame]:
+        return {scope_around(statement): frame for frame, statement in reversed(self._frames)}
+
+    def functions_at(self, lines: set[tuple[str, int]]) -> set[ast.AST]:
+        """By their files and first lines, which for a code object is that of a decorator."""
+        return {
+            node
+            for file, source in self.sources.items()
+            for node in source.nodes
+            if isinstance(node, SCOPES)
+            and (file, [*getattr(node, "decorator_list", ()), node][0].lineno) in lines
+        }
+
+    def still_to_run(self, loading: set[ast.AST]) -> list[ast.AST]:
+        """Without the functions of `loading`, unless the script names them too."""
+        if not self._frames:
+            return self.reached_from([each.tree for each in self.sources.values()], loading)
+        roots: list[ast.AST] = self._callbacks(loading)
+        repeats = False
+        for _, statement in reversed(self._frames):
+            scope = scope_around(statement)
+            loops = _loops_at(statement)
+            first_line = 0 if repeats else [statement, *loops][-1].lineno
+            roots += _statements_from(scope, first_line)
+            repeats |= bool(loops)
+        return self.reached_from(roots, loading)
+
+    def between_steps(self, loading: set[ast.AST]) -> list[ast.AST]:
+        if not self._frames:
+            return self.still_to_run(loading)
+        names = ((each, getattr(each, "name", "")) for each in self._callbacks(loading))
+        roots: list[ast.AST] = [each for each, name in names if not _BETWEEN_EPOCHS.search(name)]
+        # Without a loop of the user's, a framework owns it, and these functions wait for its end.
+        called_in_loop: list[ast.AST] = []
+        for frame, statement in self._frames:
+            loops = _loops_at(statement)
+            if not loops or frame.is_generator:
+                called_in_loop.append(scope_around(statement))
+            else:
+                roots += [*called_in_loop, *loops[0].body]
+                break
+        return self.reached_from(roots, loading)
+
+    def reached_from(self, roots: list[ast.AST], loading: set[ast.AST]) -> list[ast.AST]:
+        """The nodes of these, and of each function that they name, and so on."""
+        queue, seen, nodes = list(roots), set(roots), []
+        followed: set[tuple[str, bool]] = set()
+        while queue:
+            for node in own_nodes(queue.pop(), loading):
+                nodes.append(node)
+                name = last_name(node) if isinstance(node, (ast.Name, ast.Attribute)) else ""
+                # A model is called by the same names as a transform, and `collate_fn=` calls none.
+                spares_loading = bool(name) and (_is_special(name) or _is_passed_on(node))
+                if name not in ("", *_CONSTRUCTORS) and (name, spares_loading) not in followed:
+                    followed.add((name, spares_loading))
+                    named = set(self._named(name)) - seen
+                    queue += (named := named - loading if spares_loading else named)
+                    seen |= named
+        return sorted(set(nodes), key=lambda node: getattr(node, "lineno", 0))
+
+    def _named(self, name: str) -> Iterator[ast.AST]:
+        yield from self.functions.get(name, ())
+        for kind in self._with_bases(name):
+            yield from (each for each in kind.body if getattr(each, "name", "") in _CONSTRUCTORS)
+
+    def _with_bases(self, name: str) -> list[ast.ClassDef]:
+        found = list(self._classes.get(name, ()))
+        for kind in found:
+            bases = (base for each in kind.bases for base in self._classes.get(last_name(each), ()))
+            found += [each for each in bases if each not in found]
+        return found
+
+    def _callbacks(self, loading: set[ast.AST]) -> list[ast.AST]:
+        """The functions that Python or a library may call, though no later line names them."""
+        found: list[ast.AST] = []
+        for node in self._all_nodes():
+            if isinstance(node, ast.Lambda) or (
+                isinstance(node, FUNCTIONS) and self._is_hook(node)
+            ):
+                found.append(node)
+            elif isinstance(node, (ast.Name, ast.Attribute)) and _is_passed_on(node):
+                found += self.functions.get(last_name(node), ())
+        # The sampler asks for the length in the training process.
+        return [each for each in found if each not in loading or _has_name(each, "__len__")]
+
+    def _is_hook(self, function: Any) -> bool:
+        if not isinstance(parent(function), ast.ClassDef):
+            # Such as `@trainer.on(...)` and `@atexit.register`.
+            return any(re.search("^on|register", last_name(d)) for d in function.decorator_list)
+        if _is_special(function.name):
+            return function.name not in (*_CONSTRUCTORS, "__getitem__", "__getitems__")
+        bases = (
+            last_name(b) for each in self._with_bases(parent(function).name) for b in each.bases
+        )
+        return any(each not in self._classes and not _PLAIN_BASES.fullmatch(each) for each in bases)
+
+    def _all_nodes(self) -> Iterator[ast.AST]:
+        return (node for source in self.sources.values() for node in source.nodes)
+
+    def _statement_at(self, frame: Frame) -> ast.stmt:
+        tree = self.sources[frame.file].tree
+        statements = (each for each in ast.walk(tree) if isinstance(each, ast.stmt))
+        holding = [
+            each for each in statements if each.lineno <= frame.line <= (each.end_lineno or 0)
+        ]
+        return holding[-1] if holding else tree.body[0]
+
+
+def parse_project(other_files: Iterable[str] = ()) -> dict[str, Source]:
+    """The user's modules that have been imported. Each file is parsed only once."""
+    modules = filter(callsites.is_users_module, list(sys.modules.values()))
+    files = {*(vars(each)["__file__"] for each in modules), *other_files}
+    return {file: source for file in sorted(files) if (source := _parse(file))}
+
+
+@functools.cache
+def _parse(file: str) -> Source | None:
+    source = Source(file, "".join(linecache.getlines(file)), "utf-8")
+    try:
+        return source if source.nodes[1:] else None
+    except (Unsafe, SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def _loops_at(statement: ast.stmt) -> list[Any]:
+    """Those of its own function, innermost first, with itself if it is one."""
+    loops = [statement, *around(statement, _LOOPS)]
+    scope = scope_around(statement)
+    return [each for each in loops if isinstance(each, _LOOPS) and scope_around(each) is scope]
+
+
+def _statements_from(holder: ast.AST, line: int) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(holder):
+        if isinstance(child, (ast.stmt, ast.ExceptHandler)) and not isinstance(child, FUNCTIONS):
+            if child.lineno >= line:
+                yield child
+            elif (child.end_lineno or 0) >= line:
+                yield from _statements_from(child, line)
+
+
+def _is_passed_on(node: Any) -> bool:
+    holder = parent(node)
+    is_argument = isinstance(holder, ast.Call) and node is not holder.func
+    is_item = isinstance(holder, (ast.keyword, ast.List, ast.Tuple, ast.Dict, ast.Assign))
+    return isinstance(node.ctx, ast.Load) and (is_argument or is_item)
+
+
+def _is_special(name: str) -> bool:
+    return name == "forward" or (name.startswith("__") and name.endswith("__"))
+
+
+def _has_name(function: ast.AST, name: str) -> bool:
+    return getattr(function, "name", None) == name
