@@ -31,8 +31,6 @@ pub struct Job {
     pub validation_stacks: Vec<serde_json::Value>,
     /// Other workers may change the data of a validation loader.
     pub validation_must_stay: bool,
-    /// The data check has seen the data set stay the same from one epoch to the next.
-    pub data_is_steady: bool,
     /// See [`super::inspection::Inspection::layout`].
     pub layout: serde_json::Value,
 }

@@ -104,7 +104,6 @@ fn job(record: &Record, config: &Config) -> Option<Job> {
         validation: Validation::new(record).settings(),
         validation_stacks: record.schedule().map(|it| it.loader_stacks.clone()).unwrap_or_default(),
         validation_must_stay: validation.is_some_and(may_change),
-        data_is_steady: record.data_check().is_some_and(|check| check.hazards.is_empty()),
         layout: inspected.outcome.inspection.as_ref()?.layout.clone()?,
     })
 }

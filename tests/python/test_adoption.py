@@ -51,7 +51,6 @@ torch._dynamo.config.debug_backend_override = ">=0:eager"
 import runpy
 runpy.run_path({path!r}, run_name="__main__")
 """
-NOT_READ_BACK = ("cache", "batched_fetch", "cleanup_every_step", "merge_param_groups")
 
 
 def script(setup=LOADER, step=STEP):
@@ -92,7 +91,7 @@ def adopt(run, tmp_path):
         before = launch(command[2:])
         layout = {**before.inspection["layout"], "main_file": str(tmp_path / "train.py")}
         fields = {"in_source": [], "validation": {}, "validation_stacks": [], "device": "cpu"}
-        fields |= {"validation_must_stay": False, "data_is_steady": True, "layout": layout}
+        fields |= {"validation_must_stay": False, "layout": layout}
         fields |= {"settings": settings, "own": before.effective, "sources": list(files)}
         fields |= {"folder": str(tmp_path), "command": command, "started_as": command}
         starts = before.effective.get("num_workers") == 0 and bool(settings.get("num_workers"))
@@ -106,7 +105,7 @@ def adopt(run, tmp_path):
         written = settings.keys() - proposal["left_out"].keys()
         if written:
             after = launch(proposal["command"][2:])
-            for name in written - set(NOT_READ_BACK):
+            for name in written:
                 assert after.effective[name] == settings[name], diff
             if "batch_size" not in settings:
                 assert after.losses[:3] == pytest.approx(before.losses[:3], rel=0.05)
@@ -499,36 +498,37 @@ class Rows(torch.utils.data.Dataset):
     def __len__(self): return 64
     def __getitem__(self, i):
         x, y = data[int(i)]
-        return {result}
+        return x + 0 * torch.randn(4), y
 data_set = Rows()
-loader = DataLoader(data_set, 8, shuffle=True)
 """
 
 
-def test_fixes_of_the_loader_give_the_same_batches(adopt):
+@pytest.mark.parametrize(
+    "loader",
+    [
+        "loader = DataLoader(data_set, 8, shuffle=True)",
+        "options = {'dataset': data_set, 'batch_size': 8}\nloader = DataLoader(**options)",
+        "join = lambda rows: torch.utils.data.default_collate(rows)\n"
+        "part, _ = torch.utils.data.random_split(data_set, [56, 8])\n"
+        "loader = DataLoader(part, 8, collate_fn=join)",
+        "Batches = DataLoader\ndef build():\n    return Batches(data_set, 8)\nloader = build()",
+    ],
+)
+def test_a_cache_reaches_the_patch_however_the_loader_is_built(adopt, loader):
+    result = adopt(script(ROWS + loader), cache="memory", num_workers=1)
+    assert not result.left_out and "import autotune_fixes" in result.added
+    assert sum("autotune_fixes.cache_samples(" in line for line in result.added) == 1
+
+
+def test_other_needless_work_is_removed_by_the_code_that_trials_use(adopt):
     shuffled = script("loader = DataLoader(data, 8, shuffle=True)")
-    assert "DataLoader(BatchIndexed(data), 8" in adopt(shuffled, batched_fetch=True).added[-1]
-    rows = script(ROWS.format(result="x, y"))
-    assert "DataLoader(InMemory(data_set), 8" in adopt(rows, cache="memory").added[-1]
-    tables = script(ROWS.format(result="x, {'y': y}"), "y = y['y']" + STEP)
-    assert "DataLoader(read_once(data_set), 8" in adopt(tables, cache="memory").added[-1]
-
-
-def test_no_cache_is_written_for_samples_that_are_random_or_may_change(adopt):
-    random = script(ROWS.format(result="x + torch.randn(4), y"))
-    assert "cache" in adopt(random, cache="memory").left_out
-    rows = ROWS.format(result="x, y")
-    assert "cache" in adopt(script(rows), job={"data_is_steady": False}, cache="memory").left_out
-    assert "cache" in adopt(script(rows, STEP + "data_set.__len__()"), cache="memory").left_out
-
-
-def test_needless_work_in_the_step_is_removed(adopt):
-    result = adopt(script(step=STEP + "if epoch >= 0: gc.collect()"), cleanup_every_step=False)
-    assert (result.added, result.removed) == ([], ["if epoch >= 0: gc.collect()"])
+    line = "loader = autotune_fixes.fetch_whole_batches(DataLoader(data, 8, shuffle=True))"
+    assert line in adopt(shuffled, batched_fetch=True).added
+    result = adopt(script(step=STEP + "if epoch >= 0: gc.collect(1)"), cleanup_every_step=False)
+    assert "if epoch >= 0: autotune_fixes.when_needed(gc.collect, 1)" in result.added
     groups = script().replace("model.parameters()", "[{'params': p} for p in model.parameters()]")
-    assert "Adam(merge_groups([" in adopt(groups, merge_param_groups=True).added[-1]
-    saved = groups + "torch.save(opt.state_dict(), 'x')"
-    assert "checkpoint" in adopt(saved, merge_param_groups=True).left_out["merge_param_groups"]
+    result = adopt(groups + "torch.save(opt.state_dict(), 'x')", merge_param_groups=True)
+    assert any(line.startswith("opt = autotune_fixes.merge_param_groups(") for line in result.added)
 
 
 def test_a_script_outside_the_commands_folder_gets_its_flag_and_no_edit(adopt, tmp_path):

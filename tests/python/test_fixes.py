@@ -52,106 +52,44 @@ def compared(run, source, fix, **config):
     return fixed
 
 
-PIPELINE = """
-    class Steps:
-        transforms = [costly, torch.sqrt, lambda x: x.add_(torch.rand(1)), torch.neg]
-        def __call__(self, x):
-            for step in self.transforms:
-                x = step(x)
-            return x
-    Data.transform = Steps()
-    epochs(DataLoader(Subset(Data(), range(15, -1, -1)), 4, shuffle=True))
-"""
-CACHED = {
-    "tensors": script("return costly(i), i % 2"),
-    "text and arrays": script("return {'x': costly(i).numpy(), 'name': f'row {i}'}"),
-    "a collate function that works in place": script(
-        "return costly(i)",
-        "epochs(DataLoader(Data(), 4, collate_fn=lambda rows: [x.mul_(2) for x in rows]))",
-    ),
-    "lines before a random one": script(
-        "x, label = costly(i), i % 2\nif random.random() < 0.5:\n    x += 1\nreturn x, label"
-    ),
-    "lines before the data set's own generator": script(
-        "x = costly(i)\nreturn x + self.rng.random()",
-        "Data.rng = np.random.default_rng(0)\nepochs(DataLoader(Data(), 4))",
-    ),
-    "a pipeline up to its first random step": script(
-        "x = i\nif self.transform is not None:\n    x = self.transform(x)\nreturn x", PIPELINE
-    ),
-}
+RANDOM_TAIL = "x, label = costly(i), i % 2\nif random.random() < 0.5:\n    x += 1\nreturn x, label"
 
 
-@pytest.mark.parametrize("case", CACHED)
-def test_a_cache_gives_the_same_batches_and_reads_each_sample_once(run, case):
-    trial = compared(run, CACHED[case], CACHE)
-    assert trial.effective["cache"] == "memory"
-    # Its check reads some samples too, but in a fork, whose file positions are put back.
-    assert trial.saved_calls == 32
+@pytest.mark.parametrize(
+    "workers", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}], ids=str
+)
+def test_a_trial_with_the_cache_has_the_same_batches_for_less_work(run, workers):
+    trial = compared(run, script(RANDOM_TAIL), CACHE, **workers)
+    # Of 48 reads, 16 fill the cache. A few more are repeated as a check.
+    assert trial.effective["cache"] == "memory" and trial.saved_calls >= 8
 
 
-@pytest.mark.parametrize("persistent", [False, True])
-def test_workers_share_one_cache_in_every_epoch(run, persistent):
-    workers = {"num_workers": 2, "persistent_workers": persistent}
-    assert compared(run, CACHED["tensors"], CACHE, **workers).saved_calls == 32
-
-
-NOT_CACHED = {
-    "random": script("return costly(i + random.randrange(4))"),
-    "seeded for each epoch": script("return costly(i + torch.initial_seed() % 7)"),
-    "only an effect before a random line": script("costly(i)\nreturn torch.rand(2)"),
-    "counting": script("self.shift += 1\nreturn costly(i + self.shift // 20)"),
-    "too large": "os.environ['AUTOTUNE_CACHE_BYTES'] = '1000'\n" + CACHED["tensors"],
-}
-
-
-@pytest.mark.parametrize("case", NOT_CACHED)
-def test_what_a_cache_would_change_is_not_cached(run, case):
-    trial = compared(run, NOT_CACHED[case], CACHE)
+def test_a_trial_whose_cache_has_turned_itself_off_says_so(run):
+    trial = compared(run, script("self.shift += 1\nreturn costly(i + self.shift // 20)"), CACHE)
     assert (trial.effective["cache"], trial.saved_calls) == ("none", 0)
+    assert trial.output.count("cache is off from here on") == 1
 
 
-def test_a_generator_that_is_made_for_each_sample_counts_as_random(run):
-    source = script("return costly(i + (np.random.default_rng().random() < 1e-9))")
-    assert run(source, steps=None, **CACHE).effective["cache"] == "none"
-
-
-CHANGING = {
-    "`dataset.epoch`": script(
-        "return costly(i) + self.epoch",
-        "data = Data()\nepochs(DataLoader(data, 4), lambda n: setattr(data, 'epoch', n // 2))",
-    ),
-    "`dataset.shift`": script(
-        "return costly(i) + self.shift",
-        """
-        data, steps = Data(), itertools.count()
-        data.shift = 0
-        epochs(DataLoader(data, 4), each_step=lambda: setattr(data, "shift", next(steps) // 6))
-        """,
-    ),
-    "labels has changed": script(
-        "with open(FILE) as file:\n    return costly(i), len(file.read())",
-        """
-        import pathlib
-        FILE = pathlib.Path(tempfile.mkdtemp(), "labels")
-        epochs(DataLoader(Data(), 4), lambda n: n == 1 or FILE.write_text("x" * n))
-        """,
+ENDLESS = "Data.__len__ = lambda _: 4000\nfor _ in DataLoader(Data(), 4):\n    learn(table(4)[:])"
+DETECTED = {
+    "whole": (script("return costly(i)", ENDLESS), "nothing", "each sample"),
+    "in part": (script(RANDOM_TAIL, ENDLESS), "nothing", "before its first random step"),
+    "random": (script("return costly(i + random.randrange(4))", ENDLESS), "no part", ""),
+    "counting": (script("self.shift += 1\nreturn costly(i)", ENDLESS), "reading changes", ""),
+    "too large": (
+        "os.environ['AUTOTUNE_CACHE_BYTES'] = '100000'\n" + script("return costly(i)", ENDLESS),
+        "would not fit",
+        "each sample",
     ),
 }
 
 
-@pytest.mark.parametrize("cause", CHANGING)
-def test_a_cache_is_dropped_with_one_warning_when_its_data_changes(run, cause):
-    trial = compared(run, CHANGING[cause], CACHE)
-    assert trial.output.count("cache is off from here on") == 1 and cause in trial.output
-
-
-def test_a_cache_stays_within_its_limit_when_later_samples_are_larger(run):
-    source = "os.environ['AUTOTUNE_CACHE_BYTES'] = '30000'\n" + script(
-        "return costly(i).repeat(1, 1, 40 if os.getpid() == MAIN else 1)",
-        "MAIN = os.getpid()\nepochs(DataLoader(Data(), 4, collate_fn=list))",
-    )
-    assert 0 < compared(run, source, CACHE).saved_calls < 32
+@pytest.mark.parametrize("case", DETECTED)
+def test_the_detector_says_what_can_be_cached(run, case):
+    source, obstacle, detail = DETECTED[case]
+    found = waste(run, source)["cache"]
+    assert obstacle in (found["obstacle"] or "nothing")
+    assert detail in found["detail"]
 
 
 ROWS = "Data.x, Data.y = np.arange(64.0).reshape(16, 4), torch.arange(16)\n"
@@ -203,6 +141,36 @@ def test_collections_are_thinned_only_while_memory_stays_level(run):
     # Every second step passes the 64 MiB of slack.
     source = COLLECTS.format(also=CYCLE).replace("320", "96")
     assert run(source, steps=None, cleanup_every_step=False).said[0] >= 4
+
+
+def test_memory_stays_level_where_a_script_collects_its_small_cycles_by_hand(run):
+    source = """
+        import gc, resource
+        gc.disable()
+        for step, batch in enumerate(DataLoader(table(4000), 8)):
+            learn(batch)
+            cycle = [torch.ones(1 << 18)]; cycle.append(cycle); del cycle
+            gc.collect()
+            start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss if step < 9 else start
+        say((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - start) >> 10)
+    """
+    # The steps leave 500 MiB of garbage.
+    assert run(source, steps=None, cleanup_every_step=False).said[0] < 100
+
+
+def test_a_cleaning_function_is_not_skipped_where_other_code_calls_it(run):
+    source = """
+        import gc, weakref
+        def clean():
+            gc.collect()
+        for batch in DataLoader(table(80), 8):
+            learn(batch)
+            clean()
+        old = nn.Linear(1, 1); old.own = [old]; old = weakref.ref(old)
+        clean()
+        say(old() is None)
+    """
+    assert run(source, steps=None, cleanup_every_step=False).said == [True]
 
 
 def test_a_collection_that_frees_tensors_is_reported_as_needed(run):

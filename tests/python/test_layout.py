@@ -23,7 +23,6 @@ PACKAGES = [
     "notebooks",
     "frameworks",
     "datasets",
-    "fixes",
     "loop",
     "knobs",
 ]

@@ -13,7 +13,6 @@ use tempfile::TempDir;
 
 use crate::device::DeviceId;
 use crate::error::bad_input;
-use crate::machine;
 use crate::workload::{Script, notebook};
 
 const MODULE: &str = "autotune_harness";
@@ -42,11 +41,9 @@ impl Script {
         self.variable(VISIBLE_DEVICES).map(|list| list.to_string_lossy().into_owned())
     }
 
-    /// For `cache=memory`: the user's limit, or a quarter of the memory.
+    /// For `cache=memory`: the user's limit, if there is one.
     fn cache_limit_bytes(&self) -> Result<Option<u64>> {
-        let Some(given) = self.variable(CACHE_LIMIT) else {
-            return Ok(machine::memory_bytes().map(|bytes| bytes / 4));
-        };
+        let Some(given) = self.variable(CACHE_LIMIT) else { return Ok(None) };
         let size = given.to_string_lossy().trim().parse::<ByteSize>();
         let refusal = |_| bad_input!("{CACHE_LIMIT}={} is no size; write one such as 8GB", given.display());
         Ok(Some(size.map_err(refusal)?.as_u64()))

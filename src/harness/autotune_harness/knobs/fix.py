@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import re
+import sys
+from types import ModuleType
 from typing import Any
 
 from ..base.patches import Patches
 from ..protocol.inspection import Waste
 from .knob import Knob
+
+_FIXES_FILE = re.compile(r"(^|\.)autotune_fixes(_\d+)?$")
 
 
 class Fix(Knob):
@@ -21,3 +26,9 @@ class Fix(Knob):
 
     def evidence(self) -> Any:
         """What its `edit.py` needs to know, as JSON. Called after `detect`."""
+
+
+def copies_of(own: ModuleType, name: str) -> list[Any]:
+    """Something of a `standalone` module: the harness's own, and the copy in a patched script."""
+    files = (each for key, each in list(sys.modules.items()) if _FIXES_FILE.search(key))
+    return [vars(each)[name] for each in (own, *files) if name in vars(each)]

@@ -1,46 +1,33 @@
-"""What the edits that wrap a data set or an optimizer's groups have in common."""
+"""Finds the training loader in the source, and passes a value through a `standalone` function."""
 
 from __future__ import annotations
 
 import ast
-import re
+import contextlib
 
+from ..adoption import fixes_file
 from ..adoption.editor import Editor
 from ..adoption.loader import find_call
 from ..adoption.source import argument, last_name, source_of
 from ..adoption.text import Unsafe
+from ..base import callsites
 
 
-def loader_call(editor: Editor) -> ast.Call:
-    call = find_call(editor, editor.layout.loader)
-    others = editor.other_loader_stacks()
-    if last_name(call) != "DataLoader" or any(each.arg is None for each in call.keywords):
-        raise Unsafe("the loader is not built by a plain call of DataLoader")
-    if any(call in calls for stack in others for calls in editor.project.calls_in(stack[:3])):
-        raise Unsafe("the same call builds other loaders too")
-    if editor.project.mentions(r"(?<!self)\.dataset\.\w"):
-        raise Unsafe("the script reads the data set's attributes through a loader")
-    return call
+def loader_or_dataset(editor: Editor) -> ast.expr:
+    """The call that builds the training loader or, where a Trainer does that, its data set."""
+    stack = editor.layout.loader
+    with contextlib.suppress(Unsafe):
+        call = find_call(editor, stack)
+        is_direct = callsites.own(stack[:1]) and call.end_col_offset == stack[0][2]
+        if "loader" in last_name(call).lower() or (is_direct and last_name(call) != "__init__"):
+            return call
+    given = (argument(each, "train_dataset") for each in editor.project.calls_named(r"\w*Trainer"))
+    if len(datasets := [each for each in given if each is not None]) != 1:
+        raise Unsafe("a library builds the loader")
+    return datasets[0]
 
 
-def dataset_of(call: ast.Call) -> ast.expr:
-    if (dataset := argument(call, "dataset", 0)) is None:
-        raise Unsafe("the loader is not built by a plain call of DataLoader")
-    return dataset
-
-
-def wrap_dataset(call: ast.Call, definition: str) -> None:
-    wrap(dataset_of(call), definition)
-    # What `__getitems__` gives is a batch already.
-    if "__getitems__" in definition:
-        if argument(call, "collate_fn", 6):
-            raise Unsafe("the loader is given a collate_fn")
-        source_of(call).add_keyword(call, "collate_fn", "torch.utils.data.default_convert")
-
-
-def wrap(node: ast.expr, definition: str) -> None:
-    source, name = source_of(node), re.findall(r"(?:class|def) (\w+)", definition)[0]
-    if source.unused_name(name) != name:
-        raise Unsafe(f"the name {name} is taken")
-    source.define(definition)
-    source.enclose(node, f"{name}(", ")")
+def wrap(editor: Editor, node: ast.expr, module: str, name: str, more: str = "") -> None:
+    """Writes `autotune_fixes.NAME(node)`. `more` is the text of further arguments."""
+    source = source_of(node)
+    source.enclose(node, f"{fixes_file.use(editor.project, source, module, name)}(", f"{more})")

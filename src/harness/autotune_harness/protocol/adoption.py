@@ -23,5 +23,4 @@ class Job:
     validation: dict[str, Any]
     validation_stacks: list[Stack]
     validation_must_stay: bool
-    data_is_steady: bool
     layout: Any

@@ -30,16 +30,6 @@ def peak_bytes() -> tuple[int, int]:
     return max(_peaks("reserved_bytes"), default=0), max(_peaks("allocated_bytes"), default=0)
 
 
-def current_bytes() -> tuple[int, int]:
-    """What the allocator has reserved on all cards, and what tensors hold."""
-    stats = _statistics()
-    reserved, allocated = (
-        sum(each[name]["all"]["current"] for each in stats)
-        for name in ("reserved_bytes", "allocated_bytes")
-    )
-    return reserved, allocated
-
-
 def _peaks(name: str) -> list[int]:
     return [each[name]["all"]["peak"] for each in _statistics()]
 

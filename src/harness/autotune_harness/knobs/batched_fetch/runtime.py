@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
+from time import perf_counter
 from typing import Any
 
-from ...fixes import whole_batches
-from ...fixes.fetching import FastFetch, Verdict
-from ..loader_fix import LoaderFix
+from ...standalone import whole_batches
+from ...standalone.whole_batches import BatchReader, WholeBatches
+from ..fix import copies_of
+from ..loader_fix import LoaderFix, Verdict, some_indices
+
+# A list's length must not be mistaken for a dimension, so two sizes are checked.
+_CHECKED_SIZES = (3, 128)
+_TIMINGS = 3
 
 
 class BatchedFetch(LoaderFix):
@@ -14,7 +22,33 @@ class BatchedFetch(LoaderFix):
     fixed_value = True
 
     def check(self, loader: Any) -> Verdict:
-        return whole_batches.check(loader)
+        dataset, fix = loader.dataset, WholeBatches()
+        # The verdict says why the fix has turned itself off.
+        with contextlib.redirect_stderr(io.StringIO()):
+            fix.before_workers(loader)
+            for size in _CHECKED_SIZES:
+                if not fix.is_active:
+                    return Verdict(fix.why_off)
+                reader, indices = BatchReader(dataset, fix), some_indices(dataset, size)
+                reader.fetch(indices)
+            at_once_s = _least_s(reader, indices)
+        if not fix.is_active:
+            return Verdict(fix.why_off)
+        fix.turn_off(None)
+        return Verdict(saved_s=(_least_s(reader, indices) - at_once_s) / len(indices))
 
-    def build(self, loader: Any, verdict: Verdict) -> FastFetch:
-        return whole_batches.WholeBatches(loader.dataset)
+    def add_to(self, loader: Any) -> None:
+        whole_batches.fetch_whole_batches(loader)
+
+    def fix_of(self, loader: Any) -> Any:
+        found = (find(loader) for find in copies_of(whole_batches, "whole_batches_of"))
+        return next(filter(None, found), None)
+
+
+def _least_s(reader: BatchReader, indices: list[int]) -> float:
+    times = []
+    for _ in range(_TIMINGS):
+        began = perf_counter()
+        reader.fetch(indices)
+        times.append(perf_counter() - began)
+    return min(times)

@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
-from ...fixes import sample_cache
-from ...fixes.fetching import FastFetch, Verdict
+from ...base import env
 from ...protocol.inspection import Waste
-from ..loader_fix import LoaderFix
+from ...standalone import sample_cache
+from ...standalone.sample_store import cache_room_bytes
+from ..fix import copies_of
+from ..loader_fix import LoaderFix, Verdict
+from . import detector
+
+
+def cache_of(loader: Any) -> sample_cache.SampleCache | None:
+    """Whether a knob or a patch has given the loader that cache."""
+    return next(filter(None, (find(loader) for find in copies_of(sample_cache, "cache_of"))), None)
+
+
+def _limit_bytes() -> int | None:
+    """The user's own limit, for all ranks together."""
+    given = os.environ.get(env.CACHE_BYTES)
+    return None if given is None else int(given)
 
 
 class Cache(LoaderFix):
@@ -16,15 +31,18 @@ class Cache(LoaderFix):
     fixed_value = "memory"
 
     def check(self, loader: Any) -> Verdict:
-        return sample_cache.check(loader)
+        return detector.check(loader, _limit_bytes())
 
-    def build(self, loader: Any, verdict: Verdict) -> FastFetch:
-        return sample_cache.SampleCache(loader.dataset, verdict)
+    def add_to(self, loader: Any) -> None:
+        sample_cache.cache_samples(loader, _limit_bytes())
+
+    def fix_of(self, loader: Any) -> Any:
+        return cache_of(loader)
 
     def detect(self, waits_for_data: bool) -> Waste | None:
         if waste := super().detect(waits_for_data):
-            waste.limit_bytes = sample_cache.limit_bytes()
+            waste.limit_bytes = cache_room_bytes(_limit_bytes())
         return waste
 
     def evidence(self) -> Any:
-        return self.detected and self.detected.container
+        return _limit_bytes()

@@ -16,16 +16,13 @@ from ...base import callsites
 from ...base.patches import Call, Patches
 from ...loop.hooks import LoopHooks
 from ...protocol.inspection import Waste
-from ...runtime import memory
-from ...standalone import digests
-from ..fix import Fix
+from ...standalone import digests, thinned_cleanup
+from ..fix import Fix, copies_of
 
 _CALLS = {"gc.collect": (gc, "collect"), "torch.cuda.empty_cache": (torch.cuda, "empty_cache")}
 # A line that calls less often than once in so many backward passes is left alone.
 _MOST_PASSES_APART = 16
 _FEWEST_CALLS = 3
-# A call runs anyway once this multiple of its own time has passed.
-_PERIOD_OVER_COST = 100
 # Collections that free less than this are taken to free nothing.
 _TRIVIAL_BYTES = 1 << 20
 
@@ -39,8 +36,6 @@ class _Site:
     # The number of backward passes before its latest call.
     passes: int
     seconds: list[float] = field(default_factory=list)
-    due: float = 0.0
-    level: memory.Level | None = None
     freed_bytes: int = 0
 
 
@@ -59,10 +54,11 @@ class CleanupEveryStep(Fix):
     def apply(self, value: bool, patches: Patches) -> None:
         patches.set(self, "_is_thinned", not value)
         if not value:
-            self._wrap_calls(self._skip_while_level, patches)
+            self._wrap_calls(lambda _site, run: _when_needed(run), patches)
+            patches.on_undo("the skipped calls", thinned_cleanup.CLEANUP_SITES.clear)
 
     def read(self) -> bool:
-        return not self._is_thinned
+        return not (self._is_thinned or any(copies_of(thinned_cleanup, "CLEANUP_SITES")))
 
     def detect(self, waits_for_data: bool) -> Waste | None:
         if not (regular := self._regular_sites()):
@@ -117,15 +113,6 @@ class CleanupEveryStep(Fix):
             arrays = filter(digests.is_array, found.values())
             site.freed_bytes += sum(map(digests.size_bytes, arrays))
 
-    def _skip_while_level(self, site: _Site, run: Call) -> Any:
-        began, before = perf_counter(), memory.Level.now()
-        if site.level is not None and began < site.due and not before.exceeds(site.level):
-            return 0 if site.call == "gc.collect" else None
-        result = run()
-        site.due = began + _PERIOD_OVER_COST * (perf_counter() - began)
-        # What an allocator has given back is in use again within a step, so its level is the one
-        # before the first call. It rises only by what a call could not free.
-        first, after = site.level or before, memory.Level.now()
-        host, reserved = map(max, first[:2], after[:2])
-        site.level = memory.Level(host, reserved, after.tensor_bytes)
-        return result
+
+def _when_needed(run: Any) -> Any:
+    return thinned_cleanup.when_needed(run.func, *run.args, **run.keywords)

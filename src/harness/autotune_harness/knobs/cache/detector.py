@@ -1,0 +1,101 @@
+"""Tries the sample cache on a few samples, to find what it would save and how large it would be."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from time import perf_counter
+from typing import Any
+
+from ...base import callsites
+from ...datasets.forking import become_worker
+from ...standalone.dataset_watch import DatasetWatch
+from ...standalone.read_stages import locate_sample
+from ...standalone.sample_bytes import same_samples
+from ...standalone.sample_cache import CachedDataset, SampleCache
+from ...standalone.sample_store import cache_room_bytes
+from ...standalone.state import StateReader
+from ...standalone.watched_read import WHOLE_SAMPLE
+from ..loader_fix import Verdict, some_indices
+
+# For the samples that are larger than those seen.
+_HEADROOM = 1.5
+_FEWEST_SAMPLES, _MOST_SAMPLES, _ENOUGH_S = 3, 33, 0.2
+_TOO_LARGE = "it would not fit in the cache's memory limit"
+
+
+def check(loader: Any, limit_bytes: int | None) -> Verdict:
+    """Call it in a fork."""
+    dataset, cache = loader.dataset, SampleCache(limit_bytes)
+    # The verdict says why the cache has turned itself off.
+    with contextlib.redirect_stderr(io.StringIO()):
+        try:
+            cache.before_workers(loader)
+        except MemoryError:
+            return Verdict(_TOO_LARGE)
+        empty_bytes = cache.size_bytes
+        become_worker(loader, 0, 1)
+        indices = _fill(CachedDataset(dataset, cache))
+    if not cache.is_active:
+        return Verdict(cache.why_off)
+    if not (held := [index for index in indices if cache.store.get(index)]):
+        return Verdict(_TOO_LARGE if cache.store.is_full else "no part of a sample can be kept")
+    if (saved_s := _saved_s(dataset, cache, held)) is None:
+        return Verdict("its samples differ from one reading to the next")
+    needed_bytes = empty_bytes + (cache.size_bytes - empty_bytes) * len(dataset) // len(held)
+    room_bytes = cache_room_bytes(limit_bytes)
+    verdict = Verdict(None, saved_s, _what_is_kept(dataset, cache, held[-1]), needed_bytes)
+    if needed_bytes > room_bytes:
+        verdict.obstacle = _TOO_LARGE
+    else:
+        verdict.memory_bytes = min(round(_HEADROOM * needed_bytes), room_bytes)
+    return verdict
+
+
+def _fill(reader: CachedDataset) -> list[int]:
+    """Gives the indices that it has read."""
+    began, indices = perf_counter(), some_indices(reader, _MOST_SAMPLES)
+    # The first sample pays for imports and connections, so it is read once more.
+    reader.__getitems__(indices[:1])
+    for start in range(0, len(indices), _FEWEST_SAMPLES):
+        reader.__getitems__(indices[start : start + _FEWEST_SAMPLES])
+        if perf_counter() - began > _ENOUGH_S:
+            return indices[: start + _FEWEST_SAMPLES]
+    return indices
+
+
+def _saved_s(dataset: Any, cache: SampleCache, indices: list[int]) -> float | None:
+    """For one sample. `None` if the cache gives another sample, or draws other random numbers."""
+    watch, saved_s = DatasetWatch(dataset, StateReader(), {}), 0.0
+    watch.changes()
+    generators = watch.generators
+    for index in indices:
+        stored: Any = cache.store.get(index)
+        outcomes = []
+        for sign, read, arguments in (
+            (1, _read_plainly, (dataset, index)),
+            (-1, cache.reads.resume, (dataset, index, stored)),
+        ):
+            with generators.rewinding():
+                began = perf_counter()
+                sample = read(*arguments)
+                saved_s += sign * (perf_counter() - began)
+                outcomes.append([sample, generators.states()])
+        if not same_samples(*outcomes):
+            return None
+    return max(saved_s, 0.0) / len(indices)
+
+
+def _read_plainly(dataset: Any, index: int) -> Any:
+    read_many = getattr(dataset, "__getitems__", None)
+    return read_many([index])[0] if read_many else dataset[index]
+
+
+def _what_is_kept(dataset: Any, cache: SampleCache, index: int) -> str:
+    stored: Any = cache.store.get(index)
+    if stored.cut == WHOLE_SAMPLE:
+        return "each sample"
+    stages = cache.reads.plan_of(locate_sample(dataset, index)[0]).stages
+    file, line = stages.method.__code__.co_filename, stages.stages[stored.cut].line
+    site = "" if callsites.is_library(file) else f", at {callsites.place(file, line)}"
+    return f"the part of each sample's work before its first random step{site}"

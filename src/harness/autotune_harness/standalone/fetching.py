@@ -1,0 +1,109 @@
+"""Lets a fix make the batches of a data set, in every DataLoader that reads that data set.
+
+Neither the loader nor the data set is changed, so both behave as before, and the fix goes along
+when a framework such as Lightning or Accelerate builds the loader anew.
+"""
+
+from __future__ import annotations
+
+import functools
+import mmap
+import multiprocessing
+import sys
+import weakref
+from typing import Any
+
+from torch.utils.data import IterableDataset, dataloader
+
+
+class FetchFix:
+    """A faster way to a data set's batches. It must not keep the data set alive."""
+
+    name = "the fix"
+
+    def __init__(self) -> None:
+        # The training process and its forked workers all see this byte.
+        self._is_off = mmap.mmap(-1, 1)
+        self.why_off: str | None = None
+
+    @property
+    def is_active(self) -> bool:
+        return not self._is_off[0]
+
+    def turn_off(self, why: str | None) -> None:
+        """From now on the data set is read as it would be without the fix."""
+        if self.is_active and why is not None:
+            self.why_off = why
+            print(f"autotune: {self.name} is off from here on, since {why}", file=sys.stderr)
+        self._is_off[0] = 1
+
+    def before_workers(self, loader: Any) -> None:
+        """Runs in the training process before an epoch, unless its workers are running already."""
+        raise NotImplementedError
+
+    def adapt(self, fetcher: Any) -> None:
+        """Changes the object with which torch makes an epoch's batches, in each process."""
+        raise NotImplementedError
+
+
+# By the fix's class and the data set's `id`.
+FETCH_FIXES: dict[tuple[type, int], Any] = {}
+
+
+def fetch_obstacle(loader: Any) -> str | None:
+    """Why no fix can make this loader's batches."""
+    if not isinstance(loader, dataloader.DataLoader) or isinstance(loader.dataset, IterableDataset):
+        return "the loader does not pick samples by their index"
+    if loader.batch_sampler is None:
+        return "the loader does not join single samples into batches"
+    if not hasattr(loader.dataset, "__weakref__"):
+        return "the samples are in memory already"
+    context = loader.multiprocessing_context or multiprocessing
+    method = context.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
+    if loader.num_workers > 0 and method != "fork":
+        return "the loader's workers are not forked"
+    return None
+
+
+def add_fetch_fix(source: Any, fix: FetchFix) -> None:
+    """`source` is a loader or its data set. One that has such a fix already keeps that one."""
+    dataset = source.dataset if isinstance(source, dataloader.DataLoader) else source
+    key = type(fix), id(dataset)
+    if key not in FETCH_FIXES and hasattr(dataset, "__weakref__"):
+        _hook_into_loaders()
+        FETCH_FIXES[key] = fix
+        weakref.finalize(dataset, FETCH_FIXES.pop, key, None)
+
+
+def _active_fixes(dataset: Any) -> list[FetchFix]:
+    fixes = list(FETCH_FIXES.items())
+    return [fix for (_, owner), fix in fixes if owner == id(dataset) and fix.is_active]
+
+
+@functools.cache
+def _hook_into_loaders() -> None:
+    iterator_class: Any = dataloader._BaseDataLoaderIter
+    fetchers: Any = dataloader._DatasetKind
+    start_iterator, create_fetcher = iterator_class.__init__, fetchers.create_fetcher
+
+    @functools.wraps(start_iterator)
+    def start(iterator: Any, loader: Any) -> None:
+        for fix in _active_fixes(loader.dataset):
+            try:
+                if why := fetch_obstacle(loader):
+                    fix.turn_off(why)
+                else:
+                    fix.before_workers(loader)
+            except Exception as error:
+                fix.turn_off(f"it could not start ({error!r})")
+        start_iterator(iterator, loader)
+
+    @functools.wraps(create_fetcher)
+    def create(*arguments: Any) -> Any:
+        fetcher = create_fetcher(*arguments)
+        # Only one fix can make the batches.
+        for fix in _active_fixes(fetcher.dataset)[:1]:
+            fix.adapt(fetcher)
+        return fetcher
+
+    iterator_class.__init__, fetchers.create_fetcher = start, staticmethod(create)

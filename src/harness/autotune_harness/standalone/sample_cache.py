@@ -1,0 +1,258 @@
+"""The sample cache: keeps in memory what a data set would compute again in every epoch.
+
+It fills as samples are read, and all workers share it. It keeps each sample's work up to the first
+step that draws a random number or has an effect, and the rest runs anew. A sample is read again
+when one of its files changes, and the cache is emptied when the data set changes.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from numbers import Integral
+from typing import Any
+
+from torch.utils.data import Subset, get_worker_info
+
+from .dataset_watch import CHECK_PERIOD_OVER_COST, DatasetWatch, are_handles, steady_digests
+from .fetching import FETCH_FIXES, FetchFix, add_fetch_fix
+from .read_effects import file_version
+from .read_stages import locate_sample
+from .sample_store import SampleStore, StoredSample, cache_room_bytes
+from .state import StateReader
+from .watched_read import WatchedReads, same_content
+
+# The cache gives up once it has been emptied so many times in a row before it was of use.
+_MOST_USELESS_FILLS = 3
+
+
+def cache_samples(loader: Any, limit_bytes: int | None = None) -> Any:
+    """Gives the same loader, whose samples now come through a cache. Where a framework builds the
+    loader, pass the data set instead. The cache takes at most `limit_bytes`, by default a quarter
+    of the memory, and never more than half of what is free."""
+    add_fetch_fix(loader, SampleCache(limit_bytes))
+    return loader
+
+
+def cache_of(loader: Any) -> SampleCache | None:
+    return FETCH_FIXES.get((SampleCache, id(getattr(loader, "dataset", None))))
+
+
+class SampleCache(FetchFix):
+    name = "the sample cache"
+    store: SampleStore
+    reads: WatchedReads
+
+    def __init__(self, limit_bytes: int | None) -> None:
+        super().__init__()
+        self._limit_bytes, self._useless_fills = limit_bytes, 0
+        self.state_reader = StateReader()
+        # The digests of the state that the stored samples were made from: of all of it, and of
+        # as much as a look between two batches takes in.
+        self._whole_state: dict[str, Any] | None = None
+        self.known_state: dict[str, Any] = {}
+        self._names_in_collate_fn: set[str] = set()
+        # The process that has last compared a stored sample with a new one, and when it will next.
+        self.next_comparison = 0, 0.0
+
+    @property
+    def samples(self) -> int:
+        return self._count("samples")
+
+    @property
+    def size_bytes(self) -> int:
+        return self._count("size_bytes")
+
+    @property
+    def room_samples(self) -> int:
+        return self._count("room_samples")
+
+    @property
+    def hits(self) -> int:
+        return self._count("hits")
+
+    def before_workers(self, loader: Any) -> None:
+        dataset, before = loader.dataset, self._whole_state
+        self.note_state(dataset)
+        if before is None:
+            collating = StateReader()
+            collating.read({"collate_fn": loader.collate_fn})
+            self._names_in_collate_fn = set(collating.members.names.lines)
+            self._make_store(dataset)
+        elif before != self._whole_state or self.store.length != len(dataset):
+            self.empty(dataset, "the script keeps changing the data set")
+        elif self.store.replaced > self.store.samples // 2:
+            self.empty(dataset, "the data set's files keep changing")
+        elif not self.store.samples and self.store.misses > 2 * len(dataset):
+            self.turn_off("no part of a sample can be kept")
+
+    def adapt(self, fetcher: Any) -> None:
+        if self._whole_state is not None and fetcher.auto_collation:
+            fetcher.dataset = CachedDataset(fetcher.dataset, self)
+
+    def note_state(self, dataset: Any) -> None:
+        self._whole_state = steady_digests(self.state_reader.read({"dataset": dataset}, whole=True))
+        self.known_state.clear()
+        self.known_state.update(steady_digests(self.state_reader.read({"dataset": dataset})))
+
+    def empty(self, dataset: Any, why_if_useless: str) -> None:
+        """Workers that are running keep the old store, which goes with their copy of the state."""
+        was_used = self.store.hits > self.store.samples // 2
+        self._useless_fills = 0 if was_used else self._useless_fills + 1
+        if self._useless_fills >= _MOST_USELESS_FILLS:
+            self.turn_off(why_if_useless)
+        else:
+            self._make_store(dataset)
+
+    def turn_off(self, why: str | None) -> None:
+        super().turn_off(why)
+        vars(self).pop("store", None)
+
+    def _make_store(self, dataset: Any) -> None:
+        vars(self).pop("store", None)
+        self.store = SampleStore(len(dataset), cache_room_bytes(self._limit_bytes))
+        self.reads = WatchedReads(
+            {*self.state_reader.members.names.lines, *self._names_in_collate_fn}
+        )
+        # Here once, and not in each epoch's workers.
+        self.reads.plan_of(locate_sample(dataset, 0)[0])
+
+    def _count(self, name: str) -> int:
+        return getattr(self.store, name) if self.is_active and hasattr(self, "store") else 0
+
+
+class CachedDataset:
+    """What one process reads in one epoch in place of the data set."""
+
+    def __init__(self, dataset: Any, cache: SampleCache) -> None:
+        self.dataset, self._cache = dataset, cache
+        self._watch = DatasetWatch(dataset, cache.state_reader, cache.known_state)
+        self._in_worker = get_worker_info() is not None
+        while type(dataset) is Subset:
+            dataset = dataset.dataset
+        self._reads_together = callable(getattr(dataset, "__getitems__", None))
+        # The versions of the files that have been looked at for this batch.
+        self._versions: dict[str, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: list[Any]) -> Any:
+        cache = self._cache
+        if cache.is_active and self._watch.may_have_changed():
+            self._follow_changes()
+        if not cache.is_active:
+            cache.turn_off(None)
+            return self._read_plainly(indices)
+        store, fresh = cache.store, dict[int, StoredSample]()
+        are_numbers = all(type(each) is int or isinstance(each, Integral) for each in indices)
+        if not (are_numbers and 0 <= min(indices, default=-1) <= max(indices) < store.length):
+            store.count(0, len(indices))
+            return self._read_plainly(indices)
+        self._versions = {}
+        cache.reads.begin_batch()
+        if self._reads_together:
+            samples = self._read_together(indices, store, fresh)
+        else:
+            samples = self._read_singly(indices, store, fresh)
+        if fresh and self._is_unchanged():
+            for index, stored in fresh.items():
+                store.put(index, stored)
+        return samples
+
+    def _read_singly(self, indices: list[Any], store: SampleStore, fresh: Any) -> list[Any]:
+        cache, dataset, samples, hits = self._cache, self.dataset, [], 0
+        compares = self._comparison_is_due()
+        for index in indices:
+            stored = self._current(store.get(index)) if cache.is_active else None
+            if stored is not None and compares:
+                sample, compares = self._read_and_compare(index, stored), False
+            elif stored is not None:
+                sample, hits = cache.reads.resume(dataset, index, stored), hits + 1
+            elif store.is_full or not cache.is_active:
+                sample = dataset[index]
+            else:
+                sample, stored = cache.reads.read(dataset, index, self._watch, self._is_unchanged)
+                fresh.update({index: stored} if stored else {})
+            samples.append(sample)
+        store.count(hits, len(indices) - hits)
+        return samples
+
+    def _read_together(self, indices: list[Any], store: SampleStore, fresh: Any) -> Any:
+        reads, dataset = self._cache.reads, self.dataset
+        before: list[Any] = [self._current(store.get(index)) for index in indices]
+        if all(before) and not self._comparison_is_due():
+            store.count(len(indices), 0)
+            return [reads.resume(dataset, *each) for each in zip(indices, before)]
+        store.count(0, len(indices))
+        if store.is_full and not all(before):
+            return self._read_plainly(indices)
+        began = time.monotonic()
+        samples, after = reads.read_together(dataset, indices, self._watch, self._is_unchanged)
+        if after is None:
+            self._cache.turn_off("a sample depends on the rest of its batch")
+        for index, old, new in zip(indices, before, after or ()):
+            if old and new:
+                self._compare(old, new, began)
+            elif new:
+                fresh[index] = new
+        return samples
+
+    def _read_plainly(self, indices: list[Any]) -> Any:
+        read_many = getattr(self.dataset, "__getitems__", None)
+        return read_many(indices) if read_many else [self.dataset[index] for index in indices]
+
+    def _current(self, stored: StoredSample | None) -> StoredSample | None:
+        """`None` if one of its files has changed."""
+        for path, version in stored.files.items() if stored else ():
+            if path not in self._versions:
+                self._versions[path] = file_version(path)
+            if self._versions[path] != version:
+                return None
+        return stored
+
+    def _comparison_is_due(self) -> bool:
+        """Always in a new worker, which may have to open its files in a first whole read."""
+        process, due = self._cache.next_comparison
+        return process != os.getpid() or time.monotonic() >= due
+
+    def _read_and_compare(self, index: Any, stored: StoredSample) -> Any:
+        began, reads = time.monotonic(), self._cache.reads
+        sample, again = reads.read(self.dataset, index, self._watch, self._is_unchanged, stored.cut)
+        self._compare(stored, again or stored, began)
+        return sample
+
+    def _compare(self, stored: StoredSample, again: StoredSample, began: float) -> None:
+        if not same_content(stored.content, again.content) and self._current(stored):
+            self._cache.turn_off("the data set now gives other samples")
+        period_s = CHECK_PERIOD_OVER_COST * (time.monotonic() - began)
+        self._cache.next_comparison = os.getpid(), began + period_s
+
+    def _follow_changes(self) -> None:
+        """Those made since the last batch: by the script, or by a `worker_init_fn`."""
+        changes = self._watch.changes()
+        paths = [
+            p for p, values in changes.items() if not (self._in_worker and are_handles(values))
+        ]
+        if hidden := self._watch.hidden_state():
+            self._cache.turn_off(f"`{hidden}` can change unseen")
+        elif paths and self._in_worker:
+            self._cache.turn_off(f"`{paths[0]}` has changed in a worker")
+        elif paths:
+            try:
+                self._cache.note_state(self.dataset)
+                self._cache.empty(self.dataset, f"`{paths[0]}` keeps changing")
+            except (OSError, MemoryError) as error:
+                self._cache.turn_off(f"it could not start again ({error!r})")
+
+    def _is_unchanged(self) -> bool:
+        """Whether reading has left the data set as it was, apart from opening things."""
+        changes = self._watch.changes()
+        if paths := [path for path, values in changes.items() if values is None]:
+            self._cache.turn_off(f"reading changes `{paths[0]}`")
+        elif changes and not self._in_worker:
+            self._cache.note_state(self.dataset)
+        return self._cache.is_active

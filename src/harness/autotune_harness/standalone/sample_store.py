@@ -1,0 +1,128 @@
+"""Keeps cached samples in one block of memory that the training process shares with its workers."""
+
+from __future__ import annotations
+
+import mmap
+import multiprocessing
+import os
+import pickle
+import struct
+from typing import Any, NamedTuple
+
+import torch
+
+from .free_memory import host_memory
+
+# The places of the counters, which the offset of each index's entry follows.
+_END, _ROOM, _SAMPLES, _REPLACED, _HITS, _MISSES, _FIRST_OFFSET = range(7)
+# An entry starts with its cut and the sizes of its two parts.
+_ENTRY_HEADER = struct.Struct("qqq")
+_LOOK_AT_MEMORY_EVERY_BYTES = 16 << 20
+# Nothing more is stored once less than this share of the memory is free.
+_SHARE_LEFT_FREE = 0.1
+# A worker may have been killed while it held the lock.
+_LOCK_TIMEOUT_S = 5.0
+
+
+class StoredSample(NamedTuple):
+    # The stage of the read that comes next.
+    cut: int
+    # The version of each file that it was made from.
+    files: dict[str, Any]
+    content: Any
+
+
+def cache_room_bytes(limit_bytes: int | None) -> int:
+    """This rank's share of the limit, by default a quarter of the memory, and of half the memory
+    that is free."""
+    memory, distributed = host_memory(), torch.distributed
+    has_group = distributed.is_available() and distributed.is_initialized()
+    ranks = os.environ.get("LOCAL_WORLD_SIZE") or (distributed.get_world_size() if has_group else 1)
+    limit = memory.total_bytes // 4 if limit_bytes is None else limit_bytes
+    return max(min(limit, memory.free_bytes // 2), 0) // int(ranks)
+
+
+class SampleStore:
+    """The system provides only the pages that are written."""
+
+    def __init__(self, length: int, room_bytes: int) -> None:
+        self.length, self._table_bytes = length, 8 * (_FIRST_OFFSET + length)
+        if room_bytes <= self._table_bytes:
+            raise MemoryError("too little memory is free")
+        self._memory = memoryview(mmap.mmap(-1, room_bytes))
+        self._numbers = self._memory[: self._table_bytes].cast("q")
+        self._numbers[_END], self._numbers[_ROOM] = self._table_bytes, room_bytes
+        self._lock = multiprocessing.get_context("fork").Lock()
+
+    @property
+    def samples(self) -> int:
+        return self._numbers[_SAMPLES]
+
+    @property
+    def size_bytes(self) -> int:
+        return self._numbers[_END]
+
+    @property
+    def room_samples(self) -> int:
+        """At the mean size of those stored so far."""
+        if not self.samples:
+            return 0 if self.is_full else self.length
+        room, used = (self._numbers[each] - self._table_bytes for each in (_ROOM, _END))
+        return min(self.length, self.samples * room // used)
+
+    @property
+    def is_full(self) -> bool:
+        return self._numbers[_END] >= self._numbers[_ROOM]
+
+    @property
+    def replaced(self) -> int:
+        """Entries that a newer one has replaced. They still take their memory."""
+        return self._numbers[_REPLACED]
+
+    @property
+    def hits(self) -> int:
+        """Workers count without a lock, so a few may be lost."""
+        return self._numbers[_HITS]
+
+    @property
+    def misses(self) -> int:
+        return self._numbers[_MISSES]
+
+    def count(self, hits: int, misses: int) -> None:
+        self._numbers[_HITS] += hits
+        self._numbers[_MISSES] += misses
+
+    def get(self, index: int) -> StoredSample | None:
+        if not (offset := self._numbers[_FIRST_OFFSET + index]):
+            return None
+        cut, files_bytes, content_bytes = _ENTRY_HEADER.unpack_from(self._memory, offset)
+        start = offset + _ENTRY_HEADER.size + files_bytes
+        files = pickle.loads(self._memory[start - files_bytes : start]) if files_bytes else {}
+        return StoredSample(cut, files, self._memory[start : start + content_bytes])
+
+    def put(self, index: int, sample: StoredSample) -> None:
+        """Does nothing if there is no room."""
+        files, numbers = pickle.dumps(sample.files) if sample.files else b"", self._numbers
+        header = _ENTRY_HEADER.pack(sample.cut, len(files), len(sample.content)) + files
+        if not self._lock.acquire(timeout=_LOCK_TIMEOUT_S):
+            numbers[_ROOM] = numbers[_END]
+            return
+        try:
+            offset = numbers[_END]
+            start, end = offset + len(header), offset + len(header) + len(sample.content)
+            if end > numbers[_ROOM] or _memory_runs_short(offset, end):
+                numbers[_ROOM] = offset
+                return
+            self._memory[offset:start], self._memory[start:end] = header, sample.content
+            numbers[_END] = end
+            numbers[_REPLACED if numbers[_FIRST_OFFSET + index] else _SAMPLES] += 1
+            numbers[_FIRST_OFFSET + index] = offset
+        finally:
+            self._lock.release()
+
+
+def _memory_runs_short(offset: int, end: int) -> bool:
+    if offset // _LOOK_AT_MEMORY_EVERY_BYTES == end // _LOOK_AT_MEMORY_EVERY_BYTES:
+        return False
+    memory = host_memory()
+    return memory.free_bytes - (end - offset) < _SHARE_LEFT_FREE * memory.total_bytes

@@ -1,0 +1,186 @@
+"""Reads a sample while watching it, to find the part of its work that need not be done again."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .dataset_watch import DatasetWatch
+from .read_effects import ReadEffects, files_held_open
+from .read_stages import Paused, ReadStages, locate_sample
+from .sample_bytes import same_samples, sample_to_bytes
+from .sample_store import StoredSample
+
+# The cut of a sample that is stored whole.
+WHOLE_SAMPLE = 0
+# A cut is trusted once so many samples have come out the same in a second read.
+_REPEATED_READS = 3
+# Paths are followed until so many reads in a row have had no need of it.
+_FOLLOWED_READS = 4
+# These map a file into memory from compiled code, which the count of bytes read does not show.
+_FILE_MAPPERS = {"read_file", "read_image", "decode_image", "from_file", "safe_open", "memory_map"}
+# With these, Pillow decodes an image in another way, but only if it has not decoded it yet.
+_DECODING_CHOICES = {"draft", "thumbnail", "seek"}
+
+
+class ReadPlan:
+    """What is known of the reads of one data set."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.stages = ReadStages(dataset)
+        # For each cut at which samples are stored, how many have been read twice.
+        self.repeated: Counter[int] = Counter()
+        # The cuts whose values have differed in a second read.
+        self.refused: set[int] = set()
+        self.last_was_stored = False
+
+    def cuts_to_try(self) -> list[int]:
+        """Trying every cut is slow, so that is done only while none is known to work."""
+        is_settled = self.last_was_stored and sum(self.repeated.values()) >= _REPEATED_READS
+        return sorted(self.repeated) if is_settled else list(self.stages.cuts)
+
+
+class WatchedReads:
+    """Each read gives just what `dataset[index]` would, and draws the same random numbers."""
+
+    def __init__(self, names: set[str]) -> None:
+        """`names` are those that the user's loading code uses."""
+        self._decodes_images = names.isdisjoint(_DECODING_CHOICES)
+        self._maps_files = not names.isdisjoint(_FILE_MAPPERS)
+        self._reads_to_follow = _FOLLOWED_READS
+        self._plans: dict[int, ReadPlan] = {}
+        self._open_files: dict[str, bool] | None = None
+
+    def plan_of(self, dataset: Any) -> ReadPlan:
+        if id(dataset) not in self._plans:
+            self._plans[id(dataset)] = ReadPlan(dataset)
+        return self._plans[id(dataset)]
+
+    def begin_batch(self) -> None:
+        self._open_files = None
+
+    def resume(self, outer: Any, index: Any, stored: StoredSample) -> Any:
+        """The sample, from what is stored of it."""
+        value = pickle.loads(stored.content)
+        if stored.cut == WHOLE_SAMPLE:
+            return value
+        dataset, _ = locate_sample(outer, index)
+        stages = self.plan_of(dataset).stages
+        return stages.run(dataset, value, stored.cut, stages.cuts[-1])
+
+    def read(
+        self,
+        outer: Any,
+        index: Any,
+        watch: DatasetWatch,
+        is_unchanged: Callable[[], bool],
+        only_cut: int | None = None,
+    ) -> tuple[Any, StoredSample | None]:
+        """The sample, and the latest point of its read that can be stored. `is_unchanged` says
+        whether reading has left the data set as it was."""
+        dataset, index = locate_sample(outer, index)
+        plan = self.plan_of(dataset)
+        stages, last = plan.stages, plan.stages.cuts[-1]
+        value, done, found = stages.begin(index), 0, []
+        with self._watching(watch) as effects:
+            for cut in plan.cuts_to_try() if only_cut is None else [only_cut or last]:
+                value, done = stages.run(dataset, value, done, cut), cut
+                if effects.must_be_repeated():
+                    break
+                needed = _needed(stages, value, cut)
+                place = cut if isinstance(value, Paused) else WHOLE_SAMPLE
+                if (needed is not None or place == WHOLE_SAMPLE) and (
+                    place or last
+                ) not in plan.refused:
+                    found.append(self._saved(needed, place, effects))
+                if place == WHOLE_SAMPLE:
+                    break
+        stored = None
+        for each in filter(None, reversed(found)):
+            if self._repeats(dataset, index, each, watch, is_unchanged):
+                stored = each
+                break
+        if only_cut is None:
+            plan.last_was_stored = stored is not None
+        return stages.run(dataset, value, done, last) if isinstance(
+            value, Paused
+        ) else value, stored
+
+    def read_together(
+        self,
+        dataset: Any,
+        indices: list[Any],
+        watch: DatasetWatch,
+        is_unchanged: Callable[[], bool],
+    ) -> tuple[Any, list[StoredSample | None] | None]:
+        """For a data set with a `__getitems__` of its own. Each sample is read again alone. The
+        second value is `None` if that shows that a sample depends on the rest of its batch."""
+        with ReadEffects(watch.generators, watch.logs, False) as effects:
+            samples = dataset.__getitems__(indices)
+            is_random = effects.must_be_repeated()
+        if is_random or not is_unchanged():
+            return samples, []
+        if type(samples) is not list or len(samples) != len(indices):
+            return samples, None
+        stored = []
+        for index, sample in zip(indices, samples):
+            with watch.generators.as_in_another_epoch(), self._watching(watch) as effects:
+                alone = dataset.__getitems__([index])[0]
+                if effects.must_be_repeated() or not same_samples(sample, alone):
+                    return samples, None
+                stored.append(self._saved(alone, WHOLE_SAMPLE, effects))
+        return samples, stored
+
+    @contextlib.contextmanager
+    def _watching(self, watch: DatasetWatch) -> Iterator[ReadEffects]:
+        follows_paths = self._maps_files or self._reads_to_follow > 0
+        with ReadEffects(watch.generators, watch.logs, follows_paths) as effects:
+            yield effects
+        left = self._reads_to_follow - 1
+        self._reads_to_follow = _FOLLOWED_READS if effects.has_unseen_reads else left
+
+    def _saved(self, value: Any, cut: int, effects: ReadEffects) -> StoredSample | None:
+        if (content := sample_to_bytes(value, self._decodes_images)) is None:
+            return None
+        if self._open_files is None:
+            self._open_files = files_held_open()
+        files = effects.sources(self._open_files)
+        return None if files is None else StoredSample(cut, files, content)
+
+    def _repeats(
+        self,
+        dataset: Any,
+        index: Any,
+        stored: StoredSample,
+        watch: DatasetWatch,
+        is_unchanged: Callable[[], bool],
+    ) -> bool:
+        """A value can depend on the seed, the worker or the clock without drawing a number."""
+        plan = self.plan_of(dataset)
+        stages, cut = plan.stages, stored.cut or plan.stages.cuts[-1]
+        if plan.repeated[cut] >= _REPEATED_READS:
+            return True
+        if not is_unchanged():
+            return False
+        with contextlib.suppress(Exception), watch.generators.as_in_another_epoch():
+            before = watch.generators.states()
+            value = _needed(stages, stages.run(dataset, stages.begin(index), 0, cut), cut)
+            content = sample_to_bytes(value)
+            if before == watch.generators.states() and same_content(content, stored.content):
+                plan.repeated[cut] += 1
+                return True
+        plan.refused.add(cut)
+        del plan.repeated[cut]
+        return False
+
+
+def _needed(stages: ReadStages, value: Any, cut: int) -> Any:
+    return stages.still_needed(value, cut) if isinstance(value, Paused) else value
+
+
+def same_content(one: Any, other: Any) -> bool:
+    """Of two results of `sample_to_bytes`."""
+    return bytes(one) == bytes(other) or same_samples(pickle.loads(one), pickle.loads(other))
