@@ -136,7 +136,7 @@ class DatasetWatch:
 
     def _read_again(self) -> None:
         known = {hazard.kind for hazard in self.reading.hazards}
-        again = fork_hazards(Reading(self._loader, self._reader))
+        again = _fork_hazards(Reading(self._loader, self._reader))
         self.reading.hazards += [each for each in again if each.kind not in known]
 
     def _digest(self, path: str | None) -> Any:
