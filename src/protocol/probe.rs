@@ -126,7 +126,7 @@ impl Phases {
 pub enum Cadence {
     /// Two passes were this far apart.
     Every { epochs: u64 },
-    /// The only pass that was seen came this late.
+    /// Only one pass was seen, in this many epochs.
     After { epochs: u64 },
     /// Rounds were this many steps apart, or the only one came this late.
     EverySteps { steps: u64 },

@@ -17,6 +17,8 @@ pub struct Settings {
     pub socket: String,
     /// It includes what a placeholder in the command changes, which `config` lacks.
     pub workers: WorkerChange,
+    /// The sweep has had a data check. Otherwise no generator or open file is taken to be safe in workers.
+    pub data_is_checked: bool,
     /// The options of the validation loaders, and the keys of those loaders.
     pub validation_config: Config,
     pub validation_keys: Vec<String>,

@@ -85,6 +85,7 @@ impl<'a> Training<'a> {
         let settings = Settings {
             config: plan.to_apply(config),
             workers: Workers::change(self.record, config),
+            data_is_checked: self.record.data_check().is_some(),
             validation_config: self.validation.clone(),
             validation_keys: schedule.map(|schedule| schedule.loader_keys.clone()).unwrap_or_default(),
             ..Settings::default()

@@ -36,6 +36,7 @@ ENDS_OF_A_BLOCK = ("failed", "finished", "loop_ended")
 # What a real run's settings hold when a sweep has found nothing to add to them.
 SAME_WORKERS = {"starts": False, "persists": False, "data_may_change": False}
 NOTHING_FOUND = {"workers": SAME_WORKERS, "validation_config": {}, "validation_keys": []}
+NOTHING_FOUND |= {"data_is_checked": True}
 
 HOST = """
 import runpy, torch

@@ -434,6 +434,21 @@ LOST_WRITES = [
 LATE = "if step == 10**9: "
 LABELS = {"init": "self.labels = np.zeros(10**5)", "read": "value = self.labels[index]"}
 LEVEL = {"init": "self.level = 0", "read": "value = self.level"}
+# The check never gets to the end of the first stage.
+SECOND_STAGE = """
+for _ in range(3):
+    {between_epochs}
+    for count, batch in enumerate(loader):
+        learn(batch)
+        {between_steps}
+"""
+
+
+def second_stage(between_epochs="", between_steps=""):
+    end = SECOND_STAGE.format(between_epochs=between_epochs, between_steps=between_steps)
+    return {"epochs": 10**9, "end": end}
+
+
 # No guard could compare these at every step.
 UNSEEN_CHANGES = [
     case("one label", "changes-between-steps", **LABELS, each_step=LATE + "data.labels[3] = 1"),
@@ -452,7 +467,15 @@ UNSEEN_CHANGES = [
         each_step=LATE + "data.level = 1",
         **STREAM,
     ),
+    case(
+        "one label, in a second stage",
+        "changes-between-steps",
+        **LABELS | second_stage(between_steps="data.labels[3] = 1"),
+    ),
     case("twin: between epochs", "", **LABELS, each_epoch=LATE + "data.labels[3] = 1"),
+    case(
+        "twin: between a second stage's epochs", "", **LABELS | second_stage("data.labels[3] = 1")
+    ),
 ]
 ALL = SCRIPT_CHANGES + READING + THE_FORK + LOST_WRITES + UNSEEN_CHANGES
 
@@ -470,6 +493,8 @@ def test_hazards(run, kinds, read, parts):
         ({"each_step": LATE + "data.level = 1"}, True),
         ({"top": "def harder(rows): rows.level += 1", "each_step": LATE + "harder(data)"}, True),
         ({"each_epoch": LATE + "data.level = random.Random(0)"}, True),
+        (second_stage(between_steps="data.level = count"), True),
+        (second_stage(between_epochs="data.level += 1"), False),
         ({"each_epoch": LATE + "data.level = 1"}, False),
         ({"each_step": "level = optimizer.level = data.level"}, False),
         (
@@ -485,6 +510,27 @@ def test_hazards(run, kinds, read, parts):
 def test_a_line_that_has_yet_to_run_calls_for_the_guard(run, parts, needs_guard):
     found = check(run, **LEVEL | parts)
     assert (found["hazards"], found["may_change_later"]) == ([], needs_guard)
+
+
+def test_a_folder_of_augmented_images_needs_neither_a_change_nor_the_guard(run):
+    source = """
+        import tempfile
+        from PIL import Image
+        from torchvision import datasets, transforms
+        folder = tempfile.TemporaryDirectory()
+        os.mkdir(f"{folder.name}/cats")
+        for number in range(16):
+            Image.new("L", (8, 8), number).save(f"{folder.name}/cats/{number}.png")
+        steps = [transforms.RandomResizedCrop(4), transforms.ToTensor()]
+        data = datasets.ImageFolder(folder.name, transforms.Compose(steps))
+        loader = DataLoader(data, 4, shuffle=True)
+        for epoch in range(12):
+            for images, targets in loader:
+                learn((images[:, 0, 0], targets[:, None].float()))
+        print(data.classes, len(data.samples))
+    """
+    found = run(source, steps=4, options={"check_data": True}).data_check
+    assert (found["hazards"], found["may_change_later"]) == ([], False)
 
 
 def test_a_hazard_names_the_state_and_the_lines_that_read_and_change_it(run):

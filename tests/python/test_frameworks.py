@@ -184,6 +184,7 @@ def test_lightning_validates_after_an_epoch_that_the_data_check_cuts_short(run, 
 def test_a_frameworks_data_passes_the_check(run, source):
     found = run(source, model="", options={"check_data": True}).data_check
     assert (found["hazards"], found["crashed"]) == ([], False) and found["epochs"] >= 2
+    assert not found["may_change_later"]
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,7 @@ def test_only_the_validation_loader_gets_its_settings(run):
     [
         ("if epoch % 3 == 1: validate()", "", {"kind": "every", "epochs": 3}),
         ("validate(); break", "", {"kind": "after", "epochs": 1}),
+        ("if epoch == 1: validate()", "", {"kind": "after", "epochs": 7}),
         ("", "if step % 3 == 0: validate()", {"kind": "every_steps", "steps": 3}),
         ("", "if step % 230 == 1: validate()", {"kind": "every_steps", "steps": 230}),
         ("assert step % 100 == 0; validate()", "", {"kind": "every", "epochs": 1}),
@@ -92,6 +93,13 @@ def test_epochs_that_are_too_long_are_cut_short(run):
     trial = probe(run, "validate()", "time.sleep(0.01)", length=80_000)
     assert trial.ready["cadence"] == {"kind": "every", "epochs": 1}
     assert not trial.finished["schedule"]["complete"]
+
+
+def test_the_period_of_rare_validation_is_found_with_short_epochs(run):
+    rare = "if epoch % 25 == 1: validate()"
+    source = LOOP.format(in_step="time.sleep(0.001)", after_epoch=rare, length=80_000)
+    trial = run(source.replace("range(1, 8)", "range(1, 99)"), probe="validation", steps=None)
+    assert trial.ready["cadence"] == {"kind": "every", "epochs": 25}
 
 
 def test_a_loader_that_is_never_reached_is_timed_alone(run):

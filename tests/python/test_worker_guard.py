@@ -114,6 +114,8 @@ def ran(tmp_path_factory):
         for how in ("plain", "run", "patch")
     }
     cases["validation"] = ("run", common | VALIDATION, {})
+    own_generator = {"each_epoch": "data.rng = data.rng or random.Random()"}
+    cases["unchecked"] = ("run", common | PERSISTENT | {"data_is_checked": False}, own_generator)
     cases["unguarded"] = ("unguarded", PERSISTENT, late_epoch("data.level = 1"))
     output = subprocess.check_output(
         [sys.executable, "-u", folder / "train.py", json.dumps(cases)],
@@ -148,6 +150,11 @@ def test_the_batches_are_those_without_workers(ran, how, name):
 def test_workers_that_the_user_made_persistent_are_left_alone(ran):
     case = ran["unguarded"]
     assert (readers(case), len({step[0] for step in case["steps"]}), case["warnings"]) == (1, 1, [])
+
+
+def test_a_generator_that_no_data_check_has_seen_gets_no_workers(ran):
+    (warning,) = ran["unchecked"]["warnings"]
+    assert "repeat `dataset.rng`" in warning
 
 
 def test_only_the_validation_loader_gets_its_workers(ran):

@@ -8,11 +8,11 @@ use crate::analysis::Entry;
 use crate::figures::percent;
 use crate::protocol::trial::Finding;
 use crate::space::{Value, knob};
+use crate::trial::Status;
 
 /// Fewer shapes are a short last batch, or the fixed sizes of several crops.
 const MANY_SHAPES: u64 = 4;
 const NAMED_READS: usize = 3;
-use crate::trial::Status;
 
 pub fn all(input: &FindingInput) -> impl Iterator<Item = Finding> {
     let rules = [changing_shapes, sync_every_step, grads_not_none, last_batch_of_one, not_deterministic];

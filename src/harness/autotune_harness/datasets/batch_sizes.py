@@ -91,9 +91,9 @@ class _Reader:
             loader._dataset_kind, loader.dataset, True, loader.collate_fn, False
         )
         batches = loader.batch_sampler
-        sampler = batches.sampler if type(batches) is BatchSampler else None
+        sampler: Any = batches.sampler if type(batches) is BatchSampler else None
         self._is_random = type(sampler) is RandomSampler or (
-            type(sampler) is DistributedSampler and sampler.shuffle
+            type(sampler) is DistributedSampler and vars(sampler)["shuffle"]
         )
         self._batches: Sequence[Sequence[Any]]
         # Listing all the indices of a long data set takes seconds.

@@ -94,7 +94,8 @@ class _Cache:
         """The newest come first, since each miss may push an old one out."""
         newest = list(reversed(first_s))
         checked = newest[:: math.ceil(len(newest) / _CHECKED)]
-        kept, missed = [], []
+        kept: list[int] = []
+        missed: list[int] = []
         for place, index in enumerate(checked):
             is_hit = self._read_s(index) < self._hit_share * first_s[index]
             (kept if is_hit else missed).append(place)

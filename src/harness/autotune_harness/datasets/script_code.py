@@ -120,9 +120,10 @@ class ScriptCode:
             repeats |= bool(loops)
         return self.reached_from(roots, loading)
 
-    def between_steps(self, loading: set[ast.AST]) -> list[ast.AST]:
+    def between_steps(self, later: list[ast.AST], loading: set[ast.AST]) -> list[ast.AST]:
+        """The part of `later`, the code that may still run, that may do so within an epoch."""
         if not self._frames:
-            return self.still_to_run(loading)
+            return later
         names = ((each, getattr(each, "name", "")) for each in self._callbacks(loading))
         roots: list[ast.AST] = [each for each, name in names if not _BETWEEN_EPOCHS.search(name)]
         # Without a loop of the user's, a framework owns it, and these functions wait for its end.
@@ -134,6 +135,8 @@ class ScriptCode:
             else:
                 roots += [*called_in_loop, *loops[0].body]
                 break
+        for loop in (each for each in later if isinstance(each, _LOOPS)):
+            roots += loop.body if self._makes_steps(loop, loading) else []
         return self.reached_from(roots, loading)
 
     def reached_from(self, roots: list[ast.AST], loading: set[ast.AST]) -> list[ast.AST]:
@@ -152,6 +155,16 @@ class ScriptCode:
                     queue += (named := named - loading if spares_loading else named)
                     seen |= named
         return sorted(set(nodes), key=lambda node: getattr(node, "lineno", 0))
+
+    def _makes_steps(self, loop: Any, loading: set[ast.AST]) -> bool:
+        """Whether each turn is a training step, as in the loop of a later stage."""
+        variables = (each for frame, _ in self._frames for each in frame.variables.items())
+        loaders = {name for name, (kind, _) in variables if kind.__name__.endswith("Loader")}
+        names = _iterated(loop.iter) if isinstance(loop, ast.For) else ()
+        if any(name in loaders or name.lower().endswith("loader") for name in names):
+            return any(last_name(e) == "backward" for e in self.reached_from(loop.body, loading))
+        passes = (each for each in own_nodes(loop) if last_name(each) == "backward")
+        return any(next(around(each, _LOOPS)) is loop for each in passes)
 
     def _named(self, name: str) -> Iterator[ast.AST]:
         yield from self.functions.get(name, ())
@@ -222,6 +235,13 @@ def _loops_at(statement: ast.stmt) -> list[Any]:
     loops = [statement, *around(statement, _LOOPS)]
     scope = scope_around(statement)
     return [each for each in loops if isinstance(each, _LOOPS) and scope_around(each) is scope]
+
+
+def _iterated(node: ast.expr) -> Iterator[str]:
+    """The names that a loop may take its items from, as `loader` in `enumerate(tqdm(loader))`."""
+    yield last_name(node)
+    if isinstance(node, ast.Call) and last_name(node) not in ("range", "len"):
+        yield from (name for each in node.args for name in _iterated(each))
 
 
 def _statements_from(holder: ast.AST, line: int) -> Iterator[ast.AST]:

@@ -49,7 +49,8 @@ class SharedState:
         self._code = ScriptCode(frames, (each.co_filename for each in codes))
         lines = {(each.co_filename, each.co_firstlineno) for each in codes}
         self._loading = self._code.functions_at(lines)
-        self._later = Mentions(self._code, self._code.still_to_run(self._loading))
+        self._later_nodes = self._code.still_to_run(self._loading)
+        self._later = Mentions(self._code, self._later_nodes)
 
     def lost_writes(self, changed_by_reading: list[str]) -> Hazard | None:
         """State that loading writes, and that the script reads."""
@@ -76,7 +77,7 @@ class SharedState:
     def late_change(self) -> tuple[bool, Hazard | None]:
         """Whether the script may change the state in a way that needs the worker guard, and a
         change that even the guard could miss."""
-        steps = Mentions(self._code, self._code.between_steps(self._loading))
+        steps = Mentions(self._code, self._code.between_steps(self._later_nodes, self._loading))
         # The sampler runs ahead of the workers, where the guard cannot take its indices back.
         of_sampler = variables_in(self._reader.snapshot(self._loader), (*_ROOTS, "sampler"))
         variables = [*self._variables.values()]

@@ -42,7 +42,7 @@ def use_of(node: Any) -> Use:
     outer = parent(whole)
     if not isinstance(getattr(whole, "ctx", ast.Load()), ast.Load):
         return Use.REWRITES
-    if isinstance(outer, ast.Attribute) and getattr(parent(outer), "func", None) is outer:
+    if isinstance(outer, ast.Attribute) and is_called(outer):
         if outer.attr in _GROWING | _SHRINKING:
             return Use.RESIZES if whole is node else Use.REWRITES
         in_place = outer.attr.endswith("_") and not outer.attr.endswith("__")
@@ -54,6 +54,10 @@ def use_of(node: Any) -> Use:
         if last_name(outer) == "len":
             return Use.COUNTS
     return Use.REWRITES if getattr(outer, "arg", None) == "out" else Use.READS
+
+
+def is_called(node: ast.AST) -> bool:
+    return getattr(parent(node), "func", None) is node
 
 
 def gives_value(node: Any) -> bool:
@@ -71,8 +75,7 @@ def with_items(node: Any) -> Any:
         if isinstance(outer, ast.Subscript) and outer.value is node:
             node = outer
         elif isinstance(outer, ast.Attribute) and outer.attr in _VIEWS:
-            is_called = getattr(parent(outer), "func", None) is outer
-            node = parent(outer) if is_called else outer
+            node = parent(outer) if is_called(outer) else outer
         else:
             return node
 

@@ -18,6 +18,7 @@ from ..standalone.code_names import is_users_class
 from ..standalone.members import own_fields
 from ..standalone.state import CONTAINERS, Snapshot, general_path
 from .script_code import SCOPES, ScriptCode, class_around, own_nodes, scope_around
+from .uses import is_called
 
 _PARTS = re.compile(r"\[(?:'[^']*'|[^\]]*)\]|\.?[^.\[]+")
 # Every tensor has these, so the name alone says nothing.
@@ -92,7 +93,7 @@ class Mentions:
 
     def called(self, name: str) -> list[ast.Call]:
         named = self._by_name.get(name, ())
-        return [parent(each) for each in named if getattr(parent(each), "func", None) is each]
+        return [parent(each) for each in named if is_called(each)]
 
     def of(self, variable: Variable) -> Iterator[tuple[Any, bool]]:
         """Each with whether more than its name shows that it is this variable."""
@@ -122,8 +123,7 @@ class Mentions:
             is_of_closure = type(variable.holder) is FunctionType
             return True if not variable.is_attribute and _is_local(node) == is_of_closure else None
         base = node.args[0] if isinstance(node, ast.Call) else node.value
-        is_called = getattr(parent(node), "func", None) is node
-        if is_called and not callable(variable.value) and variable.value is not None:
+        if is_called(node) and not callable(variable.value) and variable.value is not None:
             return None
         kind = self._type_of(base)
         if not variable.is_attribute:

@@ -58,7 +58,8 @@ class RealRun(Listener):
         loop.loaders.override(self._is_for_validation, settings.validation_config, patches)
         self._recorder = RunRecorder(loop, self._settings.socket, self._patches)
         Iterators(loop, self, TrackedLoader, self._patches)
-        WorkerGuard(self._was_made_persistent, self._was_given_workers).install(patches.wrap)
+        picks = self._was_made_persistent, self._was_given_workers
+        WorkerGuard(*picks, settings.data_is_checked).install(patches.wrap)
 
     def restart(self, tracked: TrackedLoader, loader: Any, build: Call) -> None:
         if tracked.origin and self._loop.loaders.has_training_key(loader, tracked.origin):

@@ -22,13 +22,15 @@ class Position:
     short: bool
 
 
-def of(rounds: list[Position]) -> dict[str, Any]:
+def of(rounds: list[Position], finished_epochs: int = 0) -> dict[str, Any]:
     """As `Cadence` in `src/protocol/probe.rs`. There must be a round."""
     first, last, gaps = rounds[0], rounds[-1], len(rounds) - 1
     if all(each.ends_epoch for each in rounds):
         apart = [later.epochs - earlier.epochs for earlier, later in zip(rounds, rounds[1:])]
         # The last gap may be to a final test.
-        return {"kind": "every" if apart else "after", "epochs": max(apart or [first.epochs])}
+        if apart:
+            return {"kind": "every", "epochs": max(apart)}
+        return {"kind": "after", "epochs": max(first.epochs, finished_epochs)}
     if last.short or last.steps <= _FIRST_STEPS:
         return {"kind": "within_epochs"}
     steps = (last.steps - first.steps) / gaps if gaps else first.steps

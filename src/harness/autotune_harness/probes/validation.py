@@ -229,7 +229,7 @@ class ValidationProbe(Listener):
             with contextlib.suppress(Exception):
                 rounds.drain(loader)
         if rounds.timed:
-            self._send_ready()
+            self._send_ready(self._epochs if script_ended else self._epochs - 1)
         schedule = Schedule(
             steps=position.steps,
             whole_epochs=self._epochs if shortened_after is None else shortened_after,
@@ -248,11 +248,12 @@ class ValidationProbe(Listener):
         if not complete:
             reporter.end()
 
-    def _send_ready(self) -> None:
+    def _send_ready(self, finished_epochs: int) -> None:
         rounds, reporter = self._rounds, self._reporter
         self._loop.loader = longest = rounds.longest_loader
         ready = self._knobs.read_back()
-        ready.cadence = {"kind": "unreached"} if rounds.draining else cadence.of(rounds.positions)
+        met = rounds.positions
+        ready.cadence = cadence.of(met, finished_epochs) if met else {"kind": "unreached"}
         ready.loader = longest.shape(1) if longest else None
         reporter.ready(ready)
         if reporter.start.check_data and longest is not None:

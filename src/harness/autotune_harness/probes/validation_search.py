@@ -14,8 +14,8 @@ from .validation_rounds import Rounds
 
 # A stage with whole epochs lasts this long after its start or its last timed round.
 _WHOLE_EPOCHS_S = 1.5
-# It lasts this long for a script that may soon reach an unused loader, its end, or a slow step for
-# the second time. One that validates is taken to be near its end in its first few epochs.
+# It lasts this long for a script that may soon reach an unused loader, its end, or for the second
+# time a slow step or a round. One that validates is taken to be near its end in its first epochs.
 _IF_POSSIBLE_S, _FEW_EPOCHS = 5.0, 10
 # It lasts this long for a script that is known to validate by steps.
 _IF_LIKELY_S = 10.0
@@ -73,6 +73,9 @@ class Search:
         met = self._rounds.positions
         if self._stage is _Stage.SHORT_EPOCHS:
             since_round = epochs - max([self.shortened_after or 0, *(each.epochs for each in met)])
+            if len(met) == 1:
+                # `epoch % 50 == 0` validates at once, and only its second round gives the period.
+                return spent_s > _IF_POSSIBLE_S and since_round > 1
             # The first epoch may be a long one's remainder.
             slow = spent_s > _SHORT_EPOCHS_S and since_round > 1
             known_now = len(met) > 1 and not self._rounds.wants_timing

@@ -15,6 +15,7 @@ class Settings(Message):
     loader_key: str | None
     socket: str
     workers: WorkerChange
+    data_is_checked: bool
     validation_config: Config
     validation_keys: list[str]
 

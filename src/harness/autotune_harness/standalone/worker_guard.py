@@ -70,12 +70,16 @@ class _Unguarded(int):
 
 class WorkerGuard:
     """`restarts` picks the loaders that must act as if their workers were not persistent, and
-    `follows_steps` those that must act as if they had no workers."""
+    `follows_steps` those that must act as if they had no workers. `is_checked` says that the
+    generators and files which a data set has at its first epoch are known to be safe in workers."""
 
     def __init__(
-        self, restarts: Callable[[Any], bool], follows_steps: Callable[[Any], bool]
+        self,
+        restarts: Callable[[Any], bool],
+        follows_steps: Callable[[Any], bool],
+        is_checked: bool = True,
     ) -> None:
-        self._restarts, self._follows_steps = restarts, follows_steps
+        self._restarts, self._follows_steps, self._is_checked = restarts, follows_steps, is_checked
         self._copies: weakref.WeakKeyDictionary[Any, _Copies] = weakref.WeakKeyDictionary()
         self._said: set[str] = set()
 
@@ -134,7 +138,8 @@ class WorkerGuard:
         if loader not in self._copies:
             # A script may build a loader anew for each epoch, around the same data set.
             same = (each for other, each in self._copies.items() if other.dataset is loader.dataset)
-            self._copies[loader] = _Copies(next((each.inherited for each in same), None))
+            at_first: set[str] | None = None if self._is_checked else set()
+            self._copies[loader] = _Copies(next((each.inherited for each in same), at_first))
         return self._copies[loader]
 
     def _drop_workers(self, loader: Any, why: str) -> None:
