@@ -53,3 +53,9 @@ def test_a_data_set_that_must_be_read_in_order_keeps_it(run):
     read = "time.sleep(0.02 * (self.shard != index // 100)); self.shard = index // 100"
     trial = burst(run, read=read)
     assert trial.said[:24] == list(range(4, 100, 4)) and trial.ready["loader"]["sample_size"]
+
+
+def test_an_epoch_of_a_billion_samples_is_never_listed(run):
+    source = SCRIPT.format(length="1 + index // 10**7", options="batch_size=4", read="")
+    trial = run(source.replace("return 800", "return 10**9"), steps=8)
+    assert trial.ready["loader"]["sample_size"] == pytest.approx(50.5, rel=0.1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import mean, median, pstdev
 from time import perf_counter
@@ -31,8 +31,8 @@ _FEWEST_PLACES, _FIRST_LOOK_S = 3, 0.2
 _READING_S, _COUNTS = 1.0, (8, 32, 128, 512)
 # Sizes count as equal while their standard deviation is below this share of their mean.
 _LEAST_SCATTER = 0.03
-# A sampler of the script's own is followed for at most this many batches.
-_MOST_LISTED = 200_000
+# A sampler is followed for at most this many batches, since an epoch may have a billion.
+MOST_LISTED = 200_000
 # A jump is too costly if it makes a batch this many times slower to read, and adds this much.
 _JUMP_FACTOR, _JUMP_S = 2.0, 2e-3
 
@@ -76,13 +76,26 @@ def size_of(batch: Any, depth: int = 0) -> int:
     return total
 
 
-def spread(count: int) -> list[int]:
+def spread(count: int) -> Iterator[int]:
     """All numbers below `count`, in an order of which any few in a row lie far apart. Steps of the
     golden ratio do that best."""
     stride = max(round(count * (math.sqrt(5) - 1) / 2), 1)
     while math.gcd(stride, count) > 1:
         stride += 1
-    return [(count // 2 + place * stride) % count for place in range(count)]
+    return ((count // 2 + place * stride) % count for place in range(count))
+
+
+class _InOrder:
+    """The batches of a `SequentialSampler`, which are never listed."""
+
+    def __init__(self, samples: int, batch_size: int) -> None:
+        self._indices, self._size = range(samples), batch_size
+
+    def __len__(self) -> int:
+        return len(self._indices[:: self._size])
+
+    def __getitem__(self, place: int) -> range:
+        return self._indices[place * self._size :][: self._size]
 
 
 class _Reader:
@@ -95,7 +108,7 @@ class _Reader:
         self._is_random = type(sampler) is RandomSampler or (
             type(sampler) is DistributedSampler and vars(sampler)["shuffle"]
         )
-        self._batches: Sequence[Sequence[Any]]
+        self._batches: list[Sequence[Any]] | _InOrder
         # Listing all the indices of a long data set takes seconds.
         if self._is_random:
             every, size = range(len(loader.dataset)), min(batches.batch_size, len(loader.dataset))
@@ -103,16 +116,15 @@ class _Reader:
             drawn = random.sample(every, min(count * size, len(every)))
             self._batches = [drawn[at : at + size] for at in range(0, len(drawn), size)]
         elif type(sampler) is SequentialSampler:
-            every, size = range(len(loader.dataset)), batches.batch_size
-            self._batches = [every[at : at + size] for at in every[::size]]
+            self._batches = _InOrder(len(loader.dataset), batches.batch_size)
         else:
-            self._batches = [list(each) for each in itertools.islice(batches, _MOST_LISTED)]
+            self._batches = [list(each) for each in itertools.islice(batches, MOST_LISTED)]
 
     def measure(self) -> BatchSizes | None:
         if not self._seem_to_differ():
             return None
         sizes, samples, seconds = [], [], []
-        places = spread(len(self._batches))[: _COUNTS[-1]]
+        places = list(itertools.islice(spread(len(self._batches)), _COUNTS[-1]))
         for place in places:
             size, read_s = self._read(self._batches[place])
             sizes.append(size)

@@ -63,7 +63,8 @@ class UnequalBatches:
         self._was_spread_late |= drawn > _KEPT_BATCHES
         own, kept = iterator._sampler_iter, max(_KEPT_BATCHES - drawn, 0)
         # The last batch stays last, since it may be short.
-        rest = [list(each) for each in itertools.islice(own, max(tracked.batches - drawn - 1, 0))]
+        count = min(max(tracked.batches - drawn - 1, 0), batch_sizes.MOST_LISTED)
+        rest = [list(each) for each in itertools.islice(own, count)]
         moved = [rest[kept + place] for place in batch_sizes.spread(max(len(rest) - kept, 0))]
         iterator._sampler_iter = itertools.chain(rest[:kept], moved, own)
 
