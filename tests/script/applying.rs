@@ -51,7 +51,10 @@ fn a_patch_is_proven_without_an_overlay_too_and_git_applies_it() {
     assert!(page.contains("persistent_workers=options.readers &gt; 0") && !page.contains(TOKEN));
     assert!(project.command("git").args(["apply", "out/changes.patch"]).status().unwrap().success());
     let patched = fs::read_to_string(project.path("project/my train.py")).unwrap();
-    assert_eq!(patched, MAIN.replace("        gc.collect()\r\n", ""));
+    let added: Vec<&str> = patched.split("\r\n").filter(|line| !MAIN.contains(line)).collect();
+    let thinned = "        autotune_fixes.when_needed(gc.collect)";
+    assert_eq!(added, ["import autotune_fixes", "autotune_fixes.guard_workers()", thinned], "{patched}");
+    assert!(project.path("project/autotune_fixes.py").exists());
     assert!(apply(&project, &[]).1.contains("already applied"));
 }
 
@@ -73,7 +76,8 @@ fn apply_changes_all_files_or_none_and_can_be_undone() {
     let (code, said) = apply(&project, &[]);
     assert!(code == Some(0) && said.contains("--readers 4") && said.contains("apply out --undo"), "{said}");
     let applied = project.files("project");
-    assert_eq!(applied.iter().filter(|(path, content)| original[*path] != **content).count(), 2);
+    // Both sources, and the added file.
+    assert_eq!(applied.iter().filter(|&(path, content)| original.get(path) != Some(content)).count(), 3);
     assert_eq!((apply(&project, &[]).0, project.files("project")), (Some(0), applied));
     assert_eq!((apply(&project, &["--undo"]).0, project.files("project")), (Some(0), original));
 }
