@@ -16,7 +16,7 @@ pub struct DataCheck {
     pub may_change_later: bool,
     /// The epochs that started after the first while the state was watched.
     pub epochs: u64,
-    /// One of those had another data set object than the epoch before.
+    /// Most of those had another data set object than the epoch before.
     pub replaces_dataset: bool,
     pub script_ended: bool,
     /// The script failed while it was being hurried on.

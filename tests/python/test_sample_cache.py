@@ -72,6 +72,8 @@ def compare(fixes):
 
     def compare(make, before_epoch=None, after_step=None, epochs=EPOCHS, fix=None, **options):
         runs = []
+        # Earlier caches would count towards this one's limit.
+        fixes.FETCH_FIXES.clear()
         for wrap in (lambda loader: loader, fix or fixes.cache_samples):
             random.seed(0), np.random.seed(0), torch.manual_seed(0)
             compare.loader = wrap(DataLoader(make(), 8, shuffle=True, **options))
@@ -82,7 +84,9 @@ def compare(fixes):
         compare.cache = fixes.cache_of(compare.loader)
         return calls / max(plain_calls, 1)
 
-    return compare
+    yield compare
+    # Persistent workers take seconds to end if the garbage collector is left to find their loader.
+    vars(compare).clear()
 
 
 class Data(Dataset):
@@ -235,14 +239,14 @@ CACHED = {
 @pytest.mark.parametrize("case", CACHED)
 def test_the_steady_part_of_each_sample_is_computed_about_once(compare, case):
     assert compare(CACHED[case], collate_fn=list if "masks" in case else None) < 0.6
-    assert compare.cache.is_active and compare.cache.samples >= 59
+    assert compare.cache.is_active and compare.cache.store.samples >= 59
 
 
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize("kind", [RandomTail, OpensLate, RareRandom])
 def test_workers_share_one_cache_in_every_epoch(compare, kind, persistent):
     assert compare(kind, num_workers=2, persistent_workers=persistent) < 0.45
-    assert compare.cache.samples == compare.cache.room_samples == LENGTH
+    assert compare.cache.store.samples == LENGTH
 
 
 def test_a_collate_function_may_change_its_samples_in_place(compare):
@@ -307,7 +311,7 @@ def test_a_rare_sample_with_a_generator_of_its_own_stays_random(fixes):
 
     loader = fixes.cache_samples(DataLoader(Fresh(), 8))
     assert len({each for _ in range(5) for batch in loader for each in batch.tolist()}) == 63 + 5
-    assert fixes.cache_of(loader).samples == 63
+    assert fixes.cache_of(loader).store.samples == 63
 
 
 @pytest.mark.parametrize("held_open", [False, True])
@@ -326,7 +330,7 @@ def test_a_rare_sample_that_writes_does_so_in_every_epoch(fixes, tmp_path, held_
         dataset.file = file if held_open else None
         loader = fixes.cache_samples(DataLoader(dataset, 8))
         assert sum(len(list(loader)) for _ in range(5)) == 40
-    assert (tmp_path / "log").read_text() == "xxxxx" and fixes.cache_of(loader).samples == 63
+    assert (tmp_path / "log").read_text() == "xxxxx" and fixes.cache_of(loader).store.samples == 63
 
 
 class Labelled(Data):
@@ -355,7 +359,7 @@ CHANGES = {
 def test_a_late_change_empties_the_cache_which_then_fills_again(compare, case, workers):
     make, change = CHANGES[case]
     left = compare(make, lambda data, n: change(data, n >= 7), epochs=10, num_workers=workers)
-    assert left < 0.4 and compare.cache.samples == LENGTH
+    assert left < 0.4 and compare.cache.store.samples == LENGTH
 
 
 def test_a_change_between_two_steps_reaches_the_next_batch(compare):
@@ -363,6 +367,73 @@ def test_a_change_between_two_steps_reaches_the_next_batch(compare):
         data.shift = int((epoch, step) >= (2, 3))
 
     assert compare(having(shift=0), after_step=change) < 0.6
+
+
+class Relabelled(Data):
+    def __getitem__(self, i):
+        return costly(i), self.labels[20_000 + i]
+
+
+@pytest.mark.parametrize("table", [list, np.array, lambda labels: dict(enumerate(labels))])
+def test_labels_that_are_edited_in_place_within_an_epoch_reach_the_next_batch(compare, table):
+    def relabel(data, epoch, step):
+        for index in range(LENGTH) if (epoch, step) == (7, 2) else ():
+            data.labels[20_000 + index] = 1
+
+    make = having(Relabelled, labels=table([0] * 21_000))
+    assert compare(make, after_step=relabel, epochs=10) < 0.4
+
+
+def test_validation_on_the_same_data_set_within_an_epoch_leaves_no_samples_behind(compare):
+    def validate(data, epoch, step):
+        if (epoch, step) == (4, 2):
+            data.transform = None
+            list(DataLoader(data, 8))
+            data.transform = shake
+
+    assert compare(having(transform=shake), after_step=validate) < 0.7
+
+
+def test_samples_follow_the_weights_of_a_model_that_the_data_set_calls(compare):
+    class Taught(Data):
+        def __init__(self):
+            self.teacher = torch.nn.Linear(4, 1).requires_grad_(False)
+
+        def __getitem__(self, i):
+            return self.teacher(costly(i))
+
+    def update(data, epoch, step):
+        if (epoch, step) == (4, 2):
+            data.teacher.weight.add_(1)
+
+    assert compare(Taught, after_step=update) < 0.6
+
+
+def test_a_change_that_no_state_shows_is_seen_in_the_next_epochs_first_sample(compare):
+    class Typed(Data):
+        def __getitem__(self, i):
+            return costly(i)
+
+    def change(_data, epoch):
+        torch.set_default_dtype(torch.float64 if epoch == 4 else torch.float32)
+
+    compare(Typed, change)
+    assert compare.cache.why_off == "the data set now gives other samples"
+
+
+def test_spawned_workers_read_the_data_set_as_it_is(fixes):
+    dataset = torch.utils.data.TensorDataset(torch.arange(8))
+    loader = DataLoader(dataset, 8, num_workers=1, multiprocessing_context="spawn")
+    assert digest(list(fixes.cache_samples(loader))) == digest(list(DataLoader(dataset, 8)))
+
+
+def test_the_caches_of_two_stages_share_one_limit(fixes):
+    fixes.FETCH_FIXES.clear()
+    loaders = [fixes.cache_samples(DataLoader(Data(), 8), 30_000) for _ in range(2)]
+    assert digest(list(loaders[0])) == digest(list(loaders[1]))
+    first, second = (fixes.cache_of(each).store for each in loaders)
+    assert first.samples == LENGTH > second.samples > 0
+    assert first.size_bytes + second.size_bytes <= 30_000
 
 
 def test_a_data_set_that_keeps_changing_turns_the_cache_off_with_one_message(compare, capsys):
@@ -443,9 +514,9 @@ def test_an_image_folder_keeps_its_decoded_images_and_its_random_crops(compare, 
     photos(tmp_path)
     steps = [transforms.Resize(16), transforms.RandomCrop(8), transforms.ToTensor()]
     compare(lambda: datasets.ImageFolder(tmp_path, transforms.Compose(steps)))
-    assert compare.cache.samples == 16 and compare.cache.hits > 48
+    assert compare.cache.store.samples == 16 and compare.cache.store.hits > 48
     # The resized images, and not the whole ones too.
-    assert compare.cache.size_bytes < 16 * 32 * 48 * 3
+    assert compare.cache.store.size_bytes < 16 * 32 * 48 * 3
 
 
 def test_an_image_is_not_decoded_before_the_script_has_chosen_how(compare, tmp_path):
@@ -457,7 +528,7 @@ def test_an_image_is_not_decoded_before_the_script_has_chosen_how(compare, tmp_p
 
     photos(tmp_path)
     compare(Drafts)
-    assert compare.cache.samples == LENGTH
+    assert compare.cache.store.samples == LENGTH
 
 
 def test_a_view_is_stored_without_the_rest_of_its_memory(compare):
@@ -466,16 +537,16 @@ def test_a_view_is_stored_without_the_rest_of_its_memory(compare):
             return torch.ones(LENGTH, 1000)[i, :4], np.ones((LENGTH, 1000))[:4, i]
 
     compare(Slices)
-    assert compare.cache.samples == LENGTH and compare.cache.size_bytes < LENGTH * 1000
+    assert compare.cache.store.samples == LENGTH and compare.cache.store.size_bytes < LENGTH * 1000
 
 
 def test_the_cache_stays_within_its_limit_and_within_free_memory(compare, fixes, monkeypatch):
     assert compare(Data, fix=lambda loader: fixes.cache_samples(loader, 12_000)) < 0.9
-    assert compare.cache.size_bytes <= 12_000
-    assert 0 < compare.cache.samples == compare.cache.room_samples < LENGTH
+    assert compare.cache.store.size_bytes <= 12_000
+    assert 0 < compare.cache.store.samples < LENGTH
     monkeypatch.setattr(fixes, "host_memory", lambda: fixes.HostMemory(1 << 40, 20_000))
     compare(Data)
-    assert compare.cache.samples > 0 and compare.cache.size_bytes <= 10_000
+    assert compare.cache.store.samples > 0 and compare.cache.store.size_bytes <= 10_000
 
 
 def test_nothing_is_read_early_and_the_data_set_is_left_as_it_was(fixes):
@@ -485,7 +556,7 @@ def test_nothing_is_read_early_and_the_data_set_is_left_as_it_was(fixes):
     loader = fixes.cache_samples(DataLoader(dataset, 8))
     assert os.lseek(COUNTER, 0, os.SEEK_CUR) == 0
     next(iter(loader))
-    assert fixes.cache_of(loader).samples == 8
+    assert fixes.cache_of(loader).store.samples == 8
     assert loader.dataset is dataset and pickle.dumps(dataset) == before
     # As a framework builds it anew.
     assert fixes.cache_of(DataLoader(dataset, 4)) is fixes.cache_of(loader)

@@ -72,7 +72,8 @@ class DatasetWatch:
         self.changes: dict[str, Hazard] = {}
         # The epochs that have started after the first.
         self.epochs = 0
-        self.replaces_dataset = False
+        # Those of them that had another data set than the epoch before.
+        self.new_datasets = 0
         # What the script's source shows. Until that has been read, anything may change.
         self._of_source = [Hazard("unreadable", "the script's source was not read in time", None)]
         self.may_change_later = True
@@ -93,7 +94,7 @@ class DatasetWatch:
         self._of_source = [*filter(None, [unseen, shared.lost_writes(self.changed_by_reading)])]
 
     def begin_epoch(self, loader: Any, counts: bool) -> None:
-        self.replaces_dataset |= counts and loader.dataset is not self._loader.dataset
+        self.new_datasets += counts and loader.dataset is not self._loader.dataset
         rebuilt, self._loader = loader is not self._loader, loader
         self.epochs += counts
         found = self._script.since_last(loader, BETWEEN_EPOCHS)

@@ -166,7 +166,8 @@ class DataChecker:
             result.changed_by_reading = sorted(watch.changed_by_reading)
             result.cache_hits = watch.reading.cache_hits
             result.may_change_later = watch.may_change_later
-            result.replaces_dataset = watch.replaces_dataset
+            # A second stage of training also builds a new one, but only once.
+            result.replaces_dataset = 2 * watch.new_datasets > watch.epochs
             self._reporter.send(result)
 
     def _finish(self) -> None:

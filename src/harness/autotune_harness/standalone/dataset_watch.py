@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import io
+import sys
 import time
 from typing import Any
 
 from .digests import is_array, is_scalar, size_bytes
 from .generators import Generators
 from .members import WHOLE_ATTRIBUTE_BYTES
-from .quick_look import QuickLook
+from .quick_look import QuickLook, is_small
 from .state import Snapshot, StateReader
 
 # The slower, closer looks take one part in so many of the time.
@@ -24,9 +25,14 @@ def steady_digests(state: Snapshot) -> dict[str, Any]:
 class DatasetWatch:
     """For one epoch in one process."""
 
-    def __init__(self, dataset: Any, reader: StateReader, known: dict[str, Any]) -> None:
-        """`known` has the digests to compare with. It is kept up to date."""
+    def __init__(
+        self, dataset: Any, reader: StateReader, known: dict[str, Any], copied_bytes: int = 0
+    ) -> None:
+        """`known` has the digests to compare with, and is kept up to date. Up to `copied_bytes` of
+        the larger arrays and containers are copied, so that any change to them shows at once."""
         self._dataset, self._reader, self._known = dataset, reader, known
+        self._copied_bytes = copied_bytes
+        self._copies: dict[str, tuple[Any, Any]] = {}
         self._quick: QuickLook | None = None
         self._due = 0.0
         self.generators = Generators([])
@@ -36,16 +42,20 @@ class DatasetWatch:
 
     def may_have_changed(self) -> bool:
         """Takes microseconds. If so, call `changes`."""
-        return self._quick is None or time.monotonic() >= self._due or self._quick.differs()
+        is_due = self._quick is None or time.monotonic() >= self._due or self._quick.differs()
+        return is_due or bool(self._unlike_their_copies())
 
     def changes(self) -> dict[str, list[Any] | None]:
         """The paths that have changed since the last call. Where the change only fills attributes
         that were `None` or absent, as opening a file on first use does, it gives their values."""
-        began, before = time.monotonic(), dict(self._known)
+        began, before, edited = time.monotonic(), dict(self._known), self._unlike_their_copies()
         self.state = state = self._reader.read({"dataset": self._dataset})
         self._known.clear()
         self._known.update(steady_digests(state))
-        self._quick = QuickLook(self._reader, state)
+        self._quick, self._copies = (
+            QuickLook(self._reader, state),
+            _copies(state, self._copied_bytes),
+        )
         self.generators = Generators([each.value for each in state.values() if each.is_generator])
         files = (each.value for each in state.values() if issubclass(type(each.value), io.IOBase))
         self.logs = [
@@ -55,7 +65,8 @@ class DatasetWatch:
         changed = (
             path for path in state if before.get(path, self._known[path]) != self._known[path]
         )
-        return {path: _filled_in(path, before[path], state) for path in changed}
+        filled = {path: _filled_in(path, before[path], state) for path in changed}
+        return {**filled, **dict.fromkeys(edited)}
 
     def hidden_state(self) -> str | None:
         """The path of something that can change with no sign of it."""
@@ -67,6 +78,38 @@ class DatasetWatch:
             if is_writable_map and size_bytes(value) > WHOLE_ATTRIBUTE_BYTES:
                 return path
         return None
+
+    def _unlike_their_copies(self) -> list[str]:
+        return [path for path, (value, copy) in self._copies.items() if not _equals(copy, value)]
+
+
+def _copies(state: Snapshot, room_bytes: int) -> dict[str, tuple[Any, Any]]:
+    """Of the lists, dictionaries and NumPy arrays that a `QuickLook` sees only in part."""
+    found = {}
+    for path, piece in state.items():
+        value = piece.value
+        if type(value) in (list, dict) and not is_small(value):
+            found[path] = sys.getsizeof(value), value
+        elif _is_dense_array(value) and not is_small(value):
+            found[path] = value.nbytes, value.ravel(order="K").data
+    copies = {}
+    for path, (size, value) in sorted(found.items(), key=lambda item: item[1][0]):
+        if (room_bytes := room_bytes - size) >= 0:
+            copies[path] = value, bytearray(value) if type(value) is memoryview else value.copy()
+    return copies
+
+
+def _is_dense_array(value: Any) -> bool:
+    is_numpy = type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
+    return is_numpy and value.flags.forc and value.dtype.kind in "biufc"
+
+
+def _equals(copy: Any, value: Any) -> bool:
+    try:
+        return bool(copy == value)
+    except Exception:
+        # An item has been replaced with one, such as an array, that `==` cannot tell from it.
+        return False
 
 
 def are_handles(values: list[Any] | None) -> bool:

@@ -7,8 +7,9 @@ when one of its files changes, and the cache is emptied when the data set change
 
 from __future__ import annotations
 
-import os
 import time
+import weakref
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
@@ -24,12 +25,14 @@ from .watched_read import WatchedReads, same_content
 
 # The cache gives up once it has been emptied so many times in a row before it was of use.
 _MOST_USELESS_FILLS = 3
+# So much of the data set's arrays and containers, such as its labels, is compared for every batch.
+_COPIED_BYTES = 2 << 20
 
 
 def cache_samples(loader: Any, limit_bytes: int | None = None) -> Any:
     """Gives the same loader, whose samples now come through a cache. Where a framework builds the
-    loader, pass the data set instead. The cache takes at most `limit_bytes`, by default a quarter
-    of the memory, and never more than half of what is free."""
+    loader, pass the data set instead. All caches together take at most `limit_bytes`, by default a
+    quarter of the memory, and never more than half of what is free."""
     add_fetch_fix(loader, SampleCache(limit_bytes))
     return loader
 
@@ -47,29 +50,13 @@ class SampleCache(FetchFix):
         super().__init__()
         self._limit_bytes, self._useless_fills = limit_bytes, 0
         self.state_reader = StateReader()
+        # The weights of a model that the data set uses are part of its state.
+        self.state_reader.members.calls_models = True
         # The digests of the state that the stored samples were made from: of all of it, and of
         # as much as a look between two batches takes in.
         self._whole_state: dict[str, Any] | None = None
         self.known_state: dict[str, Any] = {}
         self._names_in_collate_fn: set[str] = set()
-        # The process that has last compared a stored sample with a new one, and when it will next.
-        self.next_comparison = 0, 0.0
-
-    @property
-    def samples(self) -> int:
-        return self._count("samples")
-
-    @property
-    def size_bytes(self) -> int:
-        return self._count("size_bytes")
-
-    @property
-    def room_samples(self) -> int:
-        return self._count("room_samples")
-
-    @property
-    def hits(self) -> int:
-        return self._count("hits")
 
     def before_workers(self, loader: Any) -> None:
         dataset, before = loader.dataset, self._whole_state
@@ -110,15 +97,15 @@ class SampleCache(FetchFix):
 
     def _make_store(self, dataset: Any) -> None:
         vars(self).pop("store", None)
-        self.store = SampleStore(len(dataset), cache_room_bytes(self._limit_bytes))
+        taken = sum(
+            each.store.size_bytes for each in FETCH_FIXES.values() if hasattr(each, "store")
+        )
+        self.store = SampleStore(len(dataset), cache_room_bytes(self._limit_bytes, taken))
         self.reads = WatchedReads(
             {*self.state_reader.members.names.lines, *self._names_in_collate_fn}
         )
         # Here once, and not in each epoch's workers.
         self.reads.plan_of(locate_sample(dataset, 0)[0])
-
-    def _count(self, name: str) -> int:
-        return getattr(self.store, name) if self.is_active and hasattr(self, "store") else 0
 
 
 class CachedDataset:
@@ -126,7 +113,12 @@ class CachedDataset:
 
     def __init__(self, dataset: Any, cache: SampleCache) -> None:
         self.dataset, self._cache = dataset, cache
-        self._watch = DatasetWatch(dataset, cache.state_reader, cache.known_state)
+        self._watch = DatasetWatch(dataset, cache.state_reader, cache.known_state, _COPIED_BYTES)
+        # The store that the last batch came from. Another loader of the data set may replace it.
+        self._store: Callable[[], SampleStore | None] = lambda: None
+        # When a stored sample is next compared with a new one. The epoch's first always is, which
+        # also lets a new worker open its files.
+        self._comparison_due = 0.0
         self._in_worker = get_worker_info() is not None
         while type(dataset) is Subset:
             dataset = dataset.dataset
@@ -142,12 +134,13 @@ class CachedDataset:
 
     def __getitems__(self, indices: list[Any]) -> Any:
         cache = self._cache
-        if cache.is_active and self._watch.may_have_changed():
+        if cache.is_active and (self._store() is not cache.store or self._watch.may_have_changed()):
             self._follow_changes()
         if not cache.is_active:
             cache.turn_off(None)
             return self._read_plainly(indices)
         store, fresh = cache.store, dict[int, StoredSample]()
+        self._store = weakref.ref(store)
         are_numbers = all(type(each) is int or isinstance(each, Integral) for each in indices)
         if not (are_numbers and 0 <= min(indices, default=-1) <= max(indices) < store.length):
             store.count(0, len(indices))
@@ -165,7 +158,7 @@ class CachedDataset:
 
     def _read_singly(self, indices: list[Any], store: SampleStore, fresh: Any) -> list[Any]:
         cache, dataset, samples, hits = self._cache, self.dataset, [], 0
-        compares = self._comparison_is_due()
+        compares = time.monotonic() >= self._comparison_due
         for index in indices:
             stored = self._current(store.get(index)) if cache.is_active else None
             if stored is not None and compares:
@@ -184,21 +177,24 @@ class CachedDataset:
     def _read_together(self, indices: list[Any], store: SampleStore, fresh: Any) -> Any:
         reads, dataset = self._cache.reads, self.dataset
         before: list[Any] = [self._current(store.get(index)) for index in indices]
-        if all(before) and not self._comparison_is_due():
+        if all(before) and time.monotonic() < self._comparison_due:
             store.count(len(indices), 0)
             return [reads.resume(dataset, *each) for each in zip(indices, before)]
         store.count(0, len(indices))
         if store.is_full and not all(before):
             return self._read_plainly(indices)
-        began = time.monotonic()
-        samples, after = reads.read_together(dataset, indices, self._watch, self._is_unchanged)
-        if after is None:
+        began, old = time.monotonic(), dict(zip(indices, before))
+        wanted = {indices[0], *(index for index in indices if not old[index])}
+        samples, new = reads.read_together(
+            dataset, indices, wanted, self._watch, self._is_unchanged
+        )
+        if new is None:
             self._cache.turn_off("a sample depends on the rest of its batch")
-        for index, old, new in zip(indices, before, after or ()):
-            if old and new:
-                self._compare(old, new, began)
-            elif new:
-                fresh[index] = new
+        for index, stored in (new or {}).items():
+            if stored and old[index]:
+                self._compare(old[index], stored, began)
+            elif stored:
+                fresh[index] = stored
         return samples
 
     def _read_plainly(self, indices: list[Any]) -> Any:
@@ -214,11 +210,6 @@ class CachedDataset:
                 return None
         return stored
 
-    def _comparison_is_due(self) -> bool:
-        """Always in a new worker, which may have to open its files in a first whole read."""
-        process, due = self._cache.next_comparison
-        return process != os.getpid() or time.monotonic() >= due
-
     def _read_and_compare(self, index: Any, stored: StoredSample) -> Any:
         began, reads = time.monotonic(), self._cache.reads
         sample, again = reads.read(self.dataset, index, self._watch, self._is_unchanged, stored.cut)
@@ -228,8 +219,7 @@ class CachedDataset:
     def _compare(self, stored: StoredSample, again: StoredSample, began: float) -> None:
         if not same_content(stored.content, again.content) and self._current(stored):
             self._cache.turn_off("the data set now gives other samples")
-        period_s = CHECK_PERIOD_OVER_COST * (time.monotonic() - began)
-        self._cache.next_comparison = os.getpid(), began + period_s
+        self._comparison_due = began + CHECK_PERIOD_OVER_COST * (time.monotonic() - began)
 
     def _follow_changes(self) -> None:
         """Those made since the last batch: by the script, or by a `worker_init_fn`."""

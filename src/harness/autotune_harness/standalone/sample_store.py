@@ -32,26 +32,26 @@ class StoredSample(NamedTuple):
     content: Any
 
 
-def cache_room_bytes(limit_bytes: int | None) -> int:
+def cache_room_bytes(limit_bytes: int | None, taken_bytes: int = 0) -> int:
     """This rank's share of the limit, by default a quarter of the memory, and of half the memory
-    that is free."""
+    that is free. `taken_bytes` are in its other caches."""
     memory, distributed = host_memory(), torch.distributed
     has_group = distributed.is_available() and distributed.is_initialized()
     ranks = os.environ.get("LOCAL_WORLD_SIZE") or (distributed.get_world_size() if has_group else 1)
     limit = memory.total_bytes // 4 if limit_bytes is None else limit_bytes
-    return max(min(limit, memory.free_bytes // 2), 0) // int(ranks)
+    return max(min(limit // int(ranks) - taken_bytes, memory.free_bytes // 2 // int(ranks)), 0)
 
 
 class SampleStore:
     """The system provides only the pages that are written."""
 
     def __init__(self, length: int, room_bytes: int) -> None:
-        self.length, self._table_bytes = length, 8 * (_FIRST_OFFSET + length)
-        if room_bytes <= self._table_bytes:
+        self.length, table_bytes = length, 8 * (_FIRST_OFFSET + length)
+        if room_bytes <= table_bytes:
             raise MemoryError("too little memory is free")
         self._memory = memoryview(mmap.mmap(-1, room_bytes))
-        self._numbers = self._memory[: self._table_bytes].cast("q")
-        self._numbers[_END], self._numbers[_ROOM] = self._table_bytes, room_bytes
+        self._numbers = self._memory[:table_bytes].cast("q")
+        self._numbers[_END], self._numbers[_ROOM] = table_bytes, room_bytes
         self._lock = multiprocessing.get_context("fork").Lock()
 
     @property
@@ -61,14 +61,6 @@ class SampleStore:
     @property
     def size_bytes(self) -> int:
         return self._numbers[_END]
-
-    @property
-    def room_samples(self) -> int:
-        """At the mean size of those stored so far."""
-        if not self.samples:
-            return 0 if self.is_full else self.length
-        room, used = (self._numbers[each] - self._table_bytes for each in (_ROOM, _END))
-        return min(self.length, self.samples * room // used)
 
     @property
     def is_full(self) -> bool:

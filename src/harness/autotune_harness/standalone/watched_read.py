@@ -90,48 +90,47 @@ class WatchedReads:
                 value, done = stages.run(dataset, value, done, cut), cut
                 if effects.must_be_repeated():
                     break
-                needed = _needed(stages, value, cut)
-                place = cut if isinstance(value, Paused) else WHOLE_SAMPLE
-                if (needed is not None or place == WHOLE_SAMPLE) and (
-                    place or last
-                ) not in plan.refused:
-                    found.append(self._saved(needed, place, effects))
-                if place == WHOLE_SAMPLE:
+                if not isinstance(value, Paused):
+                    if last not in plan.refused:
+                        found.append(self._saved(value, WHOLE_SAMPLE, effects))
                     break
-        stored = None
-        for each in filter(None, reversed(found)):
-            if self._repeats(dataset, index, each, watch, is_unchanged):
-                stored = each
-                break
+                if cut not in plan.refused and (needed := stages.still_needed(value, cut)):
+                    found.append(self._saved(needed, cut, effects))
+        latest_first = filter(None, reversed(found))
+        steady = (e for e in latest_first if self._repeats(dataset, index, e, watch, is_unchanged))
+        stored = next(steady, None)
         if only_cut is None:
             plan.last_was_stored = stored is not None
-        return stages.run(dataset, value, done, last) if isinstance(
-            value, Paused
-        ) else value, stored
+        if isinstance(value, Paused):
+            value = stages.run(dataset, value, done, last)
+        return value, stored
 
     def read_together(
         self,
         dataset: Any,
         indices: list[Any],
+        wanted: set[Any],
         watch: DatasetWatch,
         is_unchanged: Callable[[], bool],
-    ) -> tuple[Any, list[StoredSample | None] | None]:
-        """For a data set with a `__getitems__` of its own. Each sample is read again alone. The
-        second value is `None` if that shows that a sample depends on the rest of its batch."""
+    ) -> tuple[Any, dict[Any, StoredSample | None] | None]:
+        """For a data set with a `__getitems__` of its own. The `wanted` samples are read again
+        alone. The second value is `None` if one of them depends on the rest of its batch."""
         with ReadEffects(watch.generators, watch.logs, False) as effects:
             samples = dataset.__getitems__(indices)
             is_random = effects.must_be_repeated()
         if is_random or not is_unchanged():
-            return samples, []
+            return samples, {}
         if type(samples) is not list or len(samples) != len(indices):
             return samples, None
-        stored = []
+        stored = {}
         for index, sample in zip(indices, samples):
+            if index not in wanted:
+                continue
             with watch.generators.as_in_another_epoch(), self._watching(watch) as effects:
                 alone = dataset.__getitems__([index])[0]
                 if effects.must_be_repeated() or not same_samples(sample, alone):
                     return samples, None
-                stored.append(self._saved(alone, WHOLE_SAMPLE, effects))
+                stored[index] = self._saved(alone, WHOLE_SAMPLE, effects)
         return samples, stored
 
     @contextlib.contextmanager
@@ -167,18 +166,14 @@ class WatchedReads:
             return False
         with contextlib.suppress(Exception), watch.generators.as_in_another_epoch():
             before = watch.generators.states()
-            value = _needed(stages, stages.run(dataset, stages.begin(index), 0, cut), cut)
-            content = sample_to_bytes(value)
+            value = stages.run(dataset, stages.begin(index), 0, cut)
+            content = sample_to_bytes(stages.still_needed(value, cut) if stored.cut else value)
             if before == watch.generators.states() and same_content(content, stored.content):
                 plan.repeated[cut] += 1
                 return True
         plan.refused.add(cut)
         del plan.repeated[cut]
         return False
-
-
-def _needed(stages: ReadStages, value: Any, cut: int) -> Any:
-    return stages.still_needed(value, cut) if isinstance(value, Paused) else value
 
 
 def same_content(one: Any, other: Any) -> bool:

@@ -33,7 +33,7 @@ def check(loader: Any, limit_bytes: int | None) -> Verdict:
             cache.before_workers(loader)
         except MemoryError:
             return Verdict(_TOO_LARGE)
-        empty_bytes = cache.size_bytes
+        empty_bytes = cache.store.size_bytes
         become_worker(loader, 0, 1)
         indices = _fill(CachedDataset(dataset, cache))
     if not cache.is_active:
@@ -42,7 +42,7 @@ def check(loader: Any, limit_bytes: int | None) -> Verdict:
         return Verdict(_TOO_LARGE if cache.store.is_full else "no part of a sample can be kept")
     if (saved_s := _saved_s(dataset, cache, held)) is None:
         return Verdict("its samples differ from one reading to the next")
-    needed_bytes = empty_bytes + (cache.size_bytes - empty_bytes) * len(dataset) // len(held)
+    needed_bytes = empty_bytes + (cache.store.size_bytes - empty_bytes) * len(dataset) // len(held)
     room_bytes = cache_room_bytes(limit_bytes)
     verdict = Verdict(None, saved_s, _what_is_kept(dataset, cache, held[-1]), needed_bytes)
     if needed_bytes > room_bytes:

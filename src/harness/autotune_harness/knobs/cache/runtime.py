@@ -14,11 +14,6 @@ from ..loader_fix import LoaderFix, Verdict
 from . import detector
 
 
-def cache_of(loader: Any) -> sample_cache.SampleCache | None:
-    """Whether a knob or a patch has given the loader that cache."""
-    return next(filter(None, (find(loader) for find in copies_of(sample_cache, "cache_of"))), None)
-
-
 def _limit_bytes() -> int | None:
     """The user's own limit, for all ranks together."""
     given = os.environ.get(env.CACHE_BYTES)
@@ -37,7 +32,8 @@ class Cache(LoaderFix):
         sample_cache.cache_samples(loader, _limit_bytes())
 
     def fix_of(self, loader: Any) -> Any:
-        return cache_of(loader)
+        found = (find(loader) for find in copies_of(sample_cache, "cache_of"))
+        return next(filter(None, found), None)
 
     def detect(self, waits_for_data: bool) -> Waste | None:
         if waste := super().detect(waits_for_data):
