@@ -21,7 +21,7 @@ from .generators import Generators
 
 # A read that calls one of these gives or does something new each time. The first two are where
 # a generator that is made for one sample gets its seed.
-_NOT_REPEATABLE = [(os, "urandom"), (random, "_urandom"), (builtins, "print")]
+_NOT_REPEATABLE: list[Any] = [(os, "urandom"), (random, "_urandom"), (builtins, "print")]
 _NOT_REPEATABLE += [(os, name) for name in ("remove", "unlink", "rename", "replace", "system")]
 _NOT_REPEATABLE += [(socket.SocketIO, "readinto"), (torch, "initial_seed")]
 # The first argument of these is a file or folder on which the sample depends.
@@ -32,7 +32,8 @@ _TIMESTAMP_STEP_NS, _COARSE_TIMESTAMP_STEP_NS = 50_000_000, 2_000_000_000
 # Buffers and seeks make a reader take in some bytes twice.
 _MOST_READ_OVER_SIZE = 3
 _LONGEST_PATH = 4096
-_stat = os.stat
+# A `ReadEffects` does not note calls by these names.
+_stat, _listdir = os.stat, os.listdir
 
 
 def file_version(path: str) -> tuple[int, int, int] | None:
@@ -189,7 +190,7 @@ def files_held_open() -> dict[str, bool]:
     with whether it is open for writing too."""
     found = {}
     with contextlib.suppress(OSError):
-        for link in pathlib.Path("/proc/self/fd").iterdir():
+        for link in (f"/proc/self/fd/{number}" for number in _listdir("/proc/self/fd")):
             with contextlib.suppress(OSError):
                 path, access = os.readlink(link), os.lstat(link).st_mode
                 is_file = not path.startswith("/proc/") and stat.S_ISREG(_stat(path).st_mode)

@@ -90,9 +90,8 @@ class BatchReader:
         generators = self._watch.generators
         with generators.rewinding() as has_drawn:
             batch, last = _at_once(dataset, rows), _singly(dataset, rows[-1:])
-            sizes: set[int] = set()
-            tail = _map_tensors(batch, lambda each: sizes.update(each.shape[:1]) or each[-1:])
-            if sizes == {len(rows)} and same_samples(last, tail) and not has_drawn():
+            tail = _map_tensors(batch, lambda each: each[-1:] if len(each) == len(rows) else None)
+            if same_samples(last, tail) and not has_drawn():
                 return batch
         self._fix.turn_off("the data set gives another batch for a list of indices")
         return _singly(dataset, rows)
