@@ -409,6 +409,17 @@ def test_samples_follow_the_weights_of_a_model_that_the_data_set_calls(compare):
     assert compare(Taught, after_step=update) < 0.6
 
 
+def test_a_method_of_the_model_in_training_may_prepare_the_samples(compare):
+    class Model(torch.nn.Linear):
+        def prepare(self, x):
+            return x / 2
+
+    def update(data, _epoch, _step):
+        data.transform.__self__.weight.detach().add_(1)
+
+    assert compare(having(transform=Model(1, 1).prepare), after_step=update) < 0.4
+
+
 def test_a_change_that_no_state_shows_is_seen_in_the_next_epochs_first_sample(compare):
     class Typed(Data):
         def __getitem__(self, i):

@@ -24,8 +24,10 @@ class Module:
         tree = ast.parse(text)
         imports = [each for each in tree.body if isinstance(each, (ast.Import, ast.ImportFrom))]
         # The other modules of `standalone` that this one imports.
-        self.needs = [str(each.module) for each in imports if _is_relative(each)]
-        self.imports = [each for each in imports if not _is_relative(each)]
+        self.needs = [
+            str(each.module) for each in imports if isinstance(each, ast.ImportFrom) and each.level
+        ]
+        self.imports = [each for each in imports if not getattr(each, "level", 0)]
         self.names = [name for statement in tree.body for name in _defined_by(statement)]
         moved = [tree.body[0], *imports]
         dropped = {n for each in moved for n in range(each.lineno, (each.end_lineno or 0) + 1)}
@@ -71,10 +73,6 @@ def is_joined(path: str) -> bool:
             return file.read(len(_FIRST_LINE)) == _FIRST_LINE.encode()
     except OSError:
         return False
-
-
-def _is_relative(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.ImportFrom) and statement.level > 0
 
 
 def _defined_by(statement: ast.stmt) -> list[str]:

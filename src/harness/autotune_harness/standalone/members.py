@@ -41,6 +41,9 @@ class Members:
         # Loading calls a module with weights. Otherwise only the weights that it names count, as
         # where a `collate_fn` is a method of the model.
         self.calls_models = False
+        # Where that is not known: any module counts as called, unless it only lends a method.
+        self.may_call_models = False
+        self._lend_methods: set[int] = set()
         # For each class: its attributes that the code names, as of so many names.
         self._of_class: dict[type, tuple[int, dict[str, Any]]] = {}
 
@@ -54,6 +57,7 @@ class Members:
         if kind is FunctionType:
             yield from self._of_function(value)
         elif kind is MethodType:
+            self._lend_methods.add(id(value.__self__))
             yield from [("self", value.__self__), ("__func__", value.__func__)]
         elif kind is functools.partial:
             yield from [("func", value.func), ("args", value.args), ("keywords", value.keywords)]
@@ -65,7 +69,7 @@ class Members:
         elif kind.__module__.startswith("pandas") and "_mgr" in fields:
             blocks = value._mgr.blocks
             yield from ((f"values[{index}]", each.values) for index, each in enumerate(blocks))
-        elif issubclass(kind, nn.Module) and not self.calls_models and _has_weights(value):
+        elif issubclass(kind, nn.Module) and not self._is_called(value) and _has_weights(value):
             yield from self._named_in_model(value)
         else:
             yield from self._of_instance(value)
@@ -81,6 +85,9 @@ class Members:
         for name in sorted(self.names.imports[code]):
             if not is_installed(getattr(sys.modules.get(name), "__file__", None)):
                 yield name, sys.modules[name]
+
+    def _is_called(self, module: nn.Module) -> bool:
+        return self.calls_models or (self.may_call_models and id(module) not in self._lend_methods)
 
     def _of_function(self, function: FunctionType) -> Children:
         code, fields = function.__code__, vars(function)

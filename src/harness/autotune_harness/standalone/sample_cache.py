@@ -50,8 +50,8 @@ class SampleCache(FetchFix):
         super().__init__()
         self._limit_bytes, self._useless_fills = limit_bytes, 0
         self.state_reader = StateReader()
-        # The weights of a model that the data set uses are part of its state.
-        self.state_reader.members.calls_models = True
+        # The weights of a model that the data set calls are part of its state.
+        self.state_reader.members.may_call_models = True
         # The digests of the state that the stored samples were made from: of all of it, and of
         # as much as a look between two batches takes in.
         self._whole_state: dict[str, Any] | None = None
