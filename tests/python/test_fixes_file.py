@@ -162,6 +162,11 @@ def test_a_second_patch_keeps_what_the_user_has_changed_in_that_file(folder):
     assert output(folder, ["train.py"]) == ["-63"]
 
 
+def test_a_file_of_the_real_modules_is_recognised_whichever_one_was_wanted():
+    for name in joined_modules.modules():
+        assert name in joined_modules.modules_in(joined_modules.join({name}))
+
+
 def test_the_real_modules_run_as_one_file(tmp_path):
     modules = joined_modules.modules()
     write(tmp_path, {"autotune_fixes.py": joined_modules.join(modules)})

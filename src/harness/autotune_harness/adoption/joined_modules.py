@@ -51,7 +51,12 @@ def join(wanted: Iterable[str]) -> str:
             add(needed)
         ordered.setdefault(name, modules()[name])
 
-    for name in sorted(wanted):
+    for name in wanted:
+        add(name)
+    # The order must not depend on which of them were wanted, and which only needed.
+    names = sorted(ordered)
+    ordered.clear()
+    for name in names:
         add(name)
     imports = _import_blocks([each for module in ordered.values() for each in module.imports])
     top = "\n\n".join([_DOCSTRING, *imports])

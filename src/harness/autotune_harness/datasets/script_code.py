@@ -193,7 +193,7 @@ class ScriptCode:
 
     def _is_hook(self, function: Any) -> bool:
         if not isinstance(parent(function), ast.ClassDef):
-            # Such as `@trainer.on(...)` and `@atexit.register`.
+            # Such as `@trainer.on(...)`, or a function that is registered to run at exit.
             return any(re.search("^on|register", last_name(d)) for d in function.decorator_list)
         if _is_special(function.name):
             return function.name not in (*_CONSTRUCTORS, "__getitem__", "__getitems__")
