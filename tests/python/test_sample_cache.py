@@ -432,6 +432,16 @@ def test_a_change_that_no_state_shows_is_seen_in_the_next_epochs_first_sample(co
     assert compare.cache.why_off == "the data set now gives other samples"
 
 
+def test_samples_that_turn_random_with_no_change_of_state_are_no_longer_cached(compare):
+    class Noisy(Data):
+        def __getitem__(self, i):
+            return costly(i + (0 if torch.is_grad_enabled() else random.random()))
+
+    with torch.enable_grad():
+        compare(Noisy, lambda _data, epoch: torch.set_grad_enabled(epoch < 4))
+    assert compare.cache.why_off == "the data set now gives other samples"
+
+
 def test_spawned_workers_read_the_data_set_as_it_is(fixes):
     dataset = torch.utils.data.TensorDataset(torch.arange(8))
     loader = DataLoader(dataset, 8, num_workers=1, multiprocessing_context="spawn")

@@ -85,7 +85,8 @@ class ReadStages:
                 needed -= stage.assigns if len(known) == len(stage.conditions) else set()
                 needed |= stage.reads
             needed.update(name for name, _ in stage.conditions)
-        names = sorted(needed & variables.keys() - {self._self_name})
+        outer = {self._self_name, *self.method.__code__.co_freevars}
+        names = sorted(needed & variables.keys() - outer)
         computed = (n for n in names if n != self._index_name and not n.startswith("_test_"))
         return Paused({name: variables[name] for name in names}) if any(computed) else None
 

@@ -21,7 +21,7 @@ from .read_effects import file_version
 from .read_stages import locate_sample
 from .sample_store import SampleStore, StoredSample, cache_room_bytes
 from .state import StateReader
-from .watched_read import WatchedReads, same_content
+from .watched_read import WatchedReads, is_stored_as
 
 # The cache gives up once it has been emptied so many times in a row before it was of use.
 _MOST_USELESS_FILLS = 3
@@ -162,7 +162,9 @@ class CachedDataset:
         for index in indices:
             stored = self._current(store.get(index)) if cache.is_active else None
             if stored is not None and compares:
-                sample, compares = self._read_and_compare(index, stored), False
+                began, compares = time.monotonic(), False
+                sample, is_same = cache.reads.read_and_compare(dataset, index, stored)
+                self._end_comparison(is_same, stored, began)
             elif stored is not None:
                 sample, hits = cache.reads.resume(dataset, index, stored), hits + 1
             elif store.is_full or not cache.is_active:
@@ -181,20 +183,18 @@ class CachedDataset:
             store.count(len(indices), 0)
             return [reads.resume(dataset, *each) for each in zip(indices, before)]
         store.count(0, len(indices))
-        if store.is_full and not all(before):
-            return self._read_plainly(indices)
-        began, old = time.monotonic(), dict(zip(indices, before))
-        wanted = {indices[0], *(index for index in indices if not old[index])}
+        if all(before) or store.is_full:
+            began, samples = time.monotonic(), self._read_plainly(indices)
+            if before[0]:
+                self._end_comparison(is_stored_as(samples[0], before[0]), before[0], began)
+            return samples
+        wanted = {index for index, stored in zip(indices, before) if not stored}
         samples, new = reads.read_together(
             dataset, indices, wanted, self._watch, self._is_unchanged
         )
         if new is None:
             self._cache.turn_off("a sample depends on the rest of its batch")
-        for index, stored in (new or {}).items():
-            if stored and old[index]:
-                self._compare(old[index], stored, began)
-            elif stored:
-                fresh[index] = stored
+        fresh.update((index, stored) for index, stored in (new or {}).items() if stored)
         return samples
 
     def _read_plainly(self, indices: list[Any]) -> Any:
@@ -210,15 +210,13 @@ class CachedDataset:
                 return None
         return stored
 
-    def _read_and_compare(self, index: Any, stored: StoredSample) -> Any:
-        began, reads = time.monotonic(), self._cache.reads
-        sample, again = reads.read(self.dataset, index, self._watch, self._is_unchanged, stored.cut)
-        self._compare(stored, again or stored, began)
-        return sample
-
-    def _compare(self, stored: StoredSample, again: StoredSample, began: float) -> None:
-        if not same_content(stored.content, again.content) and self._current(stored):
+    def _end_comparison(self, is_same: bool, stored: StoredSample, began: float) -> None:
+        # The file may have changed during the read.
+        self._versions = {}
+        if not is_same and self._current(stored):
             self._cache.turn_off("the data set now gives other samples")
+        elif self._watch.may_have_changed():
+            self._is_unchanged()
         self._comparison_due = began + CHECK_PERIOD_OVER_COST * (time.monotonic() - began)
 
     def _follow_changes(self) -> None:

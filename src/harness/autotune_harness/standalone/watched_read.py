@@ -71,13 +71,21 @@ class WatchedReads:
         stages = self.plan_of(dataset).stages
         return stages.run(dataset, value, stored.cut, stages.cuts[-1])
 
+    def read_and_compare(self, outer: Any, index: Any, stored: StoredSample) -> tuple[Any, bool]:
+        """The sample, read anew, and whether that read came by what is stored."""
+        dataset, index = locate_sample(outer, index)
+        stages = self.plan_of(dataset).stages
+        value, is_same = _read_up_to(stages, dataset, index, stored)
+        if isinstance(value, Paused):
+            value = stages.run(dataset, value, stored.cut, stages.cuts[-1])
+        return value, is_same
+
     def read(
         self,
         outer: Any,
         index: Any,
         watch: DatasetWatch,
         is_unchanged: Callable[[], bool],
-        only_cut: int | None = None,
     ) -> tuple[Any, StoredSample | None]:
         """The sample, and the latest point of its read that can be stored. `is_unchanged` says
         whether reading has left the data set as it was."""
@@ -86,7 +94,7 @@ class WatchedReads:
         stages, last = plan.stages, plan.stages.cuts[-1]
         value, done, found = stages.begin(index), 0, []
         with self._watching(watch) as effects:
-            for cut in plan.cuts_to_try() if only_cut is None else [only_cut or last]:
+            for cut in plan.cuts_to_try():
                 value, done = stages.run(dataset, value, done, cut), cut
                 if effects.must_be_repeated():
                     break
@@ -99,8 +107,7 @@ class WatchedReads:
         latest_first = filter(None, reversed(found))
         steady = (e for e in latest_first if self._repeats(dataset, index, e, watch, is_unchanged))
         stored = next(steady, None)
-        if only_cut is None:
-            plan.last_was_stored = stored is not None
+        plan.last_was_stored = stored is not None
         if isinstance(value, Paused):
             value = stages.run(dataset, value, done, last)
         return value, stored
@@ -166,9 +173,8 @@ class WatchedReads:
             return False
         with contextlib.suppress(Exception), watch.generators.as_in_another_epoch():
             before = watch.generators.states()
-            value = stages.run(dataset, stages.begin(index), 0, cut)
-            content = sample_to_bytes(stages.still_needed(value, cut) if stored.cut else value)
-            if before == watch.generators.states() and same_content(content, stored.content):
+            _, is_same = _read_up_to(stages, dataset, index, stored)
+            if is_same and before == watch.generators.states():
                 plan.repeated[cut] += 1
                 return True
         plan.refused.add(cut)
@@ -176,6 +182,15 @@ class WatchedReads:
         return False
 
 
-def same_content(one: Any, other: Any) -> bool:
-    """Of two results of `sample_to_bytes`."""
-    return bytes(one) == bytes(other) or same_samples(pickle.loads(one), pickle.loads(other))
+def _read_up_to(stages: ReadStages, dataset: Any, index: Any, stored: StoredSample) -> Any:
+    """The value at the stored sample's cut, and whether it is the stored one."""
+    value = stages.run(dataset, stages.begin(index), 0, stored.cut or stages.cuts[-1])
+    needed = stages.still_needed(value, stored.cut) if isinstance(value, Paused) else value
+    return value, is_stored_as(needed, stored)
+
+
+def is_stored_as(value: Any, stored: StoredSample) -> bool:
+    if (content := sample_to_bytes(value)) is None:
+        return False
+    old = bytes(stored.content)
+    return content == old or same_samples(pickle.loads(content), pickle.loads(old))
