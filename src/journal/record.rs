@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Ending, Environment, Event, Finalists, Patched, Phase, Plan, Run, Trial};
 use crate::protocol::data_check::DataCheck;
 use crate::protocol::profile::Profile;
-use crate::protocol::trial::Schedule;
+use crate::protocol::trial::{Probe, Schedule};
 use crate::space::Config;
 use crate::trial::Outcome;
 use crate::trial::periodic::{self, PeriodicWork};
@@ -116,6 +116,16 @@ impl Record {
         periodic::find_in_common(&of_one_size.map(|outcome| &outcome.steps[..]).collect::<Vec<_>>())
     }
 
+    /// Corrects the trials that ran before the validation probe found that work, so that all rates compare.
+    fn count_in_periodic_work(&mut self) {
+        let found = self.validation.first().and_then(|probe| probe.periodic.as_ref());
+        let Some(work) = found.filter(|work| !work.is_empty()) else { return };
+        // The loader probe does not run the script's loop.
+        for trial in self.trials.iter_mut().filter(|trial| trial.probe != Some(Probe::Loader)) {
+            Arc::make_mut(trial).outcome.count_in(work);
+        }
+    }
+
     pub fn validation_under(&self, changes: &Config) -> Option<&Outcome> {
         self.winners_validation.iter().find(|(own, _)| own == changes).map(|(_, outcome)| outcome)
     }
@@ -178,6 +188,7 @@ impl Record {
             Event::Validation { outcome, elapsed_s, changes } => {
                 if changes.is_empty() {
                     self.validation.push(*outcome);
+                    self.count_in_periodic_work();
                 } else {
                     self.winners_validation.push((changes, *outcome));
                 }

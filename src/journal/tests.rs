@@ -8,9 +8,14 @@ use tempfile::TempDir;
 
 use super::{Event, Journal, Trial, folder, read};
 use crate::error::BadInput;
+use crate::protocol::trial::{Probe, Step};
 use crate::report::Report;
 use crate::seeded::{self, damage};
-use crate::space::Value;
+use crate::space::{Config, Value};
+use crate::stats::Rate;
+use crate::trial::Outcome;
+use crate::trial::periodic::PeriodicWork;
+use crate::trial::window::Reading;
 
 const WHOLE: &[u8] = include_bytes!("../../tests/fixtures/journal-format-1.jsonl");
 
@@ -78,5 +83,28 @@ proptest! {
                 prop_assert_eq!(fs::read(out.path().join(folder::JOURNAL)).unwrap(), damaged);
             }
         }
+    }
+}
+
+#[test]
+fn periodic_work_that_is_found_late_corrects_the_earlier_rates_once() {
+    let (_, mut record) = Journal::reopen(holding(WHOLE).path()).unwrap();
+    let outcome = Outcome {
+        steps: vec![Step { duration_s: 0.4, samples: 1, ..Step::default() }; 5],
+        rate: Some(Rate { per_s: 2.5, interval: None }),
+        reading: Some(Reading { steps: 1..5, window_s: 1.6, wait_share: 0.0, restart_s: None }),
+        ..Outcome::default()
+    };
+    let trial = Trial { outcome, ..Trial::clone(&record.trials[0]) };
+    record.trials = [None, Some(Probe::Model), Some(Probe::Loader)]
+        .map(|probe| Trial { probe, ..trial.clone() }.into())
+        .into();
+    record.validation.clear();
+    for _ in 0..2 {
+        let work = PeriodicWork { every: 8, first: 7, by_epoch: false, extra_s: 0.8 };
+        let outcome = Box::new(Outcome { periodic: Some(vec![work]), ..Outcome::default() });
+        record.apply(Event::Validation { outcome, elapsed_s: 0.0, changes: Config::new() });
+        let tenths = record.trials.iter().map(|trial| (10.0 * trial.outcome.rate.unwrap().per_s).round());
+        assert_eq!(tenths.collect::<Vec<_>>(), [20.0, 20.0, 25.0]);
     }
 }

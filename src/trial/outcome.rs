@@ -245,6 +245,16 @@ impl Outcome {
         self.rate.map(|rate| if factor.is_normal() && factor > 0.0 { rate.scaled(factor) } else { rate })
     }
 
+    /// Makes that rate the outcome's own.
+    pub fn count_in(&mut self, work: &[PeriodicWork]) {
+        let (Some(before), Some(after)) = (self.rate, self.rate_with(work)) else { return };
+        if let Some(reading) = self.reading.as_mut().filter(|_| self.periodic.is_none()) {
+            reading.window_s *= before.per_s / after.per_s;
+            reading.wait_share = (reading.wait_share * after.per_s / before.per_s).min(1.0);
+            (self.rate, self.periodic) = (Some(after), Some(work.to_vec()));
+        }
+    }
+
     pub fn loader(&self) -> Option<&Loader> {
         self.ready.as_ref()?.loader.as_ref()
     }
