@@ -1,153 +1,99 @@
-//! Judges whether the command and the patch for a winner give what the winner gave.
+//! What is handed over for a winner: the command, the patch, and whether they are proven.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::confirmation::Confirmation;
+use super::Standings;
+use super::proof::{Gain, Proof, Standing};
 use super::verdict::Winner;
-use super::{Standings, objection};
-use crate::figures;
-use crate::journal::{Patched, Record, folder};
+use crate::journal::{Record, folder};
 use crate::protocol::adoption::EditedFile;
-use crate::runner::readback;
-use crate::space::{Config, knob};
-use crate::trial::Outcome;
+use crate::space::Config;
 use crate::workload::{Script, Workload};
-
-/// One launch on a noisy machine has to come this close to the winner's rate, with its interval.
-const LEAST_SHARE: f64 = 0.8;
-/// From a new batch size the patched script may derive another learning rate or schedule than a block had,
-/// so only this many losses are compared.
-const LOSSES_AT_ANOTHER_SIZE: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Proof {
+pub enum Status {
     Proven,
-    /// The same for the knobs that are not left out.
-    Partial,
     Unproven,
 }
 
-/// How to keep a winner without `autotune`.
+/// How to keep a winner.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Adoption {
     /// It starts with `env` if the sweep sets variables.
     pub command: Vec<String>,
     pub patch: Option<&'static str>,
-    pub status: Proof,
-    /// Of the run that proved it.
+    pub status: Status,
+    /// In the proof.
     pub samples_per_s: Option<f64>,
+    /// The knobs that won the trials and are in no patch.
     pub left_out: Vec<String>,
     pub left_out_because: BTreeMap<String, String>,
     pub unproven_because: Option<String>,
     #[serde(skip)]
     pub files: Vec<EditedFile>,
-    /// False if there is nothing to take: all knobs are left out, or the run has gone wrong.
+    /// The options for the validation loaders.
+    #[serde(skip)]
+    pub validation: Config,
+    /// The command is `autotune run`.
+    #[serde(skip)]
+    pub through_run: bool,
+    #[serde(skip)]
+    pub gain: Option<Gain>,
+    /// False if the command and the patch must not be used.
     #[serde(skip)]
     pub is_offered: bool,
 }
 
 impl Adoption {
-    /// `None` for a winner that needs no change, and in the journals of version 0.1.0.
+    /// `None` for a winner that needs no change, or for which nothing has passed the proof.
     pub fn of(record: &Record, standings: &Standings, winner: &Winner) -> Option<Self> {
         let (Workload::Script(script), config) = (&record.plan.workload, &winner.setting.config) else {
             return None;
         };
         let patched = record.patched(config)?;
-        let (proposal, outcome) = (&patched.proposal, patched.outcome.as_deref());
-        let is_empty = proposal.files.is_empty()
-            && proposal.command == script.command
-            && !winner.changes.iter().any(|change| script.placeholders().contains(&change.knob));
-        let fault = match outcome {
-            _ if is_empty => Some("none of the changes can be written safely".to_owned()),
-            Some(outcome) => fault(record, standings, patched, outcome),
-            None => None,
+        let proof = patched.attempt.as_ref().and_then(|attempt| Proof::of(record, standings, &attempt.finalist));
+        let attempt = proof.as_ref().map(|proof| proof.attempt);
+        let unproven_because = match proof.as_ref().map(|proof| &proof.standing) {
+            Some(Standing::Passed(_)) => None,
+            Some(Standing::NotRun) if winner.changes_recipe => Some("it has not been run"),
+            Some(_) => return None,
+            None => Some("version 0.1.0 wrote it, and did not compare it with the original"),
         };
-        let rate = outcome.and_then(|outcome| outcome.rate).filter(|_| fault.is_none());
-        let baseline = standings.baseline().and_then(|entry| entry.rate()).map(|rate| rate.per_s);
-        let needed = if proposal.left_out.is_empty() {
-            // A cold start follows a patched run that was slow, and shows whether the patch is to blame.
-            let cold = Confirmation::new(record).cold_start(config).and_then(|outcome| outcome.rate);
-            // Its rate lowers what is needed, but the patched run must still reach the baseline's.
-            let lowered = cold.zip(baseline).map(|(cold, baseline)| cold.per_s.max(baseline / LEAST_SHARE));
-            winner.setting.samples_per_s.map(|per_s| lowered.map_or(per_s, |lowered| per_s.min(lowered)))
-        } else {
-            baseline
+        // Another recipe is taken only on request, and then also without a proof.
+        let is_offered = attempt.is_some();
+        let through_run = attempt.is_some_and(|attempt| attempt.through_run);
+        let command = match is_offered {
+            true if through_run => run_command(record, winner),
+            true => words(Script { command: patched.proposal.command.clone(), ..script.clone() }.filled(config).0),
+            false => words(script.filled(config).0),
         };
-        let doubt = match rate.zip(needed) {
-            Some((rate, needed)) => (rate.high() < LEAST_SHARE * needed).then(|| {
-                format!("it ran at {}/s where {} was due", figures::rate(rate.per_s), figures::rate(needed))
-            }),
-            None => Some(fault.clone().unwrap_or_else(|| "it has not been run".to_owned())),
-        };
-        let mut left_out_because = proposal.left_out.clone();
-        let mut offered = Script { command: proposal.command.clone(), ..script.clone() };
-        if let Some(fault) = &fault {
-            offered.clone_from(script);
-            for name in to_set(record, config).into_keys() {
-                left_out_because.entry(name).or_insert_with(|| fault.clone());
-            }
-        }
-        let files = if fault.is_none() { proposal.files.clone() } else { Vec::new() };
+        let files = if is_offered { patched.proposal.files.clone() } else { Vec::new() };
+        let left_out_because = attempt.map_or(&patched.proposal.left_out, |attempt| &attempt.left_out).clone();
+        let gain = proof.as_ref().and_then(Proof::gain).cloned();
         Some(Self {
-            command: words(offered.filled(config).0),
+            command,
             patch: (!files.is_empty()).then_some(folder::PATCH),
-            status: match doubt {
-                Some(_) => Proof::Unproven,
-                None if left_out_because.is_empty() => Proof::Proven,
-                None => Proof::Partial,
-            },
-            samples_per_s: rate.map(|rate| rate.per_s),
+            status: if gain.is_some() { Status::Proven } else { Status::Unproven },
+            samples_per_s: gain.as_ref().map(|gain| gain.per_s),
             left_out: left_out_because.keys().cloned().collect(),
             left_out_because,
-            unproven_because: doubt,
+            unproven_because: unproven_because.map(str::to_owned),
             files,
-            is_offered: fault.is_none(),
+            validation: attempt.map(|attempt| attempt.validation.clone()).unwrap_or_default(),
+            through_run,
+            gain,
+            is_offered,
         })
     }
 }
 
-/// The knobs that neither the script nor a placeholder sets as `config` has them.
-pub fn to_set(record: &Record, config: &Config) -> Config {
-    let Workload::Script(script) = &record.plan.workload else { return Config::new() };
-    script.filled(&record.plan.to_apply(config)).1
-}
-
-/// By knob, how the patched script's settings differ from the winner's.
-pub fn mismatches(record: &Record, patched: &Patched) -> BTreeMap<String, String> {
-    let Some(ready) = patched.outcome.as_ref().and_then(|outcome| outcome.ready.as_ref()) else {
-        return BTreeMap::new();
-    };
-    // The other fixes can be read back only where the harness applies them. The rate shows them.
-    let is_readable = |name: &str| name == knob::DETECT_ANOMALY || !knob::FIXES.contains(&name);
-    let mut written = to_set(record, &patched.config);
-    written.retain(|name, _| is_readable(name) && !patched.proposal.left_out.contains_key(name));
-    let mismatch = |(name, value): (String, _)| {
-        Some((name.clone(), readback::mismatch(&Config::from([(name, value)]), ready)?))
-    };
-    written.into_iter().filter_map(mismatch).collect()
-}
-
-fn fault(record: &Record, standings: &Standings, patched: &Patched, outcome: &Outcome) -> Option<String> {
-    if outcome.status.has_failed() {
-        return Some(format!(
-            "the patched script failed: {}",
-            outcome.message.as_deref().unwrap_or_default()
-        ));
-    }
-    let winner = standings.get(&standings.space.point(&patched.config)?)?;
-    let resizes = patched.config.get(knob::BATCH_SIZE) != record.plan.baseline.get(knob::BATCH_SIZE);
-    let comparable = match resizes {
-        true if patched.proposal.left_out.contains_key(knob::BATCH_SIZE) => 0,
-        true => LOSSES_AT_ANOTHER_SIZE,
-        false => usize::MAX,
-    };
-    let losses = &outcome.losses[..comparable.min(outcome.losses.len())];
-    let departure = objection::departure(losses, &winner.outcome().losses);
-    let other_data = departure.map(|_| "its first losses differ from the winner's".to_owned());
-    mismatches(record, patched).into_values().next().or(other_data)
+fn run_command(record: &Record, winner: &Winner) -> Vec<String> {
+    let results = record.plan.results_folder.iter().map(|folder| folder.display().to_string());
+    let option = winner.changes_recipe.then(|| "--allow-recipe-change".to_owned());
+    ["autotune", "run"].map(String::from).into_iter().chain(results).chain(option).collect()
 }
 
 fn words(mut script: Script) -> Vec<String> {

@@ -8,10 +8,6 @@ use crate::stats::mean;
 use crate::stats::paired::{self, Standing};
 use crate::trial::Outcome;
 
-/// One run in a new process says little on a noisy machine. It counts against a winner only below this share
-/// of the rate that lies halfway to the baseline's.
-const COLD_START_SHARE: f64 = 0.8;
-
 /// The confirmation runs of the current finalists.
 pub struct Confirmation<'a> {
     record: &'a Record,
@@ -25,18 +21,6 @@ impl<'a> Confirmation<'a> {
     /// The runs of `config` by round.
     pub fn runs(&self, config: &Config) -> BTreeMap<usize, &'a Outcome> {
         self.trials(config).filter_map(|trial| Some((trial.round?, &trial.outcome))).collect()
-    }
-
-    /// The run in a new process that follows rounds of blocks.
-    pub fn cold_start(&self, config: &Config) -> Option<&'a Outcome> {
-        self.trials(config).find(|trial| trial.round.is_none()).map(|trial| &trial.outcome)
-    }
-
-    /// That run's rate and the rounds' own, if it fell far short of them.
-    pub fn slow_cold_start(&self, config: &Config) -> Option<(f64, f64)> {
-        let (cold, per_s) = (self.cold_start(config)?.rate?, self.mean_rate(config)?);
-        let halfway = (per_s * self.mean_rate(&self.record.plan.baseline)?).sqrt();
-        (cold.high() < COLD_START_SHARE * halfway).then_some((cold.per_s, per_s))
     }
 
     pub fn mean_rate(&self, config: &Config) -> Option<f64> {
@@ -59,7 +43,7 @@ impl<'a> Confirmation<'a> {
     }
 
     pub fn standing(&self, candidate: &Config) -> Standing {
-        if self.failure(candidate).is_some() || self.slow_cold_start(candidate).is_some() {
+        if self.failure(candidate).is_some() {
             return Standing { speedup: None, settled: true };
         }
         paired::judge(&self.ratios(candidate))

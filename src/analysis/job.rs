@@ -71,7 +71,7 @@ impl Job {
                 .map(|(job, samples)| job.epochs * samples)
                 .or(seen_samples),
             rounds_per_sample,
-            counts_epochs: per_epoch.is_some() && !validation.is_by_steps(),
+            counts_epochs: per_epoch.is_some() && validation.steps_between_rounds().is_none(),
             other_per_sample_s: per_epoch.map_or(0.0, other_s),
         })
     }

@@ -13,6 +13,7 @@ pub mod hot_lines;
 mod job;
 mod memory;
 mod objection;
+pub mod proof;
 pub mod setup;
 pub mod simpler;
 mod standings;

@@ -181,6 +181,13 @@ impl Standings {
         self.memory.exceeded_by(run, burst)
     }
 
+    /// The same for a side of the proof, which may need whatever the `original` side does.
+    pub(super) fn over_limit_of(&self, side: &Outcome, original: &Outcome) -> Option<Objection> {
+        let mut memory = self.memory.clone();
+        memory.note_baseline(original);
+        memory.exceeded_by(side, side)
+    }
+
     /// A burst fills only a little of the cache of `cache=memory`.
     fn with_cache_full<'a>(&self, trial: &'a Trial) -> Cow<'a, Outcome> {
         let mut outcome = Cow::Borrowed(&trial.outcome);

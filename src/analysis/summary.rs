@@ -12,6 +12,7 @@ use super::diagnosis::{Bottleneck, Diagnosis};
 use super::endurance::{self, RealRun, Verification};
 use super::hot_lines::{HotLine, LineShares};
 use super::job::Job;
+use super::proof::{Proof, Standing};
 use super::untried_reason::Reason;
 use super::verdict::{Change, Setting, Verdict, Winner};
 use super::winners::{self, Scope};
@@ -90,7 +91,7 @@ impl Summary {
         let first = record.trials.iter().find(|trial| trial.outcome.ready.is_some());
         let uncounted = first.is_some_and(|trial| !trial.outcome.counts_samples());
         let counts_steps = uncounted && matches!(record.plan.workload, Workload::Script(_));
-        let baseline = results.setting(standings.space.baseline());
+        let mut baseline = results.setting(standings.space.baseline());
         // The probes compare with a rate that had as many cores as they did.
         let searched = standings.baseline().and_then(|entry| entry.rate()).map(|rate| rate.per_s);
         let probed =
@@ -98,6 +99,9 @@ impl Summary {
         let diagnosis = probed.and_then(|per_s| Diagnosis::new(record, standings, per_s));
         let verify = Verification::latest(record, standings, [&best_same_recipe, &best]);
         let shares = standings.baseline().and_then(|entry| LineShares::of(record, entry.outcome()));
+        let adoption = Adoption::of(record, standings, &best_same_recipe);
+        let proven_per_s = adoption.as_ref().and_then(|adoption| Some(adoption.gain.as_ref()?.baseline_per_s));
+        baseline.samples_per_s = proven_per_s.or(baseline.samples_per_s);
         let mut summary = Self {
             format: FORMAT,
             device: device.id.clone(),
@@ -110,7 +114,7 @@ impl Summary {
             rate_unit: if counts_steps { "steps/s" } else { "samples/s" },
             baseline,
             best_by_image_size: results.by_image_size(&best.setting),
-            adoption: Adoption::of(record, standings, &best_same_recipe),
+            adoption,
             verdict: best.verdict,
             speedup: best.speedup,
             best,
@@ -175,20 +179,21 @@ impl Results<'_> {
         let standing = finalist.map(|config| self.confirmation.standing(config));
         let (verdict, speedup) = match standing {
             Some(_) if candidate == *space.baseline() => (Verdict::NoProvenGain, None),
-            Some(standing) if standing.speedup.is_some_and(|speedup| speedup.is_proven()) => {
-                (Verdict::Faster, standing.speedup)
-            }
-            Some(standing) if standing.settled || standing.speedup.is_some() => {
-                (Verdict::NoProvenGain, standing.speedup)
-            }
+            Some(standing) if standing.is_turned_down() => (Verdict::NoProvenGain, standing.speedup),
+            Some(standing) if standing.speedup.is_some() => (Verdict::Faster, standing.speedup),
             _ => (Verdict::Unconfirmed, None),
         };
         let point = if verdict == Verdict::NoProvenGain { space.baseline() } else { &candidate };
-        let mut changes = self.changes(point);
-        // The confirmation has measured a lone change better than the search, which may have been lucky.
-        if let ([only], Some(speedup)) = (&mut changes[..], speedup) {
-            only.contribution = Some(speedup.ratio);
+        let by_trials = self.by_trials(point, verdict, speedup);
+        match Proof::of(self.record, self.standings, &by_trials.setting.config) {
+            Some(proof) => self.by_proof(by_trials, &proof),
+            None => by_trials,
         }
+    }
+
+    /// What the trials say. For a script that holds only until its proof.
+    fn by_trials(&self, point: &Point, verdict: Verdict, speedup: Option<Speedup>) -> Winner {
+        let space = &self.standings.space;
         let job = self.job.filter(|job| job.counts_epochs || space.keeps_recipe(point));
         let job = job.zip(self.costs(space.baseline(), false).zip(self.costs(point, true)));
         let is_script = matches!(self.record.plan.workload, Workload::Script(_));
@@ -196,7 +201,7 @@ impl Results<'_> {
             setting: self.setting(point),
             verdict,
             speedup,
-            changes,
+            changes: self.changes(point, speedup),
             changes_recipe: !space.keeps_recipe(point),
             job: job.and_then(|(job, (before, after))| job.projection(before, after)),
             job_speedup: job
@@ -205,7 +210,32 @@ impl Results<'_> {
         }
     }
 
-    fn changes(&self, point: &Point) -> Vec<Change> {
+    fn by_proof(&self, by_trials: Winner, proof: &Proof) -> Winner {
+        let space = &self.standings.space;
+        let unchanged = |winner| Winner { job: None, job_speedup: Some(1.0), ..winner };
+        match (&proof.standing, space.point(&proof.patched.config)) {
+            (Standing::Passed(gain), Some(point)) => {
+                let changes_recipe = !space.keeps_recipe(&point);
+                let is_known = !changes_recipe || self.job.is_some_and(|job| job.counts_epochs);
+                Winner {
+                    setting: Setting { config: space.config(&point), samples_per_s: Some(gain.per_s) },
+                    verdict: Verdict::Faster,
+                    speedup: Some(gain.steps),
+                    changes: self.changes(&point, Some(gain.steps)),
+                    changes_recipe,
+                    job: gain.projection.filter(|_| is_known),
+                    job_speedup: is_known.then_some(gain.job.ratio),
+                }
+            }
+            (Standing::NotRun, _) if by_trials.changes_recipe => by_trials,
+            (Standing::NotRun, _) if by_trials.changes.is_empty() => unchanged(by_trials),
+            (Standing::NotRun, _) => Winner { verdict: Verdict::Unconfirmed, job: None, job_speedup: None, ..by_trials },
+            _ => unchanged(self.by_trials(space.baseline(), Verdict::NoProvenGain, None)),
+        }
+    }
+
+    /// `speedup` is that of all of them.
+    fn changes(&self, point: &Point, speedup: Option<Speedup>) -> Vec<Change> {
         let space = &self.standings.space;
         let rate = |point: &Point| Some(self.standings.get(point)?.rate()?.per_s);
         let change = |index: usize| {
@@ -219,7 +249,12 @@ impl Results<'_> {
                     .map(|(with, without)| with / without),
             }
         };
-        winners::changed_axes(space, point).into_iter().map(change).collect()
+        let mut changes: Vec<Change> = winners::changed_axes(space, point).into_iter().map(change).collect();
+        // A lone change has been measured again since the search, which may have been lucky.
+        if let ([only], Some(speedup)) = (&mut changes[..], speedup) {
+            only.contribution = Some(speedup.ratio);
+        }
+        changes
     }
 
     /// With the time of a round of validation: as it is, or `tuned` as `autotune run` has it.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{answer, hide};
-use crate::analysis::adoption::{Adoption, Proof};
+use crate::analysis::adoption::Adoption;
 use crate::error::bad_input;
 use crate::journal::{self, Record};
 use crate::protocol::adoption::{Bytes, EditedFile};
@@ -54,7 +54,7 @@ pub fn apply(arguments: &Arguments) -> Result<()> {
     // A patch that failed its proof, or that an earlier version wrote, leaves no winner.
     let has_a_patch = report.summary.best.changes.is_empty() && !record.patched.is_empty();
     let adoption = match Adoption::of(&report.record, &report.standings, winner) {
-        Some(adoption) if adoption.status == Proof::Proven => adoption,
+        Some(adoption) if adoption.is_offered => adoption,
         None if winner.changes.is_empty() && record.finalists.is_some() && !has_a_patch => {
             return say(&["Nothing was proven faster, so there is nothing to apply.".to_owned()]);
         }

@@ -1,10 +1,13 @@
 //! The lines of a journal.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use crate::machine::Machine;
 use crate::protocol::adoption::Proposal;
+use crate::protocol::proof;
 use crate::protocol::trial::{Device, Probe};
 use crate::space::Config;
 use crate::trial::Outcome;
@@ -40,6 +43,7 @@ pub enum Event {
     /// The journal is of `diagnose`, and holds no search.
     DiagnosisOnly,
     Run(Box<Run>),
+    Original(Box<Original>),
     Patched(Box<Patched>),
 }
 
@@ -48,6 +52,7 @@ impl Event {
         match self {
             Self::Trial(trial) => Some(&mut trial.outcome),
             Self::Validation { outcome, .. } => Some(outcome),
+            Self::Original(original) => Some(&mut original.outcome),
             Self::Patched(patched) => patched.outcome.as_deref_mut(),
             _ => None,
         }
@@ -95,8 +100,7 @@ pub struct Trial {
     pub phase: Phase,
     /// What a probe ran. A probe with none repeats a search trial to settle a close call.
     pub probe: Option<Probe>,
-    /// The confirmation round, whose runs are compared with each other. A `confirm` trial with none is
-    /// a winner's cold start.
+    /// The confirmation round, whose runs are compared with each other. 
     pub round: Option<usize>,
     pub config: Config,
     /// The sweep's running time when the trial ended, over all the times that it was resumed.
@@ -129,8 +133,34 @@ pub struct Finalists {
 pub struct Patched {
     pub config: Config,
     pub proposal: Proposal,
-    /// Of the command on a patched copy, with no knob injected, if it was run.
+    /// Its side of the proof, if that was run.
     pub outcome: Option<Box<Outcome>>,
+    pub elapsed_s: f64,
+    /// Journals of version 0.1.0 have none, and their patches have had no proof.
+    #[serde(default)]
+    pub attempt: Option<Attempt>,
+}
+
+/// One try at handing over a finalist. A later one may have fewer of its changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub finalist: Config,
+    /// The options for the validation loaders.
+    pub validation: Config,
+    /// The knobs that are written into the source, although the script has an option for them.
+    pub in_source: Vec<String>,
+    /// No patch can carry the changes, so `autotune run` applies them.
+    pub through_run: bool,
+    /// By knob, why it is not in a patch.
+    pub left_out: BTreeMap<String, String>,
+}
+
+/// The side of a finalist's proof that runs the script as it was.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Original {
+    pub finalist: Config,
+    pub plan: proof::Plan,
+    pub outcome: Outcome,
     pub elapsed_s: f64,
 }
 

@@ -24,6 +24,14 @@ impl Record {
             replaced.apply(&mut patched.config);
             patched.proposal.command = secrets.mask_command(&patched.proposal.command);
             patched.outcome.iter_mut().for_each(|outcome| outcome.mask(&secrets));
+            if let Some(attempt) = &mut patched.attempt {
+                replaced.apply(&mut attempt.finalist);
+                attempt.left_out.values_mut().for_each(|why| *why = secrets.mask(why));
+            }
+        }
+        for original in &mut self.originals {
+            replaced.apply(&mut original.finalist);
+            original.outcome.mask(&secrets);
         }
         plan.workload = secrets.mask_workload(&plan.workload);
         for text in

@@ -11,7 +11,7 @@ mod record;
 #[cfg(test)]
 mod tests;
 
-pub use event::{Ending, Environment, Event, Finalists, Patched, Phase, Run, Trial};
+pub use event::{Attempt, Ending, Environment, Event, Finalists, Original, Patched, Phase, Run, Trial};
 pub use file::{Journal, read};
 pub use location::resolved;
 pub use masking::MaskedLevels;

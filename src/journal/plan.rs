@@ -72,6 +72,12 @@ impl Plan {
         Space::new(self.axes.clone(), Point(self.axes.iter().map(level).collect()))
     }
 
+    /// The knobs that neither the script nor a placeholder sets as `config` has them.
+    pub fn to_set(&self, config: &Config) -> Config {
+        let Workload::Script(script) = &self.workload else { return Config::new() };
+        script.filled(&self.to_apply(config)).1
+    }
+
     pub fn is_replay(&self) -> bool {
         matches!(self.workload, Workload::Replay { .. })
     }

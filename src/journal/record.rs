@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Ending, Environment, Event, Finalists, Patched, Phase, Plan, Run, Trial};
+use super::{Attempt, Ending, Environment, Event, Finalists, Original, Patched, Phase, Plan, Run, Trial};
 use crate::protocol::data_check::DataCheck;
 use crate::protocol::profile::Profile;
 use crate::protocol::trial::{Probe, Schedule};
@@ -34,6 +34,7 @@ pub struct Record {
     pub elapsed_s: f64,
     /// The latest.
     pub run: Option<Box<Run>>,
+    pub originals: Vec<Original>,
     pub patched: Vec<Patched>,
 }
 
@@ -51,6 +52,7 @@ impl Record {
             diagnosis_only: false,
             elapsed_s: 0.0,
             run: None,
+            originals: Vec::new(),
             patched: Vec::new(),
         }
     }
@@ -67,13 +69,24 @@ impl Record {
         let validation =
             self.validation.iter().chain(self.winners_validation.iter().map(|(_, outcome)| outcome));
         let patched = self.patched.iter().filter_map(|patched| patched.outcome.as_deref());
-        let all = outcomes.chain(validation).chain(patched);
+        let all = outcomes.chain(validation).chain(patched).chain(self.originals.iter().map(|it| &it.outcome));
         Some(all.map(|outcome| outcome.launches).sum()).filter(|&count| count > 0)
     }
 
     /// The latest for a winner.
     pub fn patched(&self, config: &Config) -> Option<&Patched> {
         self.patched.iter().rfind(|patched| patched.config == *config)
+    }
+
+    /// The attempts to hand over `finalist`, in order.
+    pub fn attempts(&self, finalist: &Config) -> impl DoubleEndedIterator<Item = (&Patched, &Attempt)> {
+        let all = self.patched.iter().filter_map(|patched| Some((patched, patched.attempt.as_ref()?)));
+        all.filter(move |(_, attempt)| attempt.finalist == *finalist)
+    }
+
+    /// The runs of the original in the proof of `finalist`, in order.
+    pub fn originals(&self, finalist: &Config) -> impl DoubleEndedIterator<Item = &Original> {
+        self.originals.iter().filter(move |original| original.finalist == *finalist)
     }
 
     /// The cores that a trial had for each of its loaders.
@@ -197,6 +210,10 @@ impl Record {
             Event::Diagnosed { elapsed_s } => (self.diagnosed, self.elapsed_s) = (true, elapsed_s),
             Event::DiagnosisOnly => self.diagnosis_only = true,
             Event::Run(run) => self.run = Some(run),
+            Event::Original(original) => {
+                self.elapsed_s = original.elapsed_s;
+                self.originals.push(*original);
+            }
             Event::Patched(patched) => {
                 self.elapsed_s = patched.elapsed_s;
                 self.patched.push(*patched);

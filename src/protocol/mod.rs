@@ -11,6 +11,7 @@ pub mod file_notes;
 pub mod inspection;
 mod probe;
 pub mod profile;
+pub mod proof;
 pub mod ranks;
 pub mod real_run;
 pub mod span;

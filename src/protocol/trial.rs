@@ -16,6 +16,7 @@ use super::data_check::{Cache, DataCheck};
 use super::inspection::Inspection;
 pub use super::probe::{Cadence, Cut, Phases, Probe, Schedule, Shortcut};
 use super::profile::Profile;
+use super::proof::{self, Side};
 use crate::device::DeviceId;
 use crate::space::Config;
 
@@ -96,6 +97,8 @@ pub struct ScriptOptions {
     pub extent: Extent,
     /// An earlier validation probe has seen the schedule, so this one ends once it has timed enough.
     pub schedule_is_known: bool,
+    /// Run one side of the proof, and answer [`Event::Side`].
+    pub proof: Option<proof::Plan>,
 }
 
 /// How much of a script a trial runs.
@@ -173,6 +176,9 @@ pub enum Event {
         #[serde(default)]
         hurried_steps_s: Vec<Vec<Option<f64>>>,
     },
+    /// A side of the proof has timed a pass, and its workers are still running.
+    SpanTimed,
+    Side(Box<Side>),
     /// Sent before the first use of each kind.
     TookShortcut {
         kind: Shortcut,

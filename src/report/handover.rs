@@ -7,10 +7,11 @@ use super::Report;
 use super::advice::{self, EditLine, shell_word};
 use super::table::table;
 use crate::analysis::Winner;
-use crate::analysis::adoption::{Adoption, Proof};
-use crate::figures;
+use crate::analysis::adoption::Adoption;
 use crate::protocol::adoption::EditedFile;
 use crate::text::printable;
+
+const NOT_RUN: &str = "The budget had no room for the proof, so nothing is handed over. Repeat the command with a larger budget, and it goes on from here.";
 
 #[derive(Debug, Default, Serialize)]
 pub struct Handover {
@@ -25,22 +26,21 @@ pub struct Handover {
     pub proof: Option<String>,
     /// Why each knob is not in the patch.
     pub left_out: Vec<String>,
-    /// The edits for those, or for all knobs if there is no patch.
+    /// The edits to make by hand, where there is no patch.
     pub edits: Vec<EditLine>,
 }
 
 pub fn of(report: &Report, winner: &Winner) -> Handover {
     let Some(adoption) = Adoption::of(&report.record, &report.standings, winner) else {
-        return Handover { edits: advice::edits(report, winner), ..Handover::default() };
+        // A script's changes are given only as what has passed the proof.
+        return match report.record.attempts(&winner.setting.config).next() {
+            Some(_) if !winner.changes.is_empty() => Handover { proof: Some(NOT_RUN.to_owned()), ..Handover::default() },
+            _ => Handover { edits: advice::edits(report, winner), ..Handover::default() },
+        };
     };
     if !adoption.is_offered {
-        let proof = adoption.unproven_because.map(|why| format!("There is no patch, since {why}."));
-        let reasons = adoption
-            .left_out_because
-            .iter()
-            .filter(|(_, why)| proof.as_ref().is_none_or(|it| !it.contains(*why)));
-        let left_out = reasons.map(left_out).collect();
-        return Handover { proof, left_out, edits: advice::edits(report, winner), ..Handover::default() };
+        let proof = adoption.unproven_because.map(|why| format!("The patch is not offered, since {why}. Tune again."));
+        return Handover { proof, ..Handover::default() };
     }
     let (others, notebooks): (Vec<_>, Vec<_>) =
         adoption.files.iter().cloned().partition(|file| file.cells.is_empty());
@@ -48,36 +48,27 @@ pub fn of(report: &Report, winner: &Winner) -> Handover {
         place: format!("{} cell {number}", file.path),
         code: report.secrets.mask(text),
     };
-    let mut rest = winner.clone();
-    rest.changes.retain(|change| adoption.left_out.contains(&change.knob));
-    let rate = format!(
-        "{} {}",
-        adoption.samples_per_s.map(figures::rate).unwrap_or_default(),
-        report.summary.rate_unit
-    );
-    let subject = if adoption.files.is_empty() { "this command" } else { "a patched copy" };
-    let proof = match adoption.status {
-        Proof::Proven => {
-            format!("Proven: {subject} ran at {rate}, with the winner's settings and first losses.")
-        }
-        Proof::Partial => format!("Proven in part: {subject} ran at {rate}."),
-        Proof::Unproven => {
-            format!("Not proven: {}.", adoption.unproven_because.as_deref().unwrap_or_default())
-        }
-    };
+    let verb = if adoption.through_run { "No patch can set" } else { "Left out:" };
+    let left_out = |(knob, why): (&String, &String)| format!("{verb} {knob}, since {why}.");
     Handover {
         command: Some(adoption.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")),
         diff: report.diff_lines(&others),
         added: super::patch::added(&others),
         cells: notebooks.iter().flat_map(|file| file.cells.iter().map(|cell| new_cell(file, cell))).collect(),
-        proof: Some(proof),
+        proof: Some(proof(&adoption)),
         left_out: adoption.left_out_because.iter().map(left_out).collect(),
-        edits: advice::edits(report, &rest),
+        edits: if adoption.through_run { advice::edits(report, winner) } else { Vec::new() },
     }
 }
 
-fn left_out((knob, why): (&String, &String)) -> String {
-    format!("Left out: {knob}, since {why}.")
+fn proof(adoption: &Adoption) -> String {
+    let Some(gain) = &adoption.gain else {
+        return format!("Not proven: {}.", adoption.unproven_because.as_deref().unwrap_or_default());
+    };
+    let subject = if adoption.files.is_empty() { "this command" } else { "a patched copy" };
+    let compared = if gain.keeps_recipe { "with the same recipe and data, " } else { "" };
+    let extent = if gain.saw_the_end { "to the script's end" } else { "through the first part of the job" };
+    format!("Proven: {subject} was run against the original, {compared}{extent}.")
 }
 
 impl Handover {
@@ -109,7 +100,7 @@ impl Handover {
             self.proof.iter().chain(&self.left_out).map(|line| printable(line)).collect();
         if !self.edits.is_empty() {
             lines.push(
-                if self.command.is_some() { "To do that by hand:" } else { "Change these lines:" }.to_owned(),
+                if self.command.is_some() { "To do without autotune:" } else { "Change these lines:" }.to_owned(),
             );
             lines.extend(table(
                 self.edits.iter().map(|edit| vec![format!("{}:", edit.place), edit.code.clone()]),

@@ -15,7 +15,6 @@ use crate::journal::folder::{self, REPORT};
 use crate::protocol::trial::Finding;
 use crate::space::describe;
 use crate::text::printable;
-use crate::workload::Workload;
 
 /// A line of the user's code is cut to this many columns, also in a log.
 const LONGEST_CODE: usize = 120;
@@ -210,11 +209,9 @@ fn remarks(report: &Report, detail: Findings, screen: Screen) -> Vec<String> {
 
 fn closing(report: &Report, out: &Path) -> Vec<String> {
     let folder = advice::shell_word(&out.to_string_lossy());
-    let diagnosis = report.summary.diagnosis.as_ref().filter(|_| !report.record.diagnosis_only);
-    let tunes_validation = diagnosis.is_some_and(|diagnosis| !diagnosis.validation.settings().is_empty());
-    let runnable = matches!(report.record.plan.workload, Workload::Script(_))
-        && (!report.summary.best_same_recipe.changes.is_empty() || tunes_validation);
-    let has_patch = report.summary.adoption.as_ref().is_some_and(|adoption| adoption.patch.is_some());
+    let adoption = report.summary.adoption.as_ref();
+    let runnable = adoption.is_some_and(|adoption| adoption.is_offered && !adoption.through_run);
+    let has_patch = adoption.is_some_and(|adoption| adoption.patch.is_some());
     let lines = [
         Some(format!("Results are in {folder}; open {} there.", REPORT)),
         has_patch.then(|| format!("To make the change: autotune apply {folder}")),

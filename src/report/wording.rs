@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::handover::{self, Handover};
 use super::{Report, remedies};
+use crate::analysis::adoption::Adoption;
 use crate::analysis::untried_reason::Reason;
 use crate::analysis::{Change, Verdict, Winner};
 use crate::figures;
@@ -68,11 +69,15 @@ fn answer(report: &Report, winner: &Winner, title: &str) -> Answer {
         format!("{}: {before} before, {after} after{}", epochs(job.epochs), even.unwrap_or_default())
     });
     let starts_compiling = |change: &Change| change.knob == knob::COMPILE && change.from == false.into();
-    let length_is_unknown =
-        report.summary.diagnosis.as_ref().is_some_and(|diagnosis| diagnosis.job_s.is_none());
+    let adoption = Adoption::of(&report.record, &report.standings, winner);
+    let tunes_validation = adoption.as_ref().is_some_and(|adoption| !adoption.validation.is_empty());
+    let validation = report.summary.diagnosis.as_ref().filter(|_| tunes_validation).and_then(remedies::for_validation);
+    let length_is_unknown = match adoption.and_then(|adoption| adoption.gain) {
+        Some(gain) => gain.job_steps.is_none(),
+        None => report.summary.diagnosis.as_ref().is_some_and(|diagnosis| diagnosis.job_s.is_none()),
+    };
     let compiling = (length_is_unknown && winner.changes.iter().any(starts_compiling))
         .then(|| "Compiling delays the start; --epochs N weighs that against the gain.".to_owned());
-    let validation = report.summary.diagnosis.as_ref().and_then(remedies::for_validation);
     Answer {
         tone,
         headline,
@@ -83,7 +88,7 @@ fn answer(report: &Report, winner: &Winner, title: &str) -> Answer {
             .into_iter()
             .chain(validation)
             .chain(job)
-            .chain(job_caveat(report, winner))
+            .chain(job_caveat(report, winner, length_is_unknown))
             .chain(compiling)
             .collect(),
     }
@@ -95,17 +100,11 @@ pub fn epochs(count: f64) -> String {
 }
 
 /// What a script's headline leaves open about its job.
-fn job_caveat(report: &Report, winner: &Winner) -> Option<String> {
-    let diagnosis = report.summary.diagnosis.as_ref()?;
+fn job_caveat(report: &Report, winner: &Winner, length_is_unknown: bool) -> Option<String> {
     let gains =
         winner.verdict == Verdict::Faster && matches!(report.record.plan.workload, Workload::Script(_));
     match winner.job_speedup {
-        Some(gain)
-            if winner.verdict == Verdict::NoProvenGain && !diagnosis.validation.settings().is_empty() =>
-        {
-            Some(format!("That makes the job {gain:.2}x faster."))
-        }
-        Some(_) if gains && diagnosis.job_s.is_none() => {
+        Some(_) if gains && length_is_unknown => {
             Some("The job's length is unknown, so its gain leaves out start-up.".to_owned())
         }
         None if gains && winner.changes_recipe => {

@@ -11,10 +11,11 @@ use super::ranks::OtherRanks;
 use super::resource_guard::ResourceGuard;
 use super::sustain::Sustained;
 use super::temporary_disk::TemporaryDisk;
-use super::usage::UsageSnapshot;
+use super::usage::{self, UsageSnapshot};
 use super::{Request, afterwards, interrupt, process, rank_totals, readback};
 use crate::error::{Interrupted, OutOfTime};
 use crate::machine::gpu;
+use crate::protocol::proof;
 use crate::protocol::trial::{
     self as protocol, Command, Event, Extent, Loader, Phases, Probe, Ready, Start, Step,
 };
@@ -142,6 +143,12 @@ pub fn drive(
         let began = Instant::now();
         schedule.exit_s = exit(EXIT_TIMEOUT).map(|_| began.elapsed().as_secs_f64());
     }
+    if let Some(side) = outcome.side.as_mut().filter(|side| side.ending == proof::Ending::Script) {
+        let began = Instant::now();
+        let status = exit(EXIT_TIMEOUT);
+        let took_s = began.elapsed().as_secs_f64();
+        side.exit = status.map(|status| proof::Exit { took_s, succeeded: status.success() });
+    }
     if request.inspect && outcome.rate.is_some() && outcome.inspection.is_none() {
         afterwards::inspect(link, &mut outcome, request)?;
     }
@@ -257,6 +264,15 @@ impl Burst<'_> {
                 let status = if rate.is_some() { Status::Ok } else { Status::Unsupported };
                 return Ok(Some(Outcome { status, rate, reading, ..Outcome::default() }));
             }
+            Event::SpanTimed => {
+                let peak_bytes = usage::peak_bytes(&self.pids());
+                self.seen.usage.peak_host_bytes = self.seen.usage.peak_host_bytes.max(peak_bytes);
+            }
+            Event::Side(side) => {
+                self.seen.startup_s = Some((watchdog.launched.elapsed().as_secs_f64() - side.elapsed_s).max(0.0));
+                self.seen.side = Some(side);
+                return Ok(Some(Outcome::default()));
+            }
             Event::Finding(finding) => self.seen.findings.push(finding),
             Event::Inspection(found) => self.seen.inspection = Some(found),
             Event::Failed { kind, message } => return Ok(Some(Outcome::failed(kind.into(), message))),
@@ -346,8 +362,8 @@ impl Burst<'_> {
         };
         // Validation need not run on every rank, nor in step.
         match self.other_ranks.filter(|_| self.start.probe != Some(Probe::Validation)) {
-            Some(other_ranks) => other_ranks.complete(outcome),
-            None => outcome,
+            Some(other_ranks) if outcome.side.is_none() => other_ranks.complete(outcome),
+            _ => outcome,
         }
     }
 }

@@ -101,7 +101,7 @@ fn core_ticks() -> Option<(u64, u64)> {
 }
 
 /// The memory of the process tree now, plus how far the worker itself is below its peak.
-fn peak_bytes(pids: &[u32]) -> Option<u64> {
+pub fn peak_bytes(pids: &[u32]) -> Option<u64> {
     let worker = proc::memory(*pids.first()?)?;
     Some(resident_bytes(pids)? + worker.peak_resident.saturating_sub(worker.resident))
 }

@@ -35,6 +35,13 @@ pub struct Standing {
     pub settled: bool,
 }
 
+impl Standing {
+    /// It has been judged, and no gain is proven.
+    pub fn is_turned_down(&self) -> bool {
+        self.speedup.map_or(self.settled, |speedup| !speedup.is_proven())
+    }
+}
+
 /// Judges the ratios of candidate to baseline, in the order in which they were measured.
 pub fn judge(ratios: &[f64]) -> Standing {
     let logs: Vec<f64> = ratios.iter().map(|ratio| ratio.ln()).collect();

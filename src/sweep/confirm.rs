@@ -1,5 +1,4 @@
-//! Measures the winners against the baseline again, in fresh rounds of alternating order, and then
-//! once in a new process.
+//! Measures the winners against the baseline again, in fresh rounds of alternating order.
 
 use anyhow::Result;
 
@@ -7,8 +6,8 @@ use super::session::{Progress, Purpose, Session};
 use crate::analysis::confirmation::Confirmation;
 use crate::analysis::winners::{self, Scope};
 use crate::error::unless_out_of_time;
-use crate::journal::{Event, Finalists, Phase, Record};
-use crate::space::{Config, Point};
+use crate::journal::{Event, Finalists, Phase};
+use crate::space::Point;
 use crate::stats::paired::LOOKS;
 
 /// After this many failed runs of the baseline, there is nothing to compare with.
@@ -46,29 +45,6 @@ pub fn confirm(session: &mut Session) -> Result<()> {
             if unless_out_of_time(session.measure(purpose, point))?.is_none() {
                 return Ok(());
             }
-        }
-    }
-    Ok(())
-}
-
-/// Blocks share a process, so they do not show that the winner also works from the script's start. The
-/// first winner that does is enough. This is for a sweep in which no patch has shown that.
-pub fn from_cold_start(session: &mut Session) -> Result<()> {
-    let Some((finalists, _)) = session.record.finalists.clone() else { return Ok(()) };
-    let is_proven = |record: &Record, config: &Config| {
-        Confirmation::new(record).standing(config).speedup.is_some_and(|speedup| speedup.is_proven())
-    };
-    for config in [&finalists.same_recipe, &finalists.best] {
-        let confirmation = Confirmation::new(&session.record);
-        let in_blocks = confirmation.runs(config).values().any(|run| run.block);
-        let entry = session.space.point(config).and_then(|point| session.standings.get(&point));
-        let is_due =
-            in_blocks && is_proven(&session.record, config) && confirmation.cold_start(config).is_none();
-        if let Some(entry) = entry.filter(|entry| is_due && session.has_time_to_launch(entry)) {
-            unless_out_of_time(session.measure(Phase::Confirm.into(), &entry.point.clone()))?;
-        }
-        if is_proven(&session.record, config) {
-            break;
         }
     }
     Ok(())

@@ -1,6 +1,5 @@
-//! The loop that joins it all: plan, search, simplify, confirm, with every result journalled.
+//! The loop that joins it all: plan, search, simplify, confirm, prove, with every result journalled.
 
-mod adopt;
 pub mod apply;
 mod budget;
 mod confirm;
@@ -11,6 +10,7 @@ mod fixes;
 mod named;
 mod plan;
 mod preview;
+mod proof;
 pub mod real_run;
 pub mod results;
 mod resume;
@@ -89,9 +89,7 @@ pub fn run(
         session.keep_one_slot();
         confirm::confirm(&mut session)?;
         diagnose::after_confirmation(&mut session)?;
-        if !adopt::write_and_prove(&mut session)? {
-            confirm::from_cold_start(&mut session)?;
-        }
+        proof::prove(&mut session)?;
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 
 use super::results;
+use crate::analysis::adoption::Adoption;
 use crate::analysis::endurance::{LongRun, RealRun, VerifyVerdict};
 use crate::analysis::{Standings, Summary, Winner, Workers};
 use crate::error::bad_input;
@@ -66,7 +67,11 @@ impl<'a> Training<'a> {
         let winner = summary.recommended(allow_recipe_change);
         let verified = summary.verify.as_ref().filter(|verify| verify.config == winner.setting.config);
         let failed_verification = verified.is_some_and(|verify| verify.verdict == VerifyVerdict::DoesNotHold);
-        let validation = summary.diagnosis.as_ref().map(|diagnosis| diagnosis.validation.settings());
+        // Where a proof was due, only what has passed it is applied.
+        let validation = match record.patched.iter().any(|patched| patched.attempt.is_some()) {
+            true => Adoption::of(record, standings, winner).map(|adoption| adoption.validation),
+            false => summary.diagnosis.as_ref().map(|diagnosis| diagnosis.validation.settings()),
+        };
         Ok(Self {
             winner,
             failed_verification,

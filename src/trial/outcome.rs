@@ -11,6 +11,7 @@ use super::window::Reading;
 use crate::protocol::data_check::DataCheck;
 use crate::protocol::inspection::Inspection;
 use crate::protocol::profile::Profile;
+use crate::protocol::proof::Side;
 use crate::protocol::trial::{Failure, Finding, Loader, Phases, Ready, Schedule, Shortcut, Step};
 use crate::secrets::Secrets;
 use crate::stats::{Rate, mean};
@@ -172,6 +173,9 @@ pub struct Outcome {
     /// Of a validation probe.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Schedule>,
+    /// Of a side of the proof, which has no rate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub side: Option<Box<Side>>,
     /// Those that the harness took, in order. Only the runner needs this.
     #[serde(skip)]
     pub shortcuts: Vec<Shortcut>,
@@ -212,6 +216,7 @@ impl Outcome {
         let mut texts: Vec<&mut String> =
             self.findings.iter_mut().map(|finding| &mut finding.message).collect();
         texts.extend(&mut self.message);
+        texts.extend(self.side.as_mut().and_then(|side| side.error.as_mut()));
         if let Some(inspection) = self.inspection.as_deref_mut() {
             texts.extend(&mut inspection.unpicklable);
             texts.extend(inspection.waste.iter_mut().filter_map(|waste| waste.obstacle.as_mut()));

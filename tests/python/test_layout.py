@@ -26,7 +26,7 @@ PACKAGES = [
     "loop",
     "knobs",
 ]
-PACKAGES += ["reporting", "checks", "probes", "blocks", "modes", "boot"]
+PACKAGES += ["reporting", "checks", "probes", "proof", "blocks", "modes", "boot"]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
     for path in ROOT.rglob("*.py")

@@ -93,8 +93,11 @@ impl Validation {
         if let Self::Measured(measured) = self { Some(measured) } else { None }
     }
 
-    pub fn is_by_steps(&self) -> bool {
-        self.measured().is_some_and(|measured| matches!(measured.cadence, Cadence::EverySteps { .. }))
+    pub fn steps_between_rounds(&self) -> Option<u64> {
+        match self.measured()?.cadence {
+            Cadence::EverySteps { steps } => Some(steps.max(1)),
+            _ => None,
+        }
     }
 
     /// The time of all the validation between two steps, with the script's own settings.

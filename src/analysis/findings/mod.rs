@@ -17,6 +17,7 @@ use super::confirmation::Confirmation;
 use super::untried_reason::Reason;
 use super::{Standings, hopeless};
 use crate::journal::{Phase, Record, folder};
+use super::proof::{Proof, Standing};
 use crate::protocol::trial::{Finding, Probe};
 use crate::space::{Config, describe};
 use crate::stats::{mean, median};
@@ -48,6 +49,7 @@ pub fn collect(record: &Record, standings: &Standings, winners: &[&Config]) -> V
     }
     findings.extend(barred_values(standings));
     findings.extend(unreliable_finalists(record));
+    findings.extend(failed_proofs(record, standings));
     findings.extend(background_load(record));
     findings.extend(drift(record));
     findings
@@ -145,14 +147,6 @@ fn unreliable_finalists(record: &Record) -> Vec<Finding> {
     configs.dedup();
     let explain = |config: &Config| {
         let confirmation = Confirmation::new(record);
-        if let Some((cold_per_s, per_s)) = confirmation.slow_cold_start(config) {
-            let message = format!(
-                "{} ran at {per_s:.1}/s after other trials, but at {cold_per_s:.1}/s in a new process, so its gain is \
-                 not trusted. AUTOTUNE_FORK=0 with --fresh measures every trial in a new process.",
-                subject(record, config)
-            );
-            return Some(finding("unreliable", message));
-        }
         let failure = confirmation.failure(config)?;
         let why = failure.message.as_deref().unwrap_or(failure.status.name());
         Some(finding(
@@ -161,6 +155,20 @@ fn unreliable_finalists(record: &Record) -> Vec<Finding> {
         ))
     };
     configs.into_iter().filter_map(explain).collect()
+}
+
+fn failed_proofs(record: &Record, standings: &Standings) -> Vec<Finding> {
+    let explain = |finalist: &Config| {
+        let proof = Proof::of(record, standings, finalist)?;
+        let Standing::Failed(fault) = &proof.standing else { return None };
+        let changes = record.plan.changes(&proof.patched.config);
+        let subject = if changes.is_empty() { "The change to validation".to_owned() } else { describe(&changes) };
+        Some(finding("proof-failed", format!("{subject} won the trials but is not handed over, since {}.", fault.why)))
+    };
+    let mut finalists: Vec<&Config> =
+        record.patched.iter().filter_map(|patched| Some(&patched.attempt.as_ref()?.finalist)).collect();
+    finalists.dedup();
+    finalists.into_iter().filter_map(explain).collect()
 }
 
 fn background_load(record: &Record) -> Option<Finding> {

@@ -61,7 +61,9 @@ impl ScriptRunner {
         self.protection.disk().check()?;
         let looks_further = request.script.check_data || request.probe == Some(Probe::Validation);
         let has_no_blocks = request.cold || matches!(self.blocks, Blocks::Impossible(_));
-        if has_no_blocks || looks_further && self.restarts_cheaply {
+        // A fork starts as cold as a launch does, and sees the script's end.
+        let proves_in_a_fork = request.script.proof.is_some() && self.unforked_because.is_none();
+        if has_no_blocks || proves_in_a_fork || looks_further && self.restarts_cheaply {
             return self.in_own_process(request);
         }
         if let Some(failure) = self.start_training(request, &self.first_config(&request.config, &[]))? {

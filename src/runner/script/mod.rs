@@ -136,7 +136,9 @@ impl ScriptRunner {
             Shortcut::ShortEpochs | Shortcut::SkipModel => !self.protection.is_partial(),
         });
         let (mut shortcuts, mut request) = (std::mem::take(&mut self.shortcuts), request.clone());
-        let outcome = shortcuts.run(&offered, &request.log.clone(), |allowed| {
+        // What is handed over must get through the job in the same way as the original has.
+        let may_retry = !request.cold;
+        let outcome = shortcuts.run(&offered, may_retry, &request.log.clone(), |allowed| {
             request.script.shortcuts = allowed;
             self.run_with_retries(&request)
         });

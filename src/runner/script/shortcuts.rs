@@ -16,11 +16,12 @@ pub struct Shortcuts {
 }
 
 impl Shortcuts {
-    /// Runs `trial` with the shortcuts on offer. While it fails after taking any, it is repeated without
-    /// the latest. If that helps, later trials go without them too. `log` has the trial's output.
+    /// Runs `trial` with the shortcuts on offer. While it fails after taking any, and `may_retry`, it is
+    /// repeated without the latest. If that helps, later trials go without them too. `log` has the trial's output.
     pub fn run(
         &mut self,
         offered: &[Shortcut],
+        may_retry: bool,
         log: &Path,
         mut trial: impl FnMut(Vec<Shortcut>) -> Result<Outcome>,
     ) -> Result<Outcome> {
@@ -30,7 +31,7 @@ impl Shortcuts {
                 trial(offered.iter().copied().filter(|kind| !refused.contains(kind)).collect())?;
             match outcome.shortcuts.last() {
                 _ if !has_failed(&outcome) => (self.refused, self.error) = (refused, error),
-                Some(latest) if !refused.contains(latest) => {
+                Some(latest) if may_retry && !refused.contains(latest) => {
                     refused.push(*latest);
                     error = outcome
                         .message
@@ -71,7 +72,7 @@ mod tests {
     /// Takes every shortcut in order, up to the one that it fails on.
     fn offers(shortcuts: &mut Shortcuts, fails: impl Fn(&[Shortcut]) -> bool) -> (usize, Status) {
         let mut runs = 0;
-        let outcome = shortcuts.run(&Shortcut::ALL, Path::new(""), |allowed| {
+        let outcome = shortcuts.run(&Shortcut::ALL, true, Path::new(""), |allowed| {
             runs += 1;
             let count = (0..=allowed.len()).find(|&count| fails(&allowed[..count]));
             let outcome = count.map_or_else(Outcome::default, |_| Outcome::failed(Status::Crashed, "no"));

@@ -7,14 +7,11 @@ use crate::space::{Config, Value, knob};
 use crate::stats::paired::LOOKS;
 use crate::sweep::budget::{default_timeouts, timeouts};
 use crate::trial::meter::Effort;
-use crate::workload::Workload;
 
 /// The search keeps at least this share of the time, even if confirmation then does not fit.
 const SEARCH_SHARE: f64 = 0.25;
 /// Compiling, or filling a cache, cannot be foreseen from the baseline.
 const ONE_OFF_S: f64 = 900.0;
-/// A launch that ends at the deadline has cost its time for nothing.
-const LAUNCH_MARGIN: f64 = 1.15;
 
 impl Session<'_> {
     /// The user's limit, or one that a healthy trial of `config` stays far below.
@@ -59,23 +56,6 @@ impl Session<'_> {
     /// What starting the script took, before the trials that share it.
     pub fn launch_s(&self) -> f64 {
         self.record.trials.first().map_or(0.0, |trial| trial.outcome.launch_s)
-    }
-
-    /// What running `entry` in a new launch takes.
-    fn fresh_cost_s(&self, entry: &Entry) -> f64 {
-        LAUNCH_MARGIN * (self.launch_s() + self.repeat_cost_s(entry))
-    }
-
-    pub fn has_time_to_launch(&self, entry: &Entry) -> bool {
-        self.left_s().is_none_or(|left_s| self.fresh_cost_s(entry) <= left_s)
-    }
-
-    /// The time to leave for proving a script's patch, if the budget still has it.
-    pub fn proof_reserve_s(&self) -> f64 {
-        let is_script = matches!(self.record.plan.workload, Workload::Script(_));
-        let first =
-            self.candidates().into_iter().next().filter(|entry| is_script && self.has_time_to_launch(entry));
-        first.map_or(0.0, |entry| self.fresh_cost_s(entry) + Effort::CONFIRM.max_s)
     }
 
     /// The time that the search has to leave for the fewest rounds that can prove a gain, and for the proof

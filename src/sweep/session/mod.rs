@@ -1,6 +1,7 @@
 //! One run of the command: says what a trial is to do, and journals it before anyone sees it.
 
 mod estimates;
+mod proof_plan;
 mod running;
 
 use std::path::{Path, PathBuf};
@@ -35,6 +36,10 @@ pub enum Progress<'a> {
     },
     Running {
         phase: Phase,
+        changes: Config,
+    },
+    /// A side of the proof. The original has no `changes`.
+    Proving {
         changes: Config,
     },
     /// `best_per_s` is the best rate so far at the baseline's work per sample.
@@ -218,7 +223,7 @@ impl<'a> Session<'a> {
                 Duration::try_from_secs_f64(all_s - own_s).unwrap_or_default()
             }),
             sustain: None,
-            cold: purpose.phase == Phase::Confirm && purpose.round.is_none(),
+            cold: false,
             patched: None,
             log: log_path(self.out, id)?,
         })

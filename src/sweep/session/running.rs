@@ -121,8 +121,7 @@ impl Session<'_> {
             return Ok(None);
         };
         let (mut trial, outcome) = (self.running.remove(index), outcome.ok_or(OutOfTime)?);
-        // A patched run costs a whole launch, and if it is slow a cold start follows anyway.
-        if trial.repeated || trial.task.request.patched.is_some() || !self.was_disturbed(&outcome) {
+        if trial.repeated || !self.was_disturbed(&outcome) {
             return Ok(Some((trial, outcome)));
         }
         self.uncounted_launches += outcome.launches;

@@ -32,6 +32,7 @@ from ..probes.lines import LineProbe
 from ..probes.phases import PhaseProbe
 from ..probes.shortcuts import Shortcuts, ValidationCutter, skip_first_evaluation
 from ..probes.validation import ValidationProbe
+from ..proof.side import ProofSide
 from ..protocol.trial import FIRST_UPDATE, Collecting, Failed, Finding
 from ..reporting import failures
 from ..reporting.reporter import Reporter
@@ -54,6 +55,8 @@ def begin(loop: LoopHooks, reporter: Reporter, on_start: OnStart, patches: Patch
     loop.loaders.training_key = start.loader_key
     knobs = ActiveKnobs(loop, patches)
     knobs.apply(start.config)
+    if start.proof is not None:
+        return ProofSide(loop, reporter, knobs, on_start, patches).iterators
     warm = WarmCache(start.cache, start.cache_hits, loop.loaders) if start.cache else None
     order = SampleOrder(start.seed, start.shuffle_seed, loop.loaders, patches, warm)
     observer: LoaderObserver

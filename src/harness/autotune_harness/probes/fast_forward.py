@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import copy
-import os
-import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -18,28 +16,22 @@ from ..loop.loaders import Origin, streams
 from ..loop.route import Route
 from ..loop.tracked_loader import TrackedLoader
 from ..runtime import ranks, tensors
+from .publishing import PublishingGuard
 from .shortcuts import SHORT_EPOCHS, SKIP_MODEL, Shortcuts
 from .skipped_model import SkippedModel, StandInGradients
 
 # A framework may read one batch ahead.
 _BATCHES_IN_SHORT_EPOCH = 2
-# The audit events by which a script can reach beyond its own files.
-_OUTWARD = {"http.client.send", "subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"}
 
 
 class FastForward:
     """Every step gets the same batch and skips the model. Epochs keep their length, and so the
-    script its schedule, until `short` is set.
-
-    A script may then publish its barely trained model. `leave` ends the trial before a connection
-    or a program is started anywhere but in a loader or the model.
-    """
+    script its schedule, until `short` is set. `leave` is for the `PublishingGuard`."""
 
     def __init__(
         self, loop: LoopHooks, shortcuts: Shortcuts, leave: Callable[[], NoReturn], patches: Patches
     ) -> None:
-        self._loaders, self._shortcuts, self._leave = loop.loaders, shortcuts, leave
-        self._pid = os.getpid()
+        self._loaders, self._shortcuts = loop.loaders, shortcuts
         # DDP needs every gradient, and ranks must agree on each epoch's length.
         self.skips = not ranks.has_peers() and shortcuts.allows(SKIP_MODEL)
         self.may_shorten, self.short = shortcuts.allows(SHORT_EPOCHS), False
@@ -52,7 +44,6 @@ class FastForward:
         self.has_two_iterators = False
         # True while validation may be running, which needs the real model.
         self.needs_model = False
-        self._may_start_programs = False
         self._batch: list[Any] = []
         self._no_workers = patches.part("fast-forward")
         # The training loader's workers would load ahead for nothing, and take validation's cores.
@@ -66,12 +57,7 @@ class FastForward:
         loop.models.for_each(skip, patches)
         if self.skips:
             loop.subscribe(StandInGradients(loop), patches)
-        # The compiler starts programs, in either pass.
-        loop.models.for_each(
-            lambda route: route.wrap("compiling", self.call_trusted, patches), patches
-        )
-        patches.wrap(torch.autograd, "backward", self.call_trusted)
-        patches.audit_until_undone(self._audit)
+        self.call_trusted = PublishingGuard(loop, shortcuts, leave, patches).call_trusted
 
     def trains(self, tracked: TrackedLoader) -> bool:
         return tracked.origin is not None and self._loaders.is_training(tracked.origin)
@@ -119,26 +105,9 @@ class FastForward:
         """For a script that also validates on its training loader."""
         self._no_workers.undo()
 
-    def call_trusted(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
-        """Calls a loader or the model, which may start programs and open connections."""
-        before, self._may_start_programs = self._may_start_programs, True
-        try:
-            return call(*args, **kwargs)
-        finally:
-            self._may_start_programs = before
-
     def _may_skip(self) -> bool:
         return self.skips and not self.needs_model and self._shortcuts.take(SKIP_MODEL)
 
     def _can_do_without_workers(self, loader: Any, origin: Origin) -> bool:
         needs_workers = loader.worker_init_fn is not None or streams(loader)
         return self._loaders.is_training(origin) and not needs_workers
-
-    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if event not in _OUTWARD and not (event == "socket.connect" and isinstance(args[1], tuple)):
-            return
-        hurried = self._shortcuts.taken & {SHORT_EPOCHS, SKIP_MODEL}
-        if hurried and not self._may_start_programs and os.getpid() == self._pid:
-            if threading.current_thread() is threading.main_thread():
-                self._leave()
-            raise PermissionError("autotune cut the training short, so nothing may be published")

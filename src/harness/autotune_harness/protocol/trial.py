@@ -34,6 +34,7 @@ class Start(Message):
     loader_key: str | None
     extent: str
     schedule_is_known: bool
+    proof: dict[str, Any] | None
 
 
 @dataclass

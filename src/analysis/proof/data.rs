@@ -1,0 +1,68 @@
+//! Checks that the loaders give both sides the same batches, from the first epoch to the last that was seen.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Comparison, Fault, FaultKind};
+use crate::protocol::proof::{Batch, Side};
+use crate::stats::mean;
+
+/// Batches that cannot be equal may differ in their mean by this many deviations, and in their deviation by
+/// this factor.
+const MEAN_DEVIATIONS: f64 = 0.5;
+const DEVIATION_FACTOR: f64 = 1.5;
+
+type Pair<'a> = (&'a Batch, &'a Batch);
+
+pub(super) fn is_the_same(comparison: &Comparison) -> Result<(), Fault> {
+    let (original, tuned) = (comparison.original.side, comparison.tuned.side);
+    let fault = |why: String| Err(FaultKind::Data.because(why));
+    if let Some(loader) = trained_on(original).difference(&trained_on(tuned)).next()
+        && comparison.control.is_none_or(|control| trained_on(control.side).contains(loader))
+        && tuned.steps >= original.steps
+    {
+        return fault(format!("it never trains on the original's {loader}"));
+    }
+    let control = comparison.control.map(|control| pairs(original, control.side)).unwrap_or_default();
+    // Such state is mostly a random generator of the data set's own, of which each worker has a copy.
+    let has_own_state = comparison.record.data_check().is_some_and(|check| !check.changed_by_reading.is_empty());
+    for (loader, pairs) in pairs(original, tuned) {
+        let Some((first, _)) = pairs.iter().find(|pair| differs(pair)) else { continue };
+        let cannot_repeat = has_own_state || control.get(loader).is_some_and(|pairs| pairs.iter().any(differs));
+        if !cannot_repeat || !are_alike(&pairs) {
+            return fault(format!("its batches differ from the original's ({loader}, from batch {})", first.step + 1));
+        }
+    }
+    Ok(())
+}
+
+fn trained_on(side: &Side) -> BTreeSet<&str> {
+    side.passes.iter().filter(|passes| passes.trains).filter_map(|passes| passes.loader.as_deref()).collect()
+}
+
+fn differs((one, other): &Pair) -> bool {
+    one.checksum != other.checksum || one.form != other.form
+}
+
+/// By loader, the batches that both have checked. A script that validates on its training loader has two
+/// at one step, which come in the same order on both sides.
+fn pairs<'a>(one: &'a Side, other: &'a Side) -> BTreeMap<&'a str, Vec<Pair<'a>>> {
+    let mut unpaired: Vec<&Batch> = other.batches.iter().collect();
+    let mut pairs: BTreeMap<&str, Vec<Pair>> = BTreeMap::new();
+    for batch in &one.batches {
+        if let Some(index) = unpaired.iter().position(|it| (&it.loader, it.step) == (&batch.loader, batch.step)) {
+            pairs.entry(&batch.loader).or_default().push((batch, unpaired.remove(index)));
+        }
+    }
+    pairs
+}
+
+fn are_alike(pairs: &[Pair]) -> bool {
+    let average = |figure: fn(&Pair) -> Option<f64>| mean(&pairs.iter().filter_map(figure).collect::<Vec<_>>());
+    let deviations = average(|pair| pair.0.deviation).zip(average(|pair| pair.1.deviation));
+    let means = average(|pair| pair.0.mean).zip(average(|pair| pair.1.mean));
+    let has_same_scale = means.zip(deviations).is_none_or(|((mean, other_mean), (deviation, other))| {
+        (mean - other_mean).abs() <= MEAN_DEVIATIONS * deviation.max(other)
+            && deviation.max(other) <= DEVIATION_FACTOR * deviation.min(other)
+    });
+    has_same_scale && pairs.iter().all(|(one, other)| one.form == other.form)
+}

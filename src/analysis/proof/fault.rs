@@ -1,0 +1,28 @@
+//! The ways in which what is handed over can fail the proof.
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    /// There is nothing to compare with.
+    NoOriginal,
+    Crash,
+    /// This knob does not have the value that was written for it.
+    Setting(String),
+    Recipe,
+    Data,
+    Arithmetic,
+    Memory,
+    NoGain,
+}
+
+impl FaultKind {
+    pub fn because(self, why: impl Into<String>) -> Fault {
+        Fault { kind: self, why: why.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub kind: FaultKind,
+    /// A clause that can follow "since".
+    pub why: String,
+}

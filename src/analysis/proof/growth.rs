@@ -1,0 +1,57 @@
+//! Checks that what is handed over fits in memory: now, and at the end of the job if its memory grows.
+
+use bytesize::ByteSize;
+
+use super::{Comparison, Fault, FaultKind};
+use crate::protocol::proof::{MemoryLevel, Side};
+
+/// Allocators settle in a few jumps, so growth counts only if it is this large, and shows in this share of
+/// at least so many laps.
+const LEAST_GROWTH_BYTES: f64 = (32 << 20) as f64;
+const RISING_SHARE: f64 = 0.75;
+const FEWEST_LAPS: usize = 4;
+/// A job of unknown length is taken to be this long.
+const USUAL_STEPS: f64 = 100_000.0;
+
+pub(super) fn fits(comparison: &Comparison, job_steps: Option<f64>) -> Result<(), Fault> {
+    let (standings, tuned) = (comparison.standings, comparison.tuned);
+    let left = job_steps.unwrap_or(USUAL_STEPS);
+    let added_bytes = |level: fn(&MemoryLevel) -> u64| {
+        // The original's growth is the script's own.
+        let per_step = slope(tuned.side, level) - 2.0 * slope(comparison.original.side, level);
+        (per_step.max(0.0) * left) as u64
+    };
+    let (host_bytes, gpu_bytes) = (added_bytes(|level| level.host_bytes), added_bytes(|level| level.gpu_bytes));
+    let mut at_the_end = tuned.outcome.clone();
+    let usage = &mut at_the_end.usage;
+    for (bytes, added) in [
+        (&mut usage.peak_host_bytes, host_bytes),
+        (&mut usage.peak_gpu_bytes, gpu_bytes),
+        (&mut usage.allocated_gpu_bytes, gpu_bytes),
+    ] {
+        *bytes = bytes.map(|bytes| bytes.saturating_add(added));
+    }
+    let Some(objection) = standings.over_limit_of(&at_the_end, comparison.original.outcome) else { return Ok(()) };
+    let growth = match host_bytes.max(gpu_bytes) {
+        0 => String::new(),
+        bytes => format!("its memory grows by {} over the job, so ", ByteSize(bytes)),
+    };
+    Err(FaultKind::Memory.because(format!("{growth}{objection}")))
+}
+
+/// In bytes for each step, from the second epoch on if there was one, since the first fills caches.
+fn slope(side: &Side, level: fn(&MemoryLevel) -> u64) -> f64 {
+    let second = side.passes.iter().find(|passes| passes.trains).and_then(|passes| passes.timed.get(1));
+    let levels: Vec<&MemoryLevel> =
+        side.memory.iter().filter(|it| second.is_none_or(|second| it.step >= second.first_step)).collect();
+    let (Some(first), Some(last)) = (levels.first(), levels.last()) else { return 0.0 };
+    let laps = levels.len() - 1;
+    let rising = levels.windows(2).filter(|pair| level(pair[1]) > level(pair[0])).count();
+    let grown_bytes = level(last) as f64 - level(first) as f64;
+    let is_steady = laps >= FEWEST_LAPS && rising as f64 >= RISING_SHARE * laps as f64;
+    if is_steady && grown_bytes >= LEAST_GROWTH_BYTES {
+        grown_bytes / last.step.saturating_sub(first.step).max(1) as f64
+    } else {
+        0.0
+    }
+}

@@ -1,0 +1,164 @@
+//! The proof: compares a run of the script as it was with a run of what is handed over.
+
+mod arithmetic;
+mod data;
+mod fault;
+mod growth;
+mod recipe;
+#[cfg(test)]
+pub mod tests;
+mod timing;
+
+pub use self::fault::{Fault, FaultKind};
+pub use self::timing::Gain;
+use super::Standings;
+use crate::journal::{Attempt, Patched, Record};
+use crate::protocol::proof::{Ending, Plan, Side};
+use crate::space::{Config, Effect};
+use crate::stats::paired::BAND;
+use crate::trial::Outcome;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    /// The budget had no room for it, or another winner has had the launch.
+    NotRun,
+    Failed(Fault),
+    Passed(Gain),
+}
+
+/// The latest attempt to hand over a finalist, or what is left of it.
+pub struct Proof<'a> {
+    pub patched: &'a Patched,
+    pub attempt: &'a Attempt,
+    pub standing: Standing,
+}
+
+impl<'a> Proof<'a> {
+    /// `None` until there has been an attempt.
+    pub fn of(record: &'a Record, standings: &Standings, finalist: &Config) -> Option<Self> {
+        let (patched, attempt) = record.attempts(finalist).next_back()?;
+        let standing = match &patched.outcome {
+            None => match record.originals(finalist).next_back().filter(|it| it.outcome.side.is_none()) {
+                Some(original) => Standing::Failed(
+                    FaultKind::NoOriginal.because(failure("the original could not be run for comparison", &original.outcome)),
+                ),
+                None => Standing::NotRun,
+            },
+            Some(tuned) => match Comparison::new(record, standings, patched, attempt, tuned) {
+                Ok(comparison) => comparison.judge().map_or_else(Standing::Failed, Standing::Passed),
+                Err(fault) => Standing::Failed(fault),
+            },
+        };
+        Some(Self { patched, attempt, standing })
+    }
+
+    pub fn gain(&self) -> Option<&Gain> {
+        if let Standing::Passed(gain) = &self.standing { Some(gain) } else { None }
+    }
+}
+
+/// One side's run.
+#[derive(Clone, Copy)]
+struct Run<'a> {
+    outcome: &'a Outcome,
+    side: &'a Side,
+}
+
+impl<'a> Run<'a> {
+    fn of(outcome: &'a Outcome) -> Option<Self> {
+        Some(Self { outcome, side: outcome.side.as_deref()? })
+    }
+
+    /// Why it did not end well, if it got to an end.
+    fn error(&self) -> Option<&'a str> {
+        let has_failed = self.side.exit.is_some_and(|exit| !exit.succeeded);
+        self.side.error.as_deref().or(has_failed.then_some("it exited with an error"))
+    }
+}
+
+struct Comparison<'a> {
+    record: &'a Record,
+    standings: &'a Standings,
+    patched: &'a Patched,
+    attempt: &'a Attempt,
+    plan: &'a Plan,
+    original: Run<'a>,
+    /// An earlier run of the original, which shows what differs between launches by itself.
+    control: Option<Run<'a>>,
+    tuned: Run<'a>,
+    changes: Config,
+}
+
+impl<'a> Comparison<'a> {
+    fn new(
+        record: &'a Record,
+        standings: &'a Standings,
+        patched: &'a Patched,
+        attempt: &'a Attempt,
+        tuned: &'a Outcome,
+    ) -> Result<Self, Fault> {
+        let tuned = Run::of(tuned).ok_or_else(|| FaultKind::Crash.because(failure("it failed", tuned)))?;
+        let mut originals =
+            record.originals(&attempt.finalist).rev().filter_map(|it| Some((&it.plan, Run::of(&it.outcome)?)));
+        let (plan, original) =
+            originals.next().ok_or_else(|| FaultKind::NoOriginal.because("the original was not run"))?;
+        let control = originals.find(|(other, _)| other.training == plan.training).map(|(_, run)| run);
+        let changes = record.plan.changes(&patched.config);
+        Ok(Self { record, standings, patched, attempt, plan, original, control, tuned, changes })
+    }
+
+    fn judge(&self) -> Result<Gain, Fault> {
+        recipe::settings_took_effect(self)?;
+        // Another batch size gives other batches, and the script may derive more of its recipe from it.
+        if self.strongest_effect() < Effect::Batch {
+            recipe::is_the_same(self)?;
+            data::is_the_same(self)?;
+            arithmetic::is_the_same(self)?;
+        }
+        self.gets_as_far()?;
+        let gain = timing::gain(self).ok_or_else(|| FaultKind::NoGain.because("too few steps were timed"))?;
+        growth::fits(self, gain.job_steps)?;
+        if gain.job.ratio <= 1.0 + BAND || gain.job.low <= 1.0 {
+            let job = gain.job;
+            return Err(FaultKind::NoGain.because(format!(
+                "the whole job runs at {:.2}x with it (95% interval {:.2} to {:.2})",
+                job.ratio, job.low, job.high
+            )));
+        }
+        Ok(gain)
+    }
+
+    /// What the changes may do to training.
+    fn strongest_effect(&self) -> Effect {
+        let changed = self.standings.space.axes().iter().filter(|axis| self.changes.contains_key(&axis.name));
+        changed.map(|axis| axis.effect).max().unwrap_or(Effect::None)
+    }
+
+    fn gets_as_far(&self) -> Result<(), Fault> {
+        let (original, tuned) = (self.original.side, self.tuned.side);
+        let keeps_steps = self.strongest_effect() < Effect::Batch;
+        if let Some(error) = self.tuned.error() {
+            // Hurrying can fail a script, as at a last check of its accuracy. Then it fails both sides.
+            let kind = |error: &str| error.split(':').next().map(str::to_owned);
+            let fails_alike = self.original.error().and_then(kind) == kind(error)
+                && (tuned.steps == original.steps || !keeps_steps);
+            let why = format!("it failed after step {}: {error}", tuned.steps);
+            return if fails_alike { Ok(()) } else { Err(FaultKind::Crash.because(why)) };
+        }
+        let ends_before = |one: &Side, other: &Side| one.ending == Ending::Script && one.steps < other.steps;
+        let ends_apart = |other: &Side| ends_before(original, other) || ends_before(other, original);
+        // A script may end by the clock.
+        if keeps_steps && ends_apart(tuned) && !self.control.is_some_and(|control| ends_apart(control.side)) {
+            return Err(FaultKind::Recipe.because(format!(
+                "with short epochs it trains for {} steps, and the original for {}",
+                tuned.steps, original.steps
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// `subject` with the outcome's reason.
+fn failure(subject: &str, outcome: &Outcome) -> String {
+    format!("{subject}: {}", outcome.message.as_deref().unwrap_or(outcome.status.name()))
+}

@@ -1,0 +1,64 @@
+//! Checks that the written settings took effect, and that nothing else about the training has changed.
+
+use super::{Comparison, Fault, FaultKind};
+use crate::runner::readback;
+use crate::space::{Config, Effect, Value, knob};
+
+pub(super) fn settings_took_effect(comparison: &Comparison) -> Result<(), Fault> {
+    let Some(ready) = &comparison.tuned.outcome.ready else { return Ok(()) };
+    let written = comparison.record.plan.to_set(&comparison.patched.config);
+    // The other fixes can be read back only where the harness applies them. The time shows them.
+    let is_readable = |name: &str| name == knob::DETECT_ANOMALY || !knob::FIXES.contains(&name);
+    for (name, value) in written.into_iter().filter(|(name, _)| is_readable(name)) {
+        if let Some(why) = readback::mismatch(&Config::from([(name.clone(), value)]), ready) {
+            return Err(FaultKind::Setting(name).because(why));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn is_the_same(comparison: &Comparison) -> Result<(), Fault> {
+    let difference = knobs(comparison).or_else(|| facts(comparison)).or_else(|| learning_rates(comparison));
+    difference.map_or(Ok(()), |why| Err(FaultKind::Recipe.because(why)))
+}
+
+fn changes(subject: &str, before: impl std::fmt::Display, after: impl std::fmt::Display) -> String {
+    format!("it changes {subject} from {before} to {after}")
+}
+
+/// The device, and the knobs that affect the results and were not to change.
+fn knobs(comparison: &Comparison) -> Option<String> {
+    let (before, after) = (comparison.original.outcome.ready.as_ref()?, comparison.tuned.outcome.ready.as_ref()?);
+    if before.device.id != after.device.id {
+        return Some(changes("the device", &before.device.id, &after.device.id));
+    }
+    let affects_results = |name: &str| knob::find(name).is_some_and(|knob| knob.effect >= Effect::NotDeterministic);
+    before.effective.iter().find_map(|(name, own)| {
+        let other = after.effective.get(name).filter(|other| *other != own)?;
+        (affects_results(name) && !comparison.changes.contains_key(name)).then(|| changes(name, own, other))
+    })
+}
+
+/// One side may have got to more optimizers than the other. A script may also draw a value at random.
+fn facts(comparison: &Comparison) -> Option<String> {
+    let control = comparison.control.map(|control| &control.side.recipe);
+    comparison.original.side.recipe.iter().find_map(|(subject, before)| {
+        let after = comparison.tuned.side.recipe.get(subject).filter(|after| *after != before)?;
+        let varies = control.and_then(|recipe| recipe.get(subject)).is_some_and(|other| other != before);
+        (!varies).then(|| changes(subject, before, after))
+    })
+}
+
+fn learning_rates(comparison: &Comparison) -> Option<String> {
+    // A loss scaler skips its first updates, and frameworks then hold the schedule back.
+    if comparison.changes.get(knob::PRECISION).and_then(Value::as_text) == Some("fp16") {
+        return None;
+    }
+    let (before, after) = (&comparison.original.side.learning_rates, &comparison.tuned.side.learning_rates);
+    if comparison.control.is_some_and(|control| control.side.learning_rates != *before) {
+        return None;
+    }
+    let differs = |(before, after): &(&f64, &f64)| (*before - *after).abs() > 1e-5 * before.abs();
+    let (before, after) = before.iter().zip(after).find(differs)?;
+    Some(changes("the learning rate of its first steps", before, after))
+}

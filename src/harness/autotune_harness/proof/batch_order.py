@@ -1,0 +1,68 @@
+"""Decides which batches a pass over a loader loads, so that both sides load the same."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import RandomSampler
+
+from ..loop.loader_options import samplers
+from .seeding import own_random_state, seed_for, seed_host
+
+# Drawing a sampler's indices takes about a second for this many.
+_MOST_DRAWN_SAMPLES = 2_000_000
+
+
+class BatchOrder:
+    """The indices of one pass's batches. The first `count` batches are spread evenly over the
+    epoch, since its first ones may be smaller than its last. The others follow, for a pass that
+    turns out to be needed whole.
+
+    The first `checked` of them are the same on both sides. If the sampler shuffles, `side` picks
+    the rest, so that one side does not find the other's files in the page cache."""
+
+    def __init__(
+        self, seed: int, count: int, checked: int, side: int, repeated: list[Any] | None
+    ) -> None:
+        """The pass begins with the `repeated` batches, or fills that list with its own."""
+        self._seed, self._count, self._checked, self._side = seed, count, checked, side
+        self._repeated, self._spreads = repeated, count > checked + 1
+        self._indices: Iterator[Any] | None = None
+        self.drawn = 0
+
+    def next_batch(self, iterator: Any, batches: int | None) -> tuple[Any, int]:
+        """Its indices, and the seed for loading it. `batches` is the epoch's length, if known."""
+        if self._indices is None:
+            self._indices = self._arrange(iterator, batches)
+        indices = next(self._indices)
+        self.drawn += 1
+        return indices, seed_for(self._seed, self.drawn)
+
+    def _arrange(self, iterator: Any, batches: int | None) -> Iterator[Any]:
+        chain = samplers(iterator._index_sampler)
+        for sampler in chain:
+            # Workers that restart draw their seeds from this generator too.
+            if isinstance(generator := getattr(sampler, "generator", None), torch.Generator):
+                generator.manual_seed(self._seed)
+        size = next((size for each in chain if (size := getattr(each, "batch_size", 0))), 1)
+        wanted = min(batches or 0, _MOST_DRAWN_SAMPLES // size) if self._spreads else 0
+        with own_random_state():
+            seed_host(self._seed)
+            drawn = list(itertools.islice(iterator._sampler_iter, max(wanted, self._count, 1)))
+        stride = len(drawn) / max(self._count, 1)
+        if stride > 1:
+            shift = self._side if stride >= 2 and _shuffles(chain) else 0
+            places = [int(n * stride) + shift * (n >= self._checked) for n in range(self._count)]
+            others = sorted(set(range(len(drawn))).difference(places))
+            drawn = [drawn[place] for place in places + others]
+        if self._repeated is not None:
+            self._repeated[:] = self._repeated or drawn[: self._count]
+            drawn[: self._count] = self._repeated[: self._count]
+        return itertools.chain(drawn, iterator._sampler_iter)
+
+
+def _shuffles(chain: list[Any]) -> bool:
+    return any(isinstance(each, RandomSampler) or getattr(each, "shuffle", False) for each in chain)

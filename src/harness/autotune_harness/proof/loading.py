@@ -1,0 +1,123 @@
+"""Gives the script the batches of each pass as planned: loaded and checked, repeated, or none."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, dataloader
+
+from ..base.identity_map import IdentityMap
+from ..base.patches import Call, Patches
+from ..frameworks import known
+from ..loop.loaders import streams
+from ..loop.tracked_loader import CountedLoader
+from ..protocol.proof import Batch
+from ..runtime import tensors
+from . import summaries
+from .passes import Pass, Planner
+from .seeding import SeededIndices, own_random_state, seed_host
+from .stopwatch import Stopwatch
+
+
+class Loading:
+    def __init__(
+        self, planner: Planner, stopwatch: Stopwatch, call_trusted: Call, patches: Patches
+    ) -> None:
+        self._planner, self._stopwatch, self._call_trusted = planner, stopwatch, call_trusted
+        # By iterator, its latest pass.
+        self.passes: IdentityMap[Pass] = IdentityMap()
+        self.checked: list[Batch] = []
+        # The length of the epoch, as a framework was last told it.
+        self._told_length: int | None = None
+        patches.wrap(dataloader._BaseDataLoaderIter, "_next_index", self._draw)
+        patches.wrap(DataLoader, "_get_iterator", self._spare_workers)
+
+    def next_batch(self, current: Pass, tracked: CountedLoader, iterator: Any, take: Call) -> Any:
+        """Raises `StopIteration` at the end of the pass."""
+        length = self._planner.length(current)
+        if length is not None:
+            self._tell_length(current, length)
+            if current.given >= _loaded(current, length):
+                self._finish_loading(current, iterator, take)
+                if current.given >= length:
+                    raise StopIteration
+                # New containers, since scripts take items out of theirs.
+                return tensors.convert(current.source.spare[0], torch.Tensor.detach)
+        batch = self.load(take, iterator)
+        with self._stopwatch.stopped():
+            samples = tracked.count(iterator, batch)
+            if current.given < current.real:
+                current.timing.samples += samples
+            if current.given < current.checked and current.order and current.source.name:
+                step = current.first_step + current.given
+                self.checked.append(summaries.of_batch(batch, current.source.name, step))
+            if current.given == 0 and current.loaded is not None:
+                current.source.spare = [copy.deepcopy(batch)]
+        return batch
+
+    def load(self, call: Call, *args: Any) -> Any:
+        """Loading does not use up the script's own random numbers, as it would not in a worker."""
+        with contextlib.ExitStack() as restoring:
+            with self._stopwatch.stopped():
+                restoring.enter_context(own_random_state())
+            try:
+                return self._call_trusted(call, *args)
+            finally:
+                with self._stopwatch.stopped():
+                    restoring.close()
+
+    def _finish_loading(self, current: Pass, iterator: Any, take: Call) -> None:
+        """Lets the workers stop as they do at the end of an epoch."""
+        if current.order is not None:
+            current.order = None
+            with contextlib.suppress(StopIteration):
+                while True:
+                    self._call_trusted(take, iterator)
+
+    def _tell_length(self, current: Pass, length: int) -> None:
+        """A framework that counts batches would not validate after a short epoch."""
+        is_news = length != (self._told_length or current.batches)
+        if current.trains and is_news:
+            self._told_length = length
+            known.end_epoch_after(length)
+
+    def _draw(self, original: Call, iterator: Any) -> Any:
+        current, tracked = self.passes.get(iterator), iterator._autotune_loader
+        if current is None:
+            return original(iterator)
+        if tracked.streams:
+            indices = original(iterator)
+            tracked.on_indices(iterator, indices)
+            return indices
+        with self._stopwatch.stopped():
+            length, order = self._planner.length(current), current.order
+            if order is None or (length is not None and order.drawn >= _loaded(current, length)):
+                raise StopIteration
+            indices, seed = order.next_batch(iterator, current.batches)
+            tracked.on_indices(iterator, indices)
+            if iterator._num_workers:
+                return SeededIndices(seed, indices)
+            seed_host(seed)
+            return indices
+
+    def _spare_workers(self, original: Call, loader: Any) -> Any:
+        """Workers that would start for a hurried pass alone are left out."""
+        needs_workers = loader.persistent_workers or loader.worker_init_fn or streams(loader)
+        with self._stopwatch.stopped():
+            source = self._planner.source_of(loader)
+            is_needed = needs_workers or source.is_companion or self._planner.needs_timing(source)
+        if is_needed or not loader.num_workers or not self._planner.may_skip:
+            return original(loader)
+        own = {"num_workers": loader.num_workers, "timeout": loader.timeout}
+        vars(loader).update(num_workers=0, timeout=0)
+        try:
+            return original(loader)
+        finally:
+            vars(loader).update(own)
+
+
+def _loaded(current: Pass, length: int) -> int:
+    return length if current.loaded is None else min(current.loaded, length)

@@ -1,0 +1,55 @@
+"""Makes a batch's random draws depend on its place in the job, and not on who loads it."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import sys
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+
+def seed_for(*place: object) -> int:
+    return zlib.crc32(repr(place).encode())
+
+
+def seed_host(seed: int) -> None:
+    """Seeds the global generators of Python, NumPy and torch's CPU."""
+    random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if numpy := sys.modules.get("numpy.random"):
+        numpy.seed(seed)
+
+
+@contextlib.contextmanager
+def own_random_state() -> Iterator[None]:
+    """What is drawn from those generators inside does not change what the script draws later."""
+    numpy = sys.modules.get("numpy.random")
+    python, tensors, arrays = random.getstate(), torch.get_rng_state(), numpy and numpy.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        torch.set_rng_state(tensors)
+        if numpy:
+            numpy.set_state(arrays)
+
+
+class SeededIndices:
+    """Goes to a worker in place of a batch's indices. The worker unpickles it just before it loads
+    the batch, which seeds its generators and gives it the indices. So spawned workers need no
+    patch."""
+
+    def __init__(self, seed: int, indices: Any) -> None:
+        self._arguments = seed, indices
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _seed_worker, self._arguments
+
+
+def _seed_worker(seed: int, indices: Any) -> Any:
+    seed_host(seed)
+    return indices

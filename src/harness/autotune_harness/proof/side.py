@@ -1,0 +1,337 @@
+"""Follows one side of the proof from its first step to the end of the job, and reports it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any, NoReturn
+
+import torch
+
+from ..base.patches import Call, Patches
+from ..files.filetime import mark_time
+from ..knobs.active import ActiveKnobs
+from ..loop.hooks import LoopHooks
+from ..loop.iterators import Iterators
+from ..loop.listener import Listener
+from ..loop.loaders import Origin, streams
+from ..loop.route import Route
+from ..loop.tracked_loader import CountedLoader
+from ..loop.turns import Turns
+from ..probes.publishing import PublishingGuard
+from ..probes.shortcuts import SKIP_MODEL, Shortcuts
+from ..probes.skipped_model import SkippedModel
+from ..protocol.proof import MemoryLevel, Plan, Side, SpanTimed
+from ..protocol.trial import COMPARED_STEPS, GpuMemory
+from ..reporting import failures
+from ..reporting.reporter import Reporter
+from ..runtime import cuda, memory, ranks
+from .batch_order import BatchOrder
+from .loading import Loading
+from .passes import Pass, Planner
+from .seeding import seed_for
+from .timesheet import Timesheet
+from .training_record import TrainingRecord
+
+# After this many updates with no batch from a loader, the loop has an iterator of its own.
+_UPDATES_WITHOUT_BATCH = 16
+_MOST_MEMORY_LEVELS = 64
+
+
+class _Loader(CountedLoader):
+    """Says when an epoch begins, at the moment at which its iterator is known but not started."""
+
+    def __init__(self, origin: Origin | None, told_size: int | None, on_epoch: Call) -> None:
+        super().__init__(origin, told_size)
+        self._on_epoch = on_epoch
+
+    def before_epoch(self, loader: Any, iterator: Any) -> None:
+        super().before_epoch(loader, iterator)
+        self._on_epoch(self, loader, iterator)
+
+
+class ProofSide(Listener):
+    """A pass trains if it is the last one to give a batch before a backward pass."""
+
+    def __init__(
+        self,
+        loop: LoopHooks,
+        reporter: Reporter,
+        knobs: ActiveKnobs,
+        on_start: Callable[[Origin | None, float], None],
+        patches: Patches,
+    ) -> None:
+        start = reporter.start
+        self._loop, self._reporter, self._knobs, self._on_start = loop, reporter, knobs, on_start
+        self._plan = Plan.of(start.proof or {})
+        self._shortcuts = Shortcuts(reporter)
+        self._planner, self._time = Planner(self._plan, loop, self._shortcuts), Timesheet(loop)
+        stopwatch = self._time.stopwatch
+        self._record = TrainingRecord(loop, stopwatch, start.seed, patches)
+        guard = PublishingGuard(loop, self._shortcuts, self._leave, patches)
+        self._loading = Loading(self._planner, stopwatch, guard.call_trusted, patches)
+        self._open: list[Pass] = []
+        # The passes that gave a batch since the latest backward pass, and the latest to train.
+        self._fed: list[tuple[Pass, _Loader]] = []
+        self._training: Pass | None = None
+        self._turns, self._updates_without_batch = Turns(), 0
+        self._memory: list[MemoryLevel] = []
+        self._pid, self._began_at, self._first_step_at = os.getpid(), mark_time(), perf_counter()
+        # The script has left the latest training pass before its end.
+        self._broke_off = False
+        self._is_reported = False
+
+        def skip(route: Route) -> None:
+            skipped = SkippedModel(route, bool(loop.optimizers), self._may_skip)
+            route.wrap("skipping", skipped, patches)
+            if not self._fed and not loop.backward_passes:
+                self._begin_without_loader()
+
+        def validates(loader: Any, origin: Origin) -> bool:
+            return origin.key != start.loader_key and not streams(loader)
+
+        loop.loaders.override(validates, self._plan.validation, patches)
+        loop.models.for_each(skip, patches)
+        loop.subscribe(self, patches)
+        patches.wrap(sys, "excepthook", self._crash)
+        patches.at_exit(lambda: self._report("loop" if reporter.in_block else "script"))
+        self.iterators = Iterators(
+            loop, self, lambda origin: _Loader(origin, start.batch_size, self._begin), patches
+        )
+
+    def restart(self, tracked: Any, loader: Any, build: Call) -> None:
+        self._loading.load(build)
+
+    def fetch(self, tracked: Any, iterator: Any, take: Call) -> Any:
+        current = self._loading.passes.get(iterator)
+        if current is None:
+            return take(iterator)
+        if current.is_closed:
+            raise StopIteration
+        calls = self._loop.inference.calls
+        current.evaluates |= (
+            not current.trains and current.given > 0 and calls != current.inference_calls
+        )
+        current.inference_calls = calls
+        self._before_step(current)
+        try:
+            batch = self._loading.next_batch(current, tracked, iterator, take)
+        except StopIteration:
+            self._close(current, is_over=True)
+            raise
+        self._count_step(current)
+        if not current.evaluates:
+            self._fed = [
+                *(each for each in self._fed if each[0] is not current),
+                (current, tracked),
+            ]
+            self._updates_without_batch = 0
+        return batch
+
+    def stopped(self, tracked: Any, began: float) -> None:
+        """The time goes to whichever pass is running."""
+
+    def after_backward(self, loss: torch.Tensor | None) -> None:
+        step = self._loop.backward_passes
+        fed, self._fed = [each for each in self._fed if not each[0].evaluates], []
+        if fed:
+            *companions, (current, tracked) = fed
+            self._train_on(current, tracked)
+            for companion, _ in companions:
+                is_read_along = (
+                    not companion.is_closed and companion.first_step == current.first_step
+                )
+                if is_read_along and companion.source is not current.source and companion.given > 1:
+                    companion.source.is_companion = True
+        elif self._training is None:
+            self._begin_without_loader()
+        self._time.note_step()
+        self._time.switch_to(self._unfinished())
+        with self._time.stopwatch.stopped():
+            if loss is not None and step <= COMPARED_STEPS and not self._is_skipping:
+                self._reporter.add_loss(loss, True)
+            if step <= 2:
+                self._send_ready()
+        if not self._loop.optimizers:
+            self.after_update(None)
+
+    def after_update(self, optimizer: Any) -> None:
+        if not self._turns.ends_with(optimizer, self._loop.backward_passes):
+            return
+        self._updates_without_batch += 1
+        current = self._training
+        if current is not None and current.source.name is None and not current.is_closed:
+            self._before_step(current)
+            self._count_step(current)
+        elif self._updates_without_batch >= _UPDATES_WITHOUT_BATCH:
+            self._begin_without_loader()
+
+    def _begin(self, tracked: _Loader, loader: Any, iterator: Any) -> None:
+        with self._time.stopwatch.stopped():
+            source, start = self._planner.source_of(loader), self._reporter.start
+            alive = [each for other, each in self._loading.passes.items() if other is not iterator]
+            over = [each for each in self._open if each.source.name and each not in alive]
+            queue = loader.num_workers * (loader.prefetch_factor or 0)
+            current = self._planner.begin(source, tracked.batches, queue)
+            if not tracked.streams:
+                seed = seed_for(start.seed, source.name, current.first_step)
+                count = current.span.batches if current.real else 1
+                is_partial = self._plan.repeats_samples and (tracked.batches or 0) > count
+                repeated = source.repeated if is_partial else None
+                current.order = BatchOrder(
+                    seed, count, current.checked, start.shuffle_seed, repeated
+                )
+            self._loading.passes[iterator] = current
+        for each in over:
+            self._close(each)
+        self._open.append(current)
+        if not source.is_companion:
+            self._time.switch_to(current)
+
+    def _begin_without_loader(self) -> None:
+        source = self._planner.source_of(None)
+        if not any(each.source is source for each in self._open):
+            current = self._planner.begin(source, None, 0)
+            self._open.append(current)
+            self._time.switch_to(current)
+            self._count_step(current)
+        if self._loop.backward_passes:
+            self._train_on(next(each for each in self._open if each.source is source), None)
+
+    def _train_on(self, current: Pass, tracked: _Loader | None) -> None:
+        if current is self._training:
+            return
+        loop, earlier = self._loop, self._training
+        if earlier is not None and earlier.source.name is None:
+            self._close(earlier)
+        current.trains = current.source.has_trained = True
+        self._training = current
+        if self._planner.main is None:
+            self._planner.main, loop.loader = current.source, tracked
+            self._time.settle()
+            self._first_step_at = perf_counter() - current.timing.seconds
+            loop.loaders.training = tracked.origin if tracked else None
+            with self._time.stopwatch.stopped():
+                self._on_start(loop.loaders.training, self._began_at)
+
+    def _before_step(self, current: Pass) -> None:
+        if not current.source.is_companion:
+            self._time.switch_to(current)
+        if current.is_at_lap:
+            self._time.settle()
+            current.mark_lap()
+            with self._time.stopwatch.stopped():
+                self._note_memory(current)
+        if current.trains and self._is_out_of_time(current):
+            self._leave()
+
+    def _count_step(self, current: Pass) -> None:
+        if current.given == current.real:
+            self._time.settle()
+        current.given += 1
+        current.timing.real_batches += current.is_real
+
+    def _close(self, current: Pass, is_over: bool = False) -> None:
+        """`is_over` says that it has no more batches. Otherwise the script has left it."""
+        if self._time.current is current:
+            self._time.switch_to(None if current is self._training else self._unfinished())
+        length = self._planner.length(current)
+        is_cut = length is not None and current.given >= length
+        self._open.remove(current)
+        current.close(current.batches if is_cut else current.given)
+        if current is self._training:
+            self._broke_off = not (is_over or is_cut)
+
+    def _unfinished(self) -> Pass | None:
+        """The training pass, unless it has given its last batch."""
+        current = self._training
+        if current is None or current.is_closed:
+            return None
+        return (
+            None if current.given in (current.batches, self._planner.length(current)) else current
+        )
+
+    @property
+    def _is_skipping(self) -> bool:
+        fed = (each for each, _ in reversed(self._fed) if not each.source.is_companion)
+        current = next(fed, self._training)
+        is_past_timing = current is not None and not current.is_real
+        return is_past_timing and self._planner.may_skip and self._loop.backward_passes > 0
+
+    def _may_skip(self) -> bool:
+        return self._is_skipping and self._shortcuts.take(SKIP_MODEL)
+
+    def _is_out_of_time(self, current: Pass) -> bool:
+        # Repeated batches soon lead to the pass that is still to be timed.
+        is_timing = current.is_real or (
+            current.loaded is not None and self._planner.needs_timing(current.source)
+        )
+        hurried_s = perf_counter() - self._first_step_at - self._time.timed_s
+        is_far_enough = self._loop.backward_passes >= self._plan.least_steps
+        is_due = not is_timing and is_far_enough and hurried_s > self._plan.hurry_s
+        return is_due and self._reporter.leads
+
+    def _note_memory(self, current: Pass) -> None:
+        if current.trains and len(self._memory) < _MOST_MEMORY_LEVELS:
+            level, step = memory.Level.now(), self._loop.backward_passes
+            self._memory.append(MemoryLevel(step, level.host_bytes, level.tensor_bytes))
+        if current.given == current.span.timed_until:
+            self._reporter.send(SpanTimed())
+
+    def _send_ready(self) -> None:
+        ready, loader = self._knobs.read_back(), self._loop.loader
+        ready.other_ranks = ranks.count() - 1
+        if loader is not None:
+            ready.loader = loader.shape(1)
+            ready.loader_key = loader.origin.key if loader.origin else None
+        self._reporter.ready(ready)
+
+    def _crash(self, original: Call, kind: type, error: BaseException, traceback: Any) -> None:
+        """An error after the timing may come from hurrying, and then the other side has it too."""
+        original(kind, error, traceback)
+        if os.getpid() != self._pid:
+            return
+        failure, main = failures.classify(error, self._reporter.start.config), self._planner.main
+        if main is None or self._planner.needs_timing(main) or not self._reporter.leads:
+            self._reporter.fail(failure)
+        else:
+            self._report("error", failure.message)
+            self._reporter.end()
+
+    def _leave(self) -> NoReturn:
+        self._report("stopped")
+        self._reporter.end_at_once()
+
+    def _report(self, ending: str, error: str | None = None) -> None:
+        if os.getpid() != self._pid or self._is_reported or self._planner.main is None:
+            return
+        self._is_reported, time, record = True, self._time, self._record
+        time.settle()
+        for each in list(self._open):
+            if ending != "stopped":
+                self._close(each)
+            elif each.real:
+                each.close(each.batches)
+        self._reporter.read_losses()
+        self._reporter.send_all()
+        if cuda.cards_in_use():
+            self._reporter.send(GpuMemory(*cuda.peak_bytes()))
+        sources = [each for each in self._planner.sources.values() if not each.is_companion]
+        side = Side(
+            ending=ending,
+            error=error,
+            steps=self._loop.backward_passes,
+            broke_off=self._broke_off,
+            elapsed_s=perf_counter() - self._first_step_at,
+            between_s=time.between_s,
+            after_s=time.after_s,
+            passes=[each for it in sources for each in (it.training, it.others) if each.count],
+            batches=self._loading.checked,
+            recipe=record.recipe,
+            learning_rates=record.learning_rates,
+            first_update=record.first_update,
+            memory=self._memory,
+        )
+        self._reporter.send(side)

@@ -1,0 +1,42 @@
+"""Gives each moment of the run to the pass that it belongs to, or to the time between passes."""
+
+from __future__ import annotations
+
+from ..loop.hooks import LoopHooks
+from .passes import Pass
+from .stopwatch import Stopwatch
+
+
+class Timesheet:
+    """A pass has the time from when it is asked for a batch until another one is, or it is over.
+    The time of skipped steps goes nowhere."""
+
+    def __init__(self, loop: LoopHooks) -> None:
+        self._loop = loop
+        self.stopwatch = Stopwatch()
+        self.current: Pass | None = None
+        # Outside of all passes: up to the latest step, and since then.
+        self.between_s = self.after_s = 0.0
+        # In all the steps that were timed.
+        self.timed_s = 0.0
+
+    def switch_to(self, following: Pass | None) -> None:
+        if following is not self.current:
+            self.settle()
+            self.current = following
+
+    def settle(self) -> None:
+        """Books the time so far, once the device has done what it was given."""
+        self._loop.device.synchronize()
+        seconds, current = self.stopwatch.take_s(), self.current
+        if current is None:
+            self.after_s += seconds
+        elif current.is_real:
+            current.timing.seconds += seconds
+            self.timed_s += seconds
+
+    def note_step(self) -> None:
+        # What comes before the first step is start-up.
+        if self._loop.backward_passes > 1:
+            self.between_s += self.after_s
+        self.after_s = 0.0

@@ -1,0 +1,149 @@
+//! Writes each winner as a command and a patch, and proves the first of them against the original. What
+//! fails the proof is narrowed, and tried again.
+
+mod narrowing;
+mod proposal;
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use self::narrowing::Candidate;
+use super::session::{Progress, Session};
+use crate::analysis::diagnosis::validation::Validation;
+use crate::analysis::proof::{FaultKind, Proof, Standing};
+use crate::analysis::confirmation::Confirmation;
+use crate::error::unless_out_of_time;
+use crate::journal::{Event, Original, Patched, Phase};
+use crate::protocol::adoption::Proposal;
+use crate::protocol::proof::Plan;
+use crate::runner::Request;
+use crate::space::Config;
+use crate::trial::Outcome;
+use crate::workload::Workload;
+
+/// Each costs a launch.
+const MOST_ATTEMPTS: usize = 6;
+/// A side may take this many times the time for hurrying, since it has to get as far as the other.
+const PATIENCE: f64 = 30.0;
+
+pub fn prove(session: &mut Session) -> Result<()> {
+    let record = &session.record;
+    let (Workload::Script(_), Some((finalists, _))) = (&record.plan.workload, record.finalists.clone()) else {
+        return Ok(());
+    };
+    let confirmation = Confirmation::new(record);
+    let may_gain = |config: &Config| *config != finalists.baseline && !confirmation.standing(config).is_turned_down();
+    let same_recipe = Some(&finalists.same_recipe).filter(|config| may_gain(config)).unwrap_or(&finalists.baseline);
+    let other = Some(&finalists.best).filter(|best| **best != finalists.same_recipe && may_gain(best));
+    let validation = Validation::new(record).settings();
+    let first = Candidate::new(same_recipe.clone(), validation.clone());
+    let has_passed = first.has_changes(&session.space) && hand_over(session, first, true)?;
+    let Some(other) = other else { return Ok(()) };
+    // A default sweep pays for one proof, unless that has shown a change to be at fault.
+    let is_in_doubt = session.record.attempts(same_recipe).count() > 1;
+    hand_over(session, Candidate::new(other.clone(), validation), is_in_doubt || !has_passed).map(drop)
+}
+
+/// Says whether something has passed the proof.
+fn hand_over(session: &mut Session, mut candidate: Candidate, may_launch: bool) -> Result<bool> {
+    let finalist = candidate.attempt.finalist.clone();
+    let standing = |session: &Session| Some(Proof::of(&session.record, &session.standings, &finalist)?.standing);
+    let mut runs = None;
+    for _ in 0..MOST_ATTEMPTS {
+        // A resumed sweep goes on from its latest attempt.
+        if let Some(proof) = Proof::of(&session.record, &session.standings, &finalist) {
+            let latest = Candidate::from(&proof);
+            candidate = match proof.standing {
+                Standing::Passed(_) => return Ok(true),
+                Standing::NotRun if !may_launch || runs.is_some() => return Ok(false),
+                Standing::NotRun => latest,
+                Standing::Failed(fault) => match latest.narrowed(session, &proof.patched.proposal, &fault) {
+                    Some(narrowed) if session.record.attempts(&finalist).count() < MOST_ATTEMPTS => {
+                        session.show(Progress::News(&format!("The proof has failed, since {}.", fault.why)));
+                        narrowed
+                    }
+                    _ => return Ok(false),
+                },
+            };
+        }
+        let proposal = proposal::write(session, &mut candidate);
+        let mut patched = Patched {
+            config: candidate.config.clone(),
+            proposal,
+            outcome: None,
+            elapsed_s: 0.0,
+            attempt: Some(candidate.attempt.clone()),
+        };
+        let runs = runs.get_or_insert_with(|| Runs { plan: session.proof_plan(&finalist), original: None });
+        if may_launch && session.has_time_to_launch() {
+            patched.outcome = unless_out_of_time(runs.compare(session, &candidate, &patched.proposal))?.flatten().map(Box::new);
+        }
+        let steps = patched.outcome.as_ref().and_then(|outcome| Some(outcome.side.as_ref()?.steps));
+        session.append(Event::Patched(Box::new(Patched { elapsed_s: session.elapsed_s(), ..patched })))?;
+        if let (Some(Standing::Failed(fault)), Some(steps)) = (standing(session), steps)
+            && !matches!(fault.kind, FaultKind::Setting(_) | FaultKind::Memory | FaultKind::NoGain)
+            && session.record.originals(&finalist).count() == 1
+        {
+            // The original may differ from itself in another launch, or fail where it has not been yet.
+            unless_out_of_time(runs.run_original(session, &finalist, Some(steps)))?;
+        }
+    }
+    Ok(matches!(standing(session), Some(Standing::Passed(_))))
+}
+
+/// The runs for one finalist. All its attempts are compared with the latest run of the original.
+struct Runs {
+    plan: Plan,
+    original: Option<Outcome>,
+}
+
+impl Runs {
+    /// Gives the outcome of what is handed over, unless the original has failed.
+    fn compare(&mut self, session: &mut Session, candidate: &Candidate, proposal: &Proposal) -> Result<Option<Outcome>> {
+        let Candidate { config, attempt } = candidate;
+        if self.original.is_none() {
+            self.run_original(session, &attempt.finalist, None)?;
+        }
+        let Some(side) = self.original.as_ref().and_then(|original| original.side.as_ref()) else { return Ok(None) };
+        // One more step than the original's last shows whether it ends there too.
+        let least_steps = side.steps + 1;
+        let log = format!("patched-{}.log", session.record.patched.len());
+        let mut request = request(session, config, Plan { least_steps, ..self.plan.clone() }, &log)?;
+        (request.cold, request.shuffle_seed) = (true, 1);
+        if attempt.through_run {
+            request.script.proof.iter_mut().for_each(|plan| plan.validation.clone_from(&attempt.validation));
+        } else {
+            let written = session.record.plan.to_set(config);
+            request.config.retain(|name, _| !written.contains_key(name));
+            request.patched = Some(proposal.clone());
+        }
+        session.attempt(Phase::Confirm.into(), request).map(Some)
+    }
+
+    /// To get `beyond` a step, it runs from the script's start.
+    fn run_original(&mut self, session: &mut Session, finalist: &Config, beyond: Option<u64>) -> Result<()> {
+        let plan = Plan { least_steps: beyond.unwrap_or(0), ..self.plan.clone() };
+        let log = format!("original-{}.log", session.record.originals.len());
+        let baseline = session.record.plan.baseline.clone();
+        let mut request = request(session, &baseline, plan.clone(), &log)?;
+        request.cold = beyond.is_some();
+        let outcome = session.attempt(Phase::Confirm.into(), request)?;
+        if self.original.is_none() || outcome.side.is_some() {
+ self.original = Some(outcome.clone());
+}
+        let (finalist, elapsed_s) = (finalist.clone(), session.elapsed_s());
+        session.append(Event::Original(Box::new(Original { finalist, plan, outcome, elapsed_s })))
+    }
+}
+
+fn request(session: &mut Session, config: &Config, plan: Plan, log: &str) -> Result<Request> {
+    let mut request = session.request(Phase::Confirm.into(), config, session.left_s())?;
+    request.log.set_file_name(log);
+    // A side reports only at its end.
+    request.timeouts.total = request.timeouts.total.saturating_add(Duration::from_secs_f64(PATIENCE * plan.hurry_s));
+    request.timeouts.silence = request.timeouts.total;
+    (request.script.proof, request.shuffle_seed) = (Some(plan), 0);
+    session.show(Progress::Proving { changes: session.record.plan.changes(config) });
+    Ok(request)
+}

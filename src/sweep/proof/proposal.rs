@@ -1,0 +1,90 @@
+//! Has a candidate written as a command and a patch. Where no patch can carry a change that matters, the
+//! candidate is handed over through `autotune run`.
+
+use std::collections::BTreeMap;
+
+use super::narrowing::{Candidate, VALIDATION};
+use crate::analysis::{Workers, winners};
+use crate::journal::Record;
+use crate::protocol::adoption::{Job, Proposal};
+use crate::runner::script;
+use crate::sweep::session::Session;
+use crate::trial::Outcome;
+use crate::workload::Workload;
+
+/// A patch that needs no `autotune` is worth giving up a change that gains less than this.
+const WORTH_A_WRAPPER: f64 = 1.1;
+
+/// Takes the minor changes that cannot be written out of `candidate`.
+pub fn write(session: &Session, candidate: &mut Candidate) -> Proposal {
+    while !candidate.attempt.through_run {
+        let unwritten = match propose(&session.record, candidate) {
+            Ok(proposal) if proposal.left_out.is_empty() => return proposal,
+            Ok(proposal) => proposal.left_out,
+            Err(why) => {
+                let validation = (!candidate.attempt.validation.is_empty()).then(|| VALIDATION.to_owned());
+                let names = session.record.plan.to_set(&candidate.config).into_keys().chain(validation);
+                names.map(|name| (name, why.clone())).collect()
+            }
+        };
+        let mut rest = candidate.clone();
+        unwritten.iter().for_each(|(name, why)| rest.leave_out(&session.space, name, why));
+        let has_narrowed = rest.config != candidate.config || rest.attempt.validation != candidate.attempt.validation;
+        if has_narrowed && rest.has_changes(&session.space) && !matter(session, candidate, &unwritten) {
+            *candidate = rest;
+        } else {
+            candidate.attempt.left_out.extend(unwritten);
+            candidate.attempt.through_run = true;
+        }
+    }
+    let command = match &session.record.plan.workload {
+        Workload::Script(script) => script.command.clone(),
+        _ => Vec::new(),
+    };
+    Proposal { command, files: Vec::new(), left_out: BTreeMap::new(), by_setting: Vec::new() }
+}
+
+/// Whether the trials leave it open that one of the `unwritten` knobs is worth a wrapper.
+fn matter(session: &Session, candidate: &Candidate, unwritten: &BTreeMap<String, String>) -> bool {
+    let Session { space, standings, .. } = session;
+    let gain = |axis| {
+        let point = space.point(&candidate.config)?;
+        let without = standings.get(&winners::without(space, &point, axis))?;
+        Some(standings.get(&point)?.rate()?.per_s / without.rate()?.per_s)
+    };
+    let mut axes = unwritten.keys().filter_map(|name| space.axis_index(name));
+    axes.any(|axis| gain(axis).is_none_or(|gain| gain >= WORTH_A_WRAPPER))
+}
+
+fn propose(record: &Record, candidate: &Candidate) -> Result<Proposal, String> {
+    let job = job(record, candidate).ok_or("the script's source was not followed")?;
+    script::propose(&job).map_err(|error| format!("no patch could be written: {error:#}"))
+}
+
+/// `None` unless a trial of a script has noted its layout.
+fn job(record: &Record, candidate: &Candidate) -> Option<Job> {
+    let Workload::Script(script) = &record.plan.workload else { return None };
+    let inspected = record.trials.iter().find(|trial| trial.outcome.inspection.is_some())?;
+    let mut own = inspected.outcome.ready.as_ref()?.effective.clone();
+    own.retain(|name, _| !script.filled(&record.plan.to_apply(&inspected.config)).1.contains_key(name));
+    let validation = record.validation.first();
+    let may_change = |outcome: &Outcome| {
+        outcome.loader().is_some_and(|loader| loader.streams)
+            || outcome.data_check.as_ref().is_some_and(|check| !check.hazards.is_empty())
+    };
+    Some(Job {
+        folder: script.folder.clone(),
+        command: script.command.clone(),
+        started_as: script.filled(&inspected.config).0.command,
+        sources: record.sources().into_keys().collect(),
+        workers: Workers::change(record, &candidate.config),
+        device: record.environment.device.id.kind().to_owned(),
+        settings: record.plan.to_set(&candidate.config),
+        own,
+        in_source: candidate.attempt.in_source.clone(),
+        validation: candidate.attempt.validation.clone(),
+        validation_stacks: record.schedule().map(|it| it.loader_stacks.clone()).unwrap_or_default(),
+        validation_must_stay: validation.is_some_and(may_change),
+        layout: inspected.outcome.inspection.as_ref()?.layout.clone()?,
+    })
+}
