@@ -54,7 +54,8 @@ impl Adoption {
             return None;
         };
         let patched = record.patched(config)?;
-        let proof = patched.attempt.as_ref().and_then(|attempt| Proof::of(record, standings, &attempt.finalist));
+        let proof =
+            patched.attempt.as_ref().and_then(|attempt| Proof::of(record, standings, &attempt.finalist));
         let attempt = proof.as_ref().map(|proof| proof.attempt);
         let unproven_because = match proof.as_ref().map(|proof| &proof.standing) {
             Some(Standing::Passed(_)) => None,
@@ -67,11 +68,14 @@ impl Adoption {
         let through_run = attempt.is_some_and(|attempt| attempt.through_run);
         let command = match is_offered {
             true if through_run => run_command(record, winner),
-            true => words(Script { command: patched.proposal.command.clone(), ..script.clone() }.filled(config).0),
+            true => {
+                words(Script { command: patched.proposal.command.clone(), ..script.clone() }.filled(config).0)
+            }
             false => words(script.filled(config).0),
         };
         let files = if is_offered { patched.proposal.files.clone() } else { Vec::new() };
-        let left_out_because = attempt.map_or(&patched.proposal.left_out, |attempt| &attempt.left_out).clone();
+        let left_out_because =
+            attempt.map_or(&patched.proposal.left_out, |attempt| &attempt.left_out).clone();
         let gain = proof.as_ref().and_then(Proof::gain).cloned();
         Some(Self {
             command,

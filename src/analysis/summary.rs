@@ -100,7 +100,8 @@ impl Summary {
         let verify = Verification::latest(record, standings, [&best_same_recipe, &best]);
         let shares = standings.baseline().and_then(|entry| LineShares::of(record, entry.outcome()));
         let adoption = Adoption::of(record, standings, &best_same_recipe);
-        let proven_per_s = adoption.as_ref().and_then(|adoption| Some(adoption.gain.as_ref()?.baseline_per_s));
+        let proven_per_s =
+            adoption.as_ref().and_then(|adoption| Some(adoption.gain.as_ref()?.baseline_per_s));
         baseline.samples_per_s = proven_per_s.or(baseline.samples_per_s);
         let mut summary = Self {
             format: FORMAT,
@@ -229,7 +230,9 @@ impl Results<'_> {
             }
             (Standing::NotRun, _) if by_trials.changes_recipe => by_trials,
             (Standing::NotRun, _) if by_trials.changes.is_empty() => unchanged(by_trials),
-            (Standing::NotRun, _) => Winner { verdict: Verdict::Unconfirmed, job: None, job_speedup: None, ..by_trials },
+            (Standing::NotRun, _) => {
+                Winner { verdict: Verdict::Unconfirmed, job: None, job_speedup: None, ..by_trials }
+            }
             _ => unchanged(self.by_trials(space.baseline(), Verdict::NoProvenGain, None)),
         }
     }

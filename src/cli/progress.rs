@@ -51,7 +51,9 @@ impl Display {
                     label(&changes)
                 ));
             }
-            Progress::Proving { changes } => self.bar.set_message(format!("{}proof {}", self.best, label(&changes))),
+            Progress::Proving { changes } => {
+                self.bar.set_message(format!("{}proof {}", self.best, label(&changes)))
+            }
             Progress::Finished { trial, changes, best_per_s } => {
                 self.best =
                     best_per_s.map(|best| format!("best {}/s | ", figures::rate(best))).unwrap_or_default();

@@ -100,7 +100,7 @@ pub struct Trial {
     pub phase: Phase,
     /// What a probe ran. A probe with none repeats a search trial to settle a close call.
     pub probe: Option<Probe>,
-    /// The confirmation round, whose runs are compared with each other. 
+    /// The confirmation round, whose runs are compared with each other.
     pub round: Option<usize>,
     pub config: Config,
     /// The sweep's running time when the trial ended, over all the times that it was resumed.

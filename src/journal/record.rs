@@ -69,7 +69,8 @@ impl Record {
         let validation =
             self.validation.iter().chain(self.winners_validation.iter().map(|(_, outcome)| outcome));
         let patched = self.patched.iter().filter_map(|patched| patched.outcome.as_deref());
-        let all = outcomes.chain(validation).chain(patched).chain(self.originals.iter().map(|it| &it.outcome));
+        let all =
+            outcomes.chain(validation).chain(patched).chain(self.originals.iter().map(|it| &it.outcome));
         Some(all.map(|outcome| outcome.launches).sum()).filter(|&count| count > 0)
     }
 

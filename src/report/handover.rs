@@ -34,12 +34,16 @@ pub fn of(report: &Report, winner: &Winner) -> Handover {
     let Some(adoption) = Adoption::of(&report.record, &report.standings, winner) else {
         // A script's changes are given only as what has passed the proof.
         return match report.record.attempts(&winner.setting.config).next() {
-            Some(_) if !winner.changes.is_empty() => Handover { proof: Some(NOT_RUN.to_owned()), ..Handover::default() },
+            Some(_) if !winner.changes.is_empty() => {
+                Handover { proof: Some(NOT_RUN.to_owned()), ..Handover::default() }
+            }
             _ => Handover { edits: advice::edits(report, winner), ..Handover::default() },
         };
     };
     if !adoption.is_offered {
-        let proof = adoption.unproven_because.map(|why| format!("The patch is not offered, since {why}. Tune again."));
+        let proof = adoption
+            .unproven_because
+            .map(|why| format!("The patch is not offered, since {why}. Tune again."));
         return Handover { proof, ..Handover::default() };
     }
     let (others, notebooks): (Vec<_>, Vec<_>) =
@@ -100,7 +104,8 @@ impl Handover {
             self.proof.iter().chain(&self.left_out).map(|line| printable(line)).collect();
         if !self.edits.is_empty() {
             lines.push(
-                if self.command.is_some() { "To do without autotune:" } else { "Change these lines:" }.to_owned(),
+                if self.command.is_some() { "To do without autotune:" } else { "Change these lines:" }
+                    .to_owned(),
             );
             lines.extend(table(
                 self.edits.iter().map(|edit| vec![format!("{}:", edit.place), edit.code.clone()]),

@@ -71,7 +71,8 @@ fn answer(report: &Report, winner: &Winner, title: &str) -> Answer {
     let starts_compiling = |change: &Change| change.knob == knob::COMPILE && change.from == false.into();
     let adoption = Adoption::of(&report.record, &report.standings, winner);
     let tunes_validation = adoption.as_ref().is_some_and(|adoption| !adoption.validation.is_empty());
-    let validation = report.summary.diagnosis.as_ref().filter(|_| tunes_validation).and_then(remedies::for_validation);
+    let validation =
+        report.summary.diagnosis.as_ref().filter(|_| tunes_validation).and_then(remedies::for_validation);
     let length_is_unknown = match adoption.and_then(|adoption| adoption.gain) {
         Some(gain) => gain.job_steps.is_none(),
         None => report.summary.diagnosis.as_ref().is_some_and(|diagnosis| diagnosis.job_s.is_none()),

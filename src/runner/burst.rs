@@ -269,7 +269,8 @@ impl Burst<'_> {
                 self.seen.usage.peak_host_bytes = self.seen.usage.peak_host_bytes.max(peak_bytes);
             }
             Event::Side(side) => {
-                self.seen.startup_s = Some((watchdog.launched.elapsed().as_secs_f64() - side.elapsed_s).max(0.0));
+                self.seen.startup_s =
+                    Some((watchdog.launched.elapsed().as_secs_f64() - side.elapsed_s).max(0.0));
                 self.seen.side = Some(side);
                 return Ok(Some(Outcome::default()));
             }

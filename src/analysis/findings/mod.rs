@@ -14,10 +14,10 @@ use std::path::Path;
 
 use self::input::FindingInput;
 use super::confirmation::Confirmation;
+use super::proof::{Proof, Standing};
 use super::untried_reason::Reason;
 use super::{Standings, hopeless};
 use crate::journal::{Phase, Record, folder};
-use super::proof::{Proof, Standing};
 use crate::protocol::trial::{Finding, Probe};
 use crate::space::{Config, describe};
 use crate::stats::{mean, median};
@@ -162,8 +162,12 @@ fn failed_proofs(record: &Record, standings: &Standings) -> Vec<Finding> {
         let proof = Proof::of(record, standings, finalist)?;
         let Standing::Failed(fault) = &proof.standing else { return None };
         let changes = record.plan.changes(&proof.patched.config);
-        let subject = if changes.is_empty() { "The change to validation".to_owned() } else { describe(&changes) };
-        Some(finding("proof-failed", format!("{subject} won the trials but is not handed over, since {}.", fault.why)))
+        let subject =
+            if changes.is_empty() { "The change to validation".to_owned() } else { describe(&changes) };
+        Some(finding(
+            "proof-failed",
+            format!("{subject} won the trials but is not handed over, since {}.", fault.why),
+        ))
     };
     let mut finalists: Vec<&Config> =
         record.patched.iter().filter_map(|patched| Some(&patched.attempt.as_ref()?.finalist)).collect();

@@ -24,7 +24,8 @@ fn difference(comparison: &Comparison) -> Option<String> {
         _ => one == other,
     };
     // A script that seeds itself from the clock starts from other weights in each launch.
-    let starts_alike = is_close(&before.weights, &after.weights, SAME) && is_close(&before.inputs, &after.inputs, SAME);
+    let starts_alike =
+        is_close(&before.weights, &after.weights, SAME) && is_close(&before.inputs, &after.inputs, SAME);
     if !starts_alike || before.weights.is_none() {
         let (losses, own) = (&comparison.tuned.outcome.losses, &comparison.original.outcome.losses);
         return objection::departure(losses, own).map(|departure| departure.to_string());
@@ -32,16 +33,21 @@ fn difference(comparison: &Comparison) -> Option<String> {
     let control = comparison.control.map(|control| &control.side.first_update);
     let repeats = control.is_none_or(|control| is_close(&before.gradients, &control.gradients, REORDERED));
     let is_exact = repeats && comparison.strongest_effect() < Effect::Rounding;
-    let pairs = [("outputs", &before.outputs, &after.outputs), ("gradients", &before.gradients, &after.gradients)];
+    let pairs =
+        [("outputs", &before.outputs, &after.outputs), ("gradients", &before.gradients, &after.gradients)];
     pairs.into_iter().find_map(|(name, before, after)| {
         let before = before.as_ref()?;
         let Some(after) = after else {
             // A loss scaler skips the updates whose gradients overflow.
-            return (is_exact || name == "outputs").then(|| format!("its first {name} are missing or not finite"));
+            return (is_exact || name == "outputs")
+                .then(|| format!("its first {name} are missing or not finite"));
         };
         let factor = before.norm.max(after.norm) / before.norm.min(after.norm);
-        let is_near =
-            if is_exact { before.distance(after) <= REORDERED } else { factor.is_nan() || factor <= ROUNDED_NORM_FACTOR };
+        let is_near = if is_exact {
+            before.distance(after) <= REORDERED
+        } else {
+            factor.is_nan() || factor <= ROUNDED_NORM_FACTOR
+        };
         (before.size != after.size || !is_near).then(|| {
             let share = crate::figures::percent(before.distance(after));
             format!("its {name} differ from the original's by {share}, on the same weights and batch")

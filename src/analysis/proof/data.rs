@@ -24,12 +24,17 @@ pub(super) fn is_the_same(comparison: &Comparison) -> Result<(), Fault> {
     }
     let control = comparison.control.map(|control| pairs(original, control.side)).unwrap_or_default();
     // Such state is mostly a random generator of the data set's own, of which each worker has a copy.
-    let has_own_state = comparison.record.data_check().is_some_and(|check| !check.changed_by_reading.is_empty());
+    let has_own_state =
+        comparison.record.data_check().is_some_and(|check| !check.changed_by_reading.is_empty());
     for (loader, pairs) in pairs(original, tuned) {
         let Some((first, _)) = pairs.iter().find(|pair| differs(pair)) else { continue };
-        let cannot_repeat = has_own_state || control.get(loader).is_some_and(|pairs| pairs.iter().any(differs));
+        let cannot_repeat =
+            has_own_state || control.get(loader).is_some_and(|pairs| pairs.iter().any(differs));
         if !cannot_repeat || !are_alike(&pairs) {
-            return fault(format!("its batches differ from the original's ({loader}, from batch {})", first.step + 1));
+            return fault(format!(
+                "its batches differ from the original's ({loader}, from batch {})",
+                first.step + 1
+            ));
         }
     }
     Ok(())
@@ -49,7 +54,9 @@ fn pairs<'a>(one: &'a Side, other: &'a Side) -> BTreeMap<&'a str, Vec<Pair<'a>>>
     let mut unpaired: Vec<&Batch> = other.batches.iter().collect();
     let mut pairs: BTreeMap<&str, Vec<Pair>> = BTreeMap::new();
     for batch in &one.batches {
-        if let Some(index) = unpaired.iter().position(|it| (&it.loader, it.step) == (&batch.loader, batch.step)) {
+        if let Some(index) =
+            unpaired.iter().position(|it| (&it.loader, it.step) == (&batch.loader, batch.step))
+        {
             pairs.entry(&batch.loader).or_default().push((batch, unpaired.remove(index)));
         }
     }
@@ -57,7 +64,8 @@ fn pairs<'a>(one: &'a Side, other: &'a Side) -> BTreeMap<&'a str, Vec<Pair<'a>>>
 }
 
 fn are_alike(pairs: &[Pair]) -> bool {
-    let average = |figure: fn(&Pair) -> Option<f64>| mean(&pairs.iter().filter_map(figure).collect::<Vec<_>>());
+    let average =
+        |figure: fn(&Pair) -> Option<f64>| mean(&pairs.iter().filter_map(figure).collect::<Vec<_>>());
     let deviations = average(|pair| pair.0.deviation).zip(average(|pair| pair.1.deviation));
     let means = average(|pair| pair.0.mean).zip(average(|pair| pair.1.mean));
     let has_same_scale = means.zip(deviations).is_none_or(|((mean, other_mean), (deviation, other))| {

@@ -21,7 +21,8 @@ pub(super) fn fits(comparison: &Comparison, job_steps: Option<f64>) -> Result<()
         let per_step = slope(tuned.side, level) - 2.0 * slope(comparison.original.side, level);
         (per_step.max(0.0) * left) as u64
     };
-    let (host_bytes, gpu_bytes) = (added_bytes(|level| level.host_bytes), added_bytes(|level| level.gpu_bytes));
+    let (host_bytes, gpu_bytes) =
+        (added_bytes(|level| level.host_bytes), added_bytes(|level| level.gpu_bytes));
     let mut at_the_end = tuned.outcome.clone();
     let usage = &mut at_the_end.usage;
     for (bytes, added) in [
@@ -31,7 +32,9 @@ pub(super) fn fits(comparison: &Comparison, job_steps: Option<f64>) -> Result<()
     ] {
         *bytes = bytes.map(|bytes| bytes.saturating_add(added));
     }
-    let Some(objection) = standings.over_limit_of(&at_the_end, comparison.original.outcome) else { return Ok(()) };
+    let Some(objection) = standings.over_limit_of(&at_the_end, comparison.original.outcome) else {
+        return Ok(());
+    };
     let growth = match host_bytes.max(gpu_bytes) {
         0 => String::new(),
         bytes => format!("its memory grows by {} over the job, so ", ByteSize(bytes)),

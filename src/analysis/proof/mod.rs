@@ -13,7 +13,7 @@ pub use self::fault::{Fault, FaultKind};
 pub use self::timing::Gain;
 use super::Standings;
 use crate::journal::{Attempt, Patched, Record};
-use crate::protocol::proof::{Ending, Plan, Side};
+use crate::protocol::proof::{Ending, Side};
 use crate::space::{Config, Effect};
 use crate::stats::paired::BAND;
 use crate::trial::Outcome;
@@ -40,7 +40,8 @@ impl<'a> Proof<'a> {
         let standing = match &patched.outcome {
             None => match record.originals(finalist).next_back().filter(|it| it.outcome.side.is_none()) {
                 Some(original) => Standing::Failed(
-                    FaultKind::NoOriginal.because(failure("the original could not be run for comparison", &original.outcome)),
+                    FaultKind::NoOriginal
+                        .because(failure("the original could not be run for comparison", &original.outcome)),
                 ),
                 None => Standing::NotRun,
             },
@@ -81,7 +82,6 @@ struct Comparison<'a> {
     standings: &'a Standings,
     patched: &'a Patched,
     attempt: &'a Attempt,
-    plan: &'a Plan,
     original: Run<'a>,
     /// An earlier run of the original, which shows what differs between launches by itself.
     control: Option<Run<'a>>,
@@ -98,13 +98,15 @@ impl<'a> Comparison<'a> {
         tuned: &'a Outcome,
     ) -> Result<Self, Fault> {
         let tuned = Run::of(tuned).ok_or_else(|| FaultKind::Crash.because(failure("it failed", tuned)))?;
-        let mut originals =
-            record.originals(&attempt.finalist).rev().filter_map(|it| Some((&it.plan, Run::of(&it.outcome)?)));
+        let mut originals = record
+            .originals(&attempt.finalist)
+            .rev()
+            .filter_map(|it| Some((&it.plan, Run::of(&it.outcome)?)));
         let (plan, original) =
             originals.next().ok_or_else(|| FaultKind::NoOriginal.because("the original was not run"))?;
         let control = originals.find(|(other, _)| other.training == plan.training).map(|(_, run)| run);
         let changes = record.plan.changes(&patched.config);
-        Ok(Self { record, standings, patched, attempt, plan, original, control, tuned, changes })
+        Ok(Self { record, standings, patched, attempt, original, control, tuned, changes })
     }
 
     fn judge(&self) -> Result<Gain, Fault> {

@@ -7,9 +7,7 @@ use crate::space::{Config, Effect, Value, knob};
 pub(super) fn settings_took_effect(comparison: &Comparison) -> Result<(), Fault> {
     let Some(ready) = &comparison.tuned.outcome.ready else { return Ok(()) };
     let written = comparison.record.plan.to_set(&comparison.patched.config);
-    // The other fixes can be read back only where the harness applies them. The time shows them.
-    let is_readable = |name: &str| name == knob::DETECT_ANOMALY || !knob::FIXES.contains(&name);
-    for (name, value) in written.into_iter().filter(|(name, _)| is_readable(name)) {
+    for (name, value) in written {
         if let Some(why) = readback::mismatch(&Config::from([(name.clone(), value)]), ready) {
             return Err(FaultKind::Setting(name).because(why));
         }
@@ -28,11 +26,13 @@ fn changes(subject: &str, before: impl std::fmt::Display, after: impl std::fmt::
 
 /// The device, and the knobs that affect the results and were not to change.
 fn knobs(comparison: &Comparison) -> Option<String> {
-    let (before, after) = (comparison.original.outcome.ready.as_ref()?, comparison.tuned.outcome.ready.as_ref()?);
+    let (before, after) =
+        (comparison.original.outcome.ready.as_ref()?, comparison.tuned.outcome.ready.as_ref()?);
     if before.device.id != after.device.id {
         return Some(changes("the device", &before.device.id, &after.device.id));
     }
-    let affects_results = |name: &str| knob::find(name).is_some_and(|knob| knob.effect >= Effect::NotDeterministic);
+    let affects_results =
+        |name: &str| knob::find(name).is_some_and(|knob| knob.effect >= Effect::NotDeterministic);
     before.effective.iter().find_map(|(name, own)| {
         let other = after.effective.get(name).filter(|other| *other != own)?;
         (affects_results(name) && !comparison.changes.contains_key(name)).then(|| changes(name, own, other))

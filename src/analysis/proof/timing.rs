@@ -52,11 +52,13 @@ struct Duration {
 pub(super) fn gain(comparison: &Comparison) -> Option<Gain> {
     let (original, tuned) = (comparison.original, comparison.tuned);
     let keeps_steps = comparison.strongest_effect() < Effect::Batch;
-    let furthest = if keeps_steps && tuned.side.steps >= original.side.steps { tuned.side } else { original.side };
+    let furthest =
+        if keeps_steps && tuned.side.steps >= original.side.steps { tuned.side } else { original.side };
     let seen_steps = training(furthest).map(batches).sum::<f64>();
     let job_steps = job_steps(comparison, furthest, seen_steps);
     let scale = job_steps.unwrap_or(seen_steps) / seen_steps;
-    let (mut before, mut after) = (duration(comparison, original, furthest)?, duration(comparison, tuned, furthest)?);
+    let (mut before, mut after) =
+        (duration(comparison, original, furthest)?, duration(comparison, tuned, furthest)?);
     let validation = Validation::new(comparison.record);
     if let Some((round_s, steps)) = validation.round_s().zip(validation.steps_between_rounds()) {
         // Short epochs leave out most such rounds, and a round with no loader is no pass.
@@ -72,7 +74,11 @@ pub(super) fn gain(comparison: &Comparison) -> Option<Gain> {
         job_steps.map_or(steady_s, |_| common_s + side.once_s + scale * steady_s)
     };
     let margin = (DEVIATIONS_IN_INTERVAL * noise(comparison)).exp();
-    let speedup = |ratio: &dyn Fn(f64) -> f64| Speedup { ratio: ratio(1.0), low: ratio(margin), high: ratio(1.0 / margin) };
+    let speedup = |ratio: &dyn Fn(f64) -> f64| Speedup {
+        ratio: ratio(1.0),
+        low: ratio(margin),
+        high: ratio(1.0 / margin),
+    };
     let steps = speedup(&|slowdown| before.training_s / (slowdown * after.training_s));
     let baseline_per_s = samples_per_step(comparison)? * seen_steps / before.training_s;
     let epochs = job_steps.zip(epoch_steps(furthest)).map(|(all, each)| all / each);
@@ -88,7 +94,8 @@ pub(super) fn gain(comparison: &Comparison) -> Option<Gain> {
             epochs,
             baseline_s: total_s(before, 1.0),
             tuned_s: total_s(after, 1.0),
-            break_even_epochs: (compiles && extra_s > 0.0 && saved_s > 0.0).then(|| epochs * extra_s / saved_s),
+            break_even_epochs: (compiles && extra_s > 0.0 && saved_s > 0.0)
+                .then(|| epochs * extra_s / saved_s),
         }),
         keeps_recipe: keeps_steps,
         saw_the_end: tuned.side.ending == Ending::Script,
@@ -192,9 +199,11 @@ fn noise(comparison: &Comparison) -> f64 {
         .collect();
     let within = standard_deviation(&ratios).unwrap_or(0.0) / (ratios.len().max(1) as f64).sqrt();
     let confirmation = Confirmation::new(comparison.record);
-    let rounds: Vec<f64> = confirmation.ratios(&comparison.attempt.finalist).into_iter().map(f64::ln).collect();
+    let rounds: Vec<f64> =
+        confirmation.ratios(&comparison.attempt.finalist).into_iter().map(f64::ln).collect();
     let baseline = confirmation.runs(&comparison.record.plan.baseline);
-    let round_s = mean(&baseline.values().filter_map(|run| Some(run.reading.as_ref()?.window_s)).collect::<Vec<_>>());
+    let round_s =
+        mean(&baseline.values().filter_map(|run| Some(run.reading.as_ref()?.window_s)).collect::<Vec<_>>());
     let timed_s: f64 = laps(comparison.original.side).map(|pass| pass.seconds).sum();
     // A longer run averages over more of the drift.
     let averaging = round_s.map_or(1.0, |round_s| (round_s / timed_s).min(1.0).sqrt());

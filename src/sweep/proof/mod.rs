@@ -10,9 +10,9 @@ use anyhow::Result;
 
 use self::narrowing::Candidate;
 use super::session::{Progress, Session};
+use crate::analysis::confirmation::Confirmation;
 use crate::analysis::diagnosis::validation::Validation;
 use crate::analysis::proof::{FaultKind, Proof, Standing};
-use crate::analysis::confirmation::Confirmation;
 use crate::error::unless_out_of_time;
 use crate::journal::{Event, Original, Patched, Phase};
 use crate::protocol::adoption::Proposal;
@@ -29,12 +29,15 @@ const PATIENCE: f64 = 30.0;
 
 pub fn prove(session: &mut Session) -> Result<()> {
     let record = &session.record;
-    let (Workload::Script(_), Some((finalists, _))) = (&record.plan.workload, record.finalists.clone()) else {
+    let (Workload::Script(_), Some((finalists, _))) = (&record.plan.workload, record.finalists.clone())
+    else {
         return Ok(());
     };
     let confirmation = Confirmation::new(record);
-    let may_gain = |config: &Config| *config != finalists.baseline && !confirmation.standing(config).is_turned_down();
-    let same_recipe = Some(&finalists.same_recipe).filter(|config| may_gain(config)).unwrap_or(&finalists.baseline);
+    let may_gain =
+        |config: &Config| *config != finalists.baseline && !confirmation.standing(config).is_turned_down();
+    let same_recipe =
+        Some(&finalists.same_recipe).filter(|config| may_gain(config)).unwrap_or(&finalists.baseline);
     let other = Some(&finalists.best).filter(|best| **best != finalists.same_recipe && may_gain(best));
     let validation = Validation::new(record).settings();
     let first = Candidate::new(same_recipe.clone(), validation.clone());
@@ -48,7 +51,8 @@ pub fn prove(session: &mut Session) -> Result<()> {
 /// Says whether something has passed the proof.
 fn hand_over(session: &mut Session, mut candidate: Candidate, may_launch: bool) -> Result<bool> {
     let finalist = candidate.attempt.finalist.clone();
-    let standing = |session: &Session| Some(Proof::of(&session.record, &session.standings, &finalist)?.standing);
+    let standing =
+        |session: &Session| Some(Proof::of(&session.record, &session.standings, &finalist)?.standing);
     let mut runs = None;
     for _ in 0..MOST_ATTEMPTS {
         // A resumed sweep goes on from its latest attempt.
@@ -77,7 +81,9 @@ fn hand_over(session: &mut Session, mut candidate: Candidate, may_launch: bool) 
         };
         let runs = runs.get_or_insert_with(|| Runs { plan: session.proof_plan(&finalist), original: None });
         if may_launch && session.has_time_to_launch() {
-            patched.outcome = unless_out_of_time(runs.compare(session, &candidate, &patched.proposal))?.flatten().map(Box::new);
+            patched.outcome = unless_out_of_time(runs.compare(session, &candidate, &patched.proposal))?
+                .flatten()
+                .map(Box::new);
         }
         let steps = patched.outcome.as_ref().and_then(|outcome| Some(outcome.side.as_ref()?.steps));
         session.append(Event::Patched(Box::new(Patched { elapsed_s: session.elapsed_s(), ..patched })))?;
@@ -100,12 +106,19 @@ struct Runs {
 
 impl Runs {
     /// Gives the outcome of what is handed over, unless the original has failed.
-    fn compare(&mut self, session: &mut Session, candidate: &Candidate, proposal: &Proposal) -> Result<Option<Outcome>> {
+    fn compare(
+        &mut self,
+        session: &mut Session,
+        candidate: &Candidate,
+        proposal: &Proposal,
+    ) -> Result<Option<Outcome>> {
         let Candidate { config, attempt } = candidate;
         if self.original.is_none() {
             self.run_original(session, &attempt.finalist, None)?;
         }
-        let Some(side) = self.original.as_ref().and_then(|original| original.side.as_ref()) else { return Ok(None) };
+        let Some(side) = self.original.as_ref().and_then(|original| original.side.as_ref()) else {
+            return Ok(None);
+        };
         // One more step than the original's last shows whether it ends there too.
         let least_steps = side.steps + 1;
         let log = format!("patched-{}.log", session.record.patched.len());
@@ -130,8 +143,8 @@ impl Runs {
         request.cold = beyond.is_some();
         let outcome = session.attempt(Phase::Confirm.into(), request)?;
         if self.original.is_none() || outcome.side.is_some() {
- self.original = Some(outcome.clone());
-}
+            self.original = Some(outcome.clone());
+        }
         let (finalist, elapsed_s) = (finalist.clone(), session.elapsed_s());
         session.append(Event::Original(Box::new(Original { finalist, plan, outcome, elapsed_s })))
     }
@@ -141,7 +154,8 @@ fn request(session: &mut Session, config: &Config, plan: Plan, log: &str) -> Res
     let mut request = session.request(Phase::Confirm.into(), config, session.left_s())?;
     request.log.set_file_name(log);
     // A side reports only at its end.
-    request.timeouts.total = request.timeouts.total.saturating_add(Duration::from_secs_f64(PATIENCE * plan.hurry_s));
+    request.timeouts.total =
+        request.timeouts.total.saturating_add(Duration::from_secs_f64(PATIENCE * plan.hurry_s));
     request.timeouts.silence = request.timeouts.total;
     (request.script.proof, request.shuffle_seed) = (Some(plan), 0);
     session.show(Progress::Proving { changes: session.record.plan.changes(config) });

@@ -40,7 +40,8 @@ impl Candidate {
 
     /// `None` if nothing is left to try.
     pub fn narrowed(mut self, session: &Session, proposal: &Proposal, fault: &Fault) -> Option<Self> {
-        let may_be_an_option = !matches!(fault.kind, FaultKind::NoOriginal | FaultKind::Memory | FaultKind::NoGain);
+        let may_be_an_option =
+            !matches!(fault.kind, FaultKind::NoOriginal | FaultKind::Memory | FaultKind::NoGain);
         if may_be_an_option && !proposal.by_setting.is_empty() && self.attempt.in_source.is_empty() {
             // The script may overrule or cap its own option, or derive something else from it.
             self.attempt.in_source.clone_from(&proposal.by_setting);
@@ -53,7 +54,8 @@ impl Candidate {
         }
         let space = &session.space;
         let suspect = self.suspect(space, fault)?;
-        let has_too_many = suspect == knob::NUM_WORKERS && matches!(fault.kind, FaultKind::Crash | FaultKind::Memory);
+        let has_too_many =
+            suspect == knob::NUM_WORKERS && matches!(fault.kind, FaultKind::Crash | FaultKind::Memory);
         if !(has_too_many && self.halve_workers(space)) {
             self.leave_out(space, &suspect, &fault.why);
         }
@@ -76,8 +78,11 @@ impl Candidate {
     /// The changes that may do most to training come first.
     fn changed<'a>(&self, space: &'a Space) -> Vec<&'a str> {
         let point = space.point(&self.config).unwrap_or_else(|| space.baseline().clone());
-        let mut axes: Vec<_> = winners::changed_axes(space, &point).into_iter().map(|it| &space.axes()[it]).collect();
-        axes.sort_by_key(|axis| (axis.effect, knob::FIXES.contains(&&*axis.name), axis.stage == Some(Stage::Model)));
+        let mut axes: Vec<_> =
+            winners::changed_axes(space, &point).into_iter().map(|it| &space.axes()[it]).collect();
+        axes.sort_by_key(|axis| {
+            (axis.effect, knob::FIXES.contains(&&*axis.name), axis.stage == Some(Stage::Model))
+        });
         let validation = (!self.attempt.validation.is_empty()).then_some(VALIDATION);
         axes.into_iter().rev().map(|axis| axis.name.as_str()).chain(validation).collect()
     }
@@ -90,10 +95,13 @@ impl Candidate {
             FaultKind::Setting(name) => return Some(name.clone()),
             // Only these have a cost that the trials do not show.
             FaultKind::NoGain => (&[knob::COMPILE, knob::CACHE], false),
-            FaultKind::Data => {
-                (&[knob::CACHE, knob::BATCHED_FETCH, knob::PERSISTENT_WORKERS, VALIDATION, knob::NUM_WORKERS], true)
+            FaultKind::Data => (
+                &[knob::CACHE, knob::BATCHED_FETCH, knob::PERSISTENT_WORKERS, VALIDATION, knob::NUM_WORKERS],
+                true,
+            ),
+            FaultKind::Crash if in_a_worker => {
+                (&[VALIDATION, knob::PREFETCH_FACTOR, knob::NUM_WORKERS], true)
             }
-            FaultKind::Crash if in_a_worker => (&[VALIDATION, knob::PREFETCH_FACTOR, knob::NUM_WORKERS], true),
             FaultKind::Memory => {
                 (&[knob::CLEANUP_EVERY_STEP, knob::CACHE, knob::PREFETCH_FACTOR, knob::NUM_WORKERS], true)
             }
@@ -110,7 +118,8 @@ impl Candidate {
             let (mut point, index) = (space.point(&self.config)?, space.axis_index(knob::NUM_WORKERS)?);
             let counts: Vec<i64> = space.axes()[index].levels.iter().filter_map(|it| it.as_int()).collect();
             let fewer = counts[space.baseline().0[index]] + 1..=counts[point.0[index]] / 2;
-            point.0[index] = (0..counts.len()).filter(|&it| fewer.contains(&counts[it])).max_by_key(|&it| counts[it])?;
+            point.0[index] =
+                (0..counts.len()).filter(|&it| fewer.contains(&counts[it])).max_by_key(|&it| counts[it])?;
             Some(space.canonical(point))
         };
         halved().map(|point| self.config = space.config(&point)).is_some()

@@ -29,7 +29,8 @@ pub fn write(session: &Session, candidate: &mut Candidate) -> Proposal {
         };
         let mut rest = candidate.clone();
         unwritten.iter().for_each(|(name, why)| rest.leave_out(&session.space, name, why));
-        let has_narrowed = rest.config != candidate.config || rest.attempt.validation != candidate.attempt.validation;
+        let has_narrowed =
+            rest.config != candidate.config || rest.attempt.validation != candidate.attempt.validation;
         if has_narrowed && rest.has_changes(&session.space) && !matter(session, candidate, &unwritten) {
             *candidate = rest;
         } else {

@@ -27,53 +27,64 @@ const CHECKED_PASSES: (f64, f64) = (4.0, 64.0);
 const LAUNCH_MARGIN: f64 = 1.3;
 
 impl Session<'_> {
-pub fn proof_plan(&self, finalist: &Config) -> Plan {
-    let Self { record, standings, space, .. } = self;
-    let winner = space.point(finalist).and_then(|point| standings.get(&point));
-    let trials: Vec<&Outcome> = standings.baseline().into_iter().chain(winner).map(Entry::outcome).collect();
-    let within_budget = |seconds: f64, share: f64| record.plan.search.budget_s.map_or(seconds, |all| seconds.min(share * all));
-    let epoch_s = within_budget(EPOCH_S, EPOCH_SHARE);
-    let hurry_s = within_budget(HURRY_S.max(self.launch_s() / 2.0), HURRY_SHARE);
-    let period = periodic::period(&record.periodic_work()).unwrap_or(0);
-    let training = span(&trials, epoch_s, period as f64);
-    let probes: Vec<&Outcome> = record.validation.iter().filter(|probe| probe.reading.is_some()).collect();
-    let baseline = trials.first();
-    let load_s = baseline.map_or(0.0, |it| step_s(it) * Workers::of(it).count().max(1) as f64 * it.wait_share().unwrap_or(0.0));
-    // The validation probe has hurried the script in the same way.
-    let is_brief = |probe: &Outcome| probe.own_time_s() <= 2.0 * hurry_s;
-    let ends_soon = record.schedule().is_some_and(|seen| seen.complete) && record.validation.first().is_some_and(is_brief);
-    let first_round = Validation::new(record).steps_between_rounds().map_or(0, |steps| steps + 1);
-    Plan {
-        training,
-        others: if probes.is_empty() { training } else { span(&probes, epoch_s / 3.0, 0.0) },
-        timed_steps: baseline.map_or(0, |baseline| (2.0 * epoch_s / step_s(baseline)) as u64).min(2 * training.batches),
-        short_epoch: baseline.and_then(|it| it.loader()).map_or(0, |loader| loader.wave).max(2),
-        whole_steps: if ends_soon { u64::MAX } else { first_round },
-        checked_passes: (CHECKING_S / load_s).clamp(CHECKED_PASSES.0, CHECKED_PASSES.1) as u64,
-        repeats_samples: knob::caches_samples(finalist) || standings.cache().is_some(),
-        hurry_s,
-        least_steps: 0,
-        validation: Config::new(),
+    pub fn proof_plan(&self, finalist: &Config) -> Plan {
+        let Self { record, standings, space, .. } = self;
+        let winner = space.point(finalist).and_then(|point| standings.get(&point));
+        let trials: Vec<&Outcome> =
+            standings.baseline().into_iter().chain(winner).map(Entry::outcome).collect();
+        let within_budget = |seconds: f64, share: f64| {
+            record.plan.search.budget_s.map_or(seconds, |all| seconds.min(share * all))
+        };
+        let epoch_s = within_budget(EPOCH_S, EPOCH_SHARE);
+        let hurry_s = within_budget(HURRY_S.max(self.launch_s() / 2.0), HURRY_SHARE);
+        let period = periodic::period(&record.periodic_work()).unwrap_or(0);
+        let training = span(&trials, epoch_s, period as f64);
+        let probes: Vec<&Outcome> =
+            record.validation.iter().filter(|probe| probe.reading.is_some()).collect();
+        let baseline = trials.first();
+        let load_s = baseline.map_or(0.0, |it| {
+            step_s(it) * Workers::of(it).count().max(1) as f64 * it.wait_share().unwrap_or(0.0)
+        });
+        // The validation probe has hurried the script in the same way.
+        let is_brief = |probe: &Outcome| probe.own_time_s() <= 2.0 * hurry_s;
+        let ends_soon = record.schedule().is_some_and(|seen| seen.complete)
+            && record.validation.first().is_some_and(is_brief);
+        let first_round = Validation::new(record).steps_between_rounds().map_or(0, |steps| steps + 1);
+        Plan {
+            training,
+            others: if probes.is_empty() { training } else { span(&probes, epoch_s / 3.0, 0.0) },
+            timed_steps: baseline
+                .map_or(0, |baseline| (2.0 * epoch_s / step_s(baseline)) as u64)
+                .min(2 * training.batches),
+            short_epoch: baseline.and_then(|it| it.loader()).map_or(0, |loader| loader.wave).max(2),
+            whole_steps: if ends_soon { u64::MAX } else { first_round },
+            checked_passes: (CHECKING_S / load_s).clamp(CHECKED_PASSES.0, CHECKED_PASSES.1) as u64,
+            repeats_samples: knob::caches_samples(finalist) || standings.cache().is_some(),
+            hurry_s,
+            least_steps: 0,
+            validation: Config::new(),
+        }
     }
-}
 
-/// The time to leave for the proof of a script's winner, if the budget still has it.
-pub fn proof_reserve_s(&self) -> f64 {
-    let is_script = matches!(self.record.plan.workload, Workload::Script(_));
-    let winner = self.candidates().into_iter().next().or(self.standings.baseline());
-    let Some(winner) = winner.filter(|_| is_script && self.has_time_to_launch()) else { return 0.0 };
-    let plan = self.proof_plan(&winner.trial.config);
-    let side_s = |entry: &Entry| {
-        let epoch = entry.outcome().loader().and_then(|loader| loader.batches_per_epoch);
-        let steps = plan.timed_steps.max(2 * plan.training.batches.min(epoch.unwrap_or(u64::MAX)));
-        steps as f64 * step_s(entry.outcome()) + plan.hurry_s + entry.outcome().compile_s().unwrap_or(0.0) / 2.0
-    };
-    LAUNCH_MARGIN * self.launch_s() + self.standings.baseline().map_or(0.0, side_s) + side_s(winner)
-}
+    /// The time to leave for the proof of a script's winner, if the budget still has it.
+    pub fn proof_reserve_s(&self) -> f64 {
+        let is_script = matches!(self.record.plan.workload, Workload::Script(_));
+        let winner = self.candidates().into_iter().next().or(self.standings.baseline());
+        let Some(winner) = winner.filter(|_| is_script && self.has_time_to_launch()) else { return 0.0 };
+        let plan = self.proof_plan(&winner.trial.config);
+        let side_s = |entry: &Entry| {
+            let epoch = entry.outcome().loader().and_then(|loader| loader.batches_per_epoch);
+            let steps = plan.timed_steps.max(2 * plan.training.batches.min(epoch.unwrap_or(u64::MAX)));
+            steps as f64 * step_s(entry.outcome())
+                + plan.hurry_s
+                + entry.outcome().compile_s().unwrap_or(0.0) / 2.0
+        };
+        LAUNCH_MARGIN * self.launch_s() + self.standings.baseline().map_or(0.0, side_s) + side_s(winner)
+    }
 
-pub fn has_time_to_launch(&self) -> bool {
-    self.left_s().is_none_or(|left_s| self.launch_s() <= left_s)
-}
+    pub fn has_time_to_launch(&self) -> bool {
+        self.left_s().is_none_or(|left_s| self.launch_s() <= left_s)
+    }
 }
 
 fn step_s(trial: &Outcome) -> f64 {
@@ -84,7 +95,8 @@ fn step_s(trial: &Outcome) -> f64 {
 /// trial takes `seconds` for the laps.
 fn span(trials: &[&Outcome], seconds: f64, period: f64) -> Span {
     let loaders = || trials.iter().filter_map(|trial| trial.loader());
-    let multiple = |one: u64, other: u64| (1..=other).map(|times| times * one).find(|it| it % other == 0).unwrap_or(one);
+    let multiple =
+        |one: u64, other: u64| (1..=other).map(|times| times * one).find(|it| it % other == 0).unwrap_or(one);
     let wave = loaders().map(|loader| loader.wave.max(1)).fold(1, multiple);
     let queue = loaders().map(|loader| loader.queue).max().unwrap_or(0);
     let steps = trials.first().map_or(1.0, |first| seconds / step_s(first));
@@ -96,4 +108,3 @@ fn span(trials: &[&Outcome], seconds: f64, period: f64) -> Span {
     let whole = epoch.filter(|&epoch| epoch as f64 <= STRETCH_FOR_EPOCH * batches as f64);
     Span { warm_up, lap, laps, batches: whole.unwrap_or(0).max(batches) }
 }
-

@@ -24,8 +24,10 @@ impl PassCost {
         let periodic = if is_main { comparison.record.periodic_work() } else { Vec::new() };
         let timing = Timing { periodic: &periodic };
         let (first, later) = passes.timed.split_first()?;
-        let (later_s, later_batches) =
-            later.iter().map(|pass| timing.whole(pass)).fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+        let (later_s, later_batches) = later
+            .iter()
+            .map(|pass| timing.whole(pass))
+            .fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
         let cold_s = timing.steady_batch_s(first);
         let mut batch_s = if later.is_empty() { cold_s } else { later_s / later_batches };
         // Passes that were cut short have all read the few samples that the cache holds.
@@ -59,11 +61,14 @@ impl Timing<'_> {
         let seen_s = |work: &PeriodicWork| {
             let earlier = if work.by_epoch { 0 } else { pass.first_step };
             let does_it = |batch: &u64| {
-                ((earlier + batch) as usize).checked_sub(work.first).is_some_and(|it| it % work.every.max(1) == 0)
+                ((earlier + batch) as usize)
+                    .checked_sub(work.first)
+                    .is_some_and(|it| it % work.every.max(1) == 0)
             };
             timed.clone().filter(does_it).count() as f64 * work.extra_s
         };
-        let steady_s = (seconds - self.periodic.iter().map(seen_s).sum::<f64>()).max(LEAST_STEADY_SHARE * seconds);
+        let steady_s =
+            (seconds - self.periodic.iter().map(seen_s).sum::<f64>()).max(LEAST_STEADY_SHARE * seconds);
         let periodic_s: f64 = self.periodic.iter().map(|work| work.share(pass.batches) * work.extra_s).sum();
         steady_s / (timed.end - timed.start) as f64 + periodic_s
     }

@@ -13,6 +13,7 @@ import torch
 from ..base.patches import Call, Patches
 from ..files.filetime import mark_time
 from ..knobs.active import ActiveKnobs
+from ..knobs.cache.runtime import cache_of
 from ..loop.hooks import LoopHooks
 from ..loop.iterators import Iterators
 from ..loop.listener import Listener
@@ -22,12 +23,13 @@ from ..loop.tracked_loader import CountedLoader
 from ..loop.turns import Turns
 from ..probes.publishing import PublishingGuard
 from ..probes.shortcuts import SKIP_MODEL, Shortcuts
-from ..probes.skipped_model import SkippedModel
+from ..probes.skipped_model import SkippedModel, StandInGradients
 from ..protocol.proof import MemoryLevel, Plan, Side, SpanTimed
 from ..protocol.trial import COMPARED_STEPS, GpuMemory
 from ..reporting import failures
 from ..reporting.reporter import Reporter
-from ..runtime import cuda, memory, ranks
+from ..runtime import cuda, ranks
+from ..standalone.memory_level import memory_level
 from .batch_order import BatchOrder
 from .loading import Loading
 from .passes import Pass, Planner
@@ -95,6 +97,8 @@ class ProofSide(Listener):
         loop.loaders.override(validates, self._plan.validation, patches)
         loop.models.for_each(skip, patches)
         loop.subscribe(self, patches)
+        if self._planner.may_skip:
+            loop.subscribe(StandInGradients(loop), patches)
         patches.wrap(sys, "excepthook", self._crash)
         patches.at_exit(lambda: self._report("loop" if reporter.in_block else "script"))
         self.iterators = Iterators(
@@ -184,6 +188,8 @@ class ProofSide(Listener):
                     seed, count, current.checked, start.shuffle_seed, repeated
                 )
             self._loading.passes[iterator] = current
+            if current.real and (cache := cache_of(loader)) and cache.samples:
+                source.training.cached_share = cache.room_samples / len(loader.dataset)
         for each in over:
             self._close(each)
         self._open.append(current)
@@ -274,8 +280,8 @@ class ProofSide(Listener):
         return is_due and self._reporter.leads
 
     def _note_memory(self, current: Pass) -> None:
-        if current.trains and len(self._memory) < _MOST_MEMORY_LEVELS:
-            level, step = memory.Level.now(), self._loop.backward_passes
+        level, step = memory_level(), self._loop.backward_passes
+        if level and current.trains and len(self._memory) < _MOST_MEMORY_LEVELS:
             self._memory.append(MemoryLevel(step, level.host_bytes, level.tensor_bytes))
         if current.given == current.span.timed_until:
             self._reporter.send(SpanTimed())

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import gc
 import math
-import mmap
 import sys
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
+from .memory_level import MemoryLevel, memory_level
 
 # A call runs anyway once this multiple of its own time has passed.
 _CLEANUP_PERIOD_OVER_COST = 100
@@ -17,18 +16,11 @@ _CLEANUP_PERIOD_OVER_COST = 100
 _SLACK_BYTES = (64 << 20, 16 << 20, 16 << 20)
 
 
-class _MemoryLevel(NamedTuple):
-    host_bytes: int
-    # On the cards: what the allocator has reserved, and what tensors hold.
-    reserved_bytes: int
-    tensor_bytes: int
-
-
 class _CleanupSite:
     """The calls that come by one way through the script."""
 
     def __init__(self) -> None:
-        self.level: _MemoryLevel | None = None
+        self.level: MemoryLevel | None = None
         self.due, self.skipped, self.most_skipped = 0.0, 0, math.inf
 
 
@@ -39,7 +31,7 @@ CLEANUP_SITES: dict[Any, _CleanupSite] = {}
 
 def when_needed(cleanup: Any, *arguments: Any, **options: Any) -> Any:
     """Calls `cleanup` if memory has grown, an error is being handled, or a long time has passed."""
-    now, before = time.perf_counter(), _memory_level()
+    now, before = time.perf_counter(), memory_level()
     # A call while an error is handled is how a script recovers from running out of memory.
     if before is None or sys.exc_info()[0] is not None:
         return cleanup(*arguments, **options)
@@ -57,9 +49,9 @@ def when_needed(cleanup: Any, *arguments: Any, **options: Any) -> Any:
         site.most_skipped = site.skipped // 2
     # What an allocator has given back is in use again within a step, so its level is the one
     # before the first call. It rises only by what a call could not free.
-    after = _memory_level() or before
+    after = memory_level() or before
     host, reserved = map(max, first[:2], after[:2])
-    site.level, site.skipped = _MemoryLevel(host, reserved, after.tensor_bytes), 0
+    site.level, site.skipped = MemoryLevel(host, reserved, after.tensor_bytes), 0
     return result
 
 
@@ -70,23 +62,3 @@ def _calling_lines() -> list[Any]:
         lines.append((frame.f_code.co_filename, frame.f_lineno))
         frame = frame.f_back
     return lines
-
-
-def _memory_level() -> _MemoryLevel | None:
-    """`None` where the system does not tell."""
-    try:
-        with open("/proc/self/statm", "rb", buffering=0) as pages:
-            host_bytes = int(pages.read().split()[1]) * mmap.PAGESIZE
-    except OSError:
-        if sys.platform != "darwin":
-            return None
-        import resource
-
-        host_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    cards = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    statistics = [torch.cuda.memory_stats_as_nested_dict(card) for card in cards]
-    reserved, allocated = (
-        sum(each[name]["all"]["current"] for each in statistics)
-        for name in ("reserved_bytes", "allocated_bytes")
-    )
-    return _MemoryLevel(host_bytes, reserved, allocated)
