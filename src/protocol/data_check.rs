@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub struct DataCheck {
     pub hazards: Vec<Hazard>,
+    /// The paths of the state that the data set changes by itself.
+    pub changed_by_reading: Vec<String>,
     /// For a cache that holds only a part of the data, the share of a later epoch's reads that it serves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_hits: Option<f64>,

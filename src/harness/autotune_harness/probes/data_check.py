@@ -163,6 +163,7 @@ class DataChecker:
         if watch is not None and self._reporter.leads:
             result = self._result
             result.hazards, result.epochs = watch.hazards(), watch.epochs
+            result.changed_by_reading = sorted(watch.changed_by_reading)
             result.cache_hits = watch.reading.cache_hits
             result.may_change_later = watch.may_change_later
             # A second stage of training also builds a new one, but only once.

@@ -26,6 +26,7 @@ class WorkerChange(TypedDict):
 class DataCheck(Message):
     tag = "data_check"
     hazards: list[Hazard] = field(default_factory=list)
+    changed_by_reading: list[str] = field(default_factory=list)
     cache_hits: float | None = None
     may_change_later: bool = False
     epochs: int = 0
