@@ -13,7 +13,7 @@ import torch
 from ..base.patches import Call, Patches
 from ..files.filetime import mark_time
 from ..knobs.active import ActiveKnobs
-from ..knobs.cache.runtime import cache_of
+from ..knobs.cache.runtime import cached_share
 from ..loop.hooks import LoopHooks
 from ..loop.iterators import Iterators
 from ..loop.listener import Listener
@@ -188,8 +188,8 @@ class ProofSide(Listener):
                     seed, count, current.checked, start.shuffle_seed, repeated
                 )
             self._loading.passes[iterator] = current
-            if current.real and (cache := cache_of(loader)) and cache.samples:
-                source.training.cached_share = cache.room_samples / len(loader.dataset)
+            if current.real:
+                source.training.cached_share = cached_share(loader)
         for each in over:
             self._close(each)
         self._open.append(current)

@@ -67,6 +67,13 @@ class SampleStore:
         return self._numbers[_END] >= self._numbers[_ROOM]
 
     @property
+    def share_that_fits(self) -> float:
+        """Of all samples, if the others are as large as those that it holds."""
+        table_bytes = self._numbers.nbytes
+        sample_bytes = (self._numbers[_END] - table_bytes) / self.samples
+        return min((self._numbers[_ROOM] - table_bytes) / sample_bytes / self.length, 1.0)
+
+    @property
     def replaced(self) -> int:
         """Entries that a newer one has replaced. They still take their memory."""
         return self._numbers[_REPLACED]

@@ -20,6 +20,17 @@ def _limit_bytes() -> int | None:
     return None if given is None else int(given)
 
 
+def _cache_of(loader: Any) -> Any:
+    found = (find(loader) for find in copies_of(sample_cache, "cache_of"))
+    return next(filter(None, found), None)
+
+
+def cached_share(loader: Any) -> float | None:
+    """The share of its samples for which the loader's cache has room, once it holds some."""
+    store = getattr(_cache_of(loader), "store", None)
+    return store.share_that_fits if store and store.samples else None
+
+
 class Cache(LoaderFix):
     name = "cache"
     plain_values = ("none",)
@@ -32,8 +43,7 @@ class Cache(LoaderFix):
         sample_cache.cache_samples(loader, _limit_bytes())
 
     def fix_of(self, loader: Any) -> Any:
-        found = (find(loader) for find in copies_of(sample_cache, "cache_of"))
-        return next(filter(None, found), None)
+        return _cache_of(loader)
 
     def detect(self, waits_for_data: bool) -> Waste | None:
         if waste := super().detect(waits_for_data):
