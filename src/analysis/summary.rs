@@ -217,7 +217,10 @@ impl Results<'_> {
         match (&proof.standing, space.point(&proof.patched.config)) {
             (Standing::Passed(gain), Some(point)) => {
                 let changes_recipe = !space.keeps_recipe(&point);
-                let is_known = !changes_recipe || self.job.is_some_and(|job| job.counts_epochs);
+                let counts_validation =
+                    gain.saw_validation || self.job.is_some_and(|job| job.rounds_per_sample.is_some());
+                let is_known =
+                    counts_validation && (!changes_recipe || self.job.is_some_and(|job| job.counts_epochs));
                 Winner {
                     setting: Setting { config: space.config(&point), samples_per_s: Some(gain.per_s) },
                     verdict: Verdict::Faster,

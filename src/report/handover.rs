@@ -1,5 +1,7 @@
 //! Words what a user takes away: the command, the diff, how well they are proven, and what is left to do.
 
+use std::collections::BTreeMap;
+
 use console::style;
 use serde::Serialize;
 
@@ -9,6 +11,7 @@ use super::table::table;
 use crate::analysis::Winner;
 use crate::analysis::adoption::Adoption;
 use crate::protocol::adoption::EditedFile;
+use crate::protocol::trial::VALIDATION_PREFIX;
 use crate::text::printable;
 
 const NOT_RUN: &str = "The budget had no room for the proof, so nothing is handed over. Repeat the command with a larger budget, and it goes on from here.";
@@ -52,15 +55,25 @@ pub fn of(report: &Report, winner: &Winner) -> Handover {
         place: format!("{} cell {number}", file.path),
         code: report.secrets.mask(text),
     };
-    let verb = if adoption.through_run { "No patch can set" } else { "Left out:" };
-    let left_out = |(knob, why): (&String, &String)| format!("{verb} {knob}, since {why}.");
+    let mut knobs_by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for (knob, why) in &adoption.left_out_because {
+        knobs_by_reason.entry(why).or_default().push(knob);
+    }
+    let is_delivered = |knob: &&str| {
+        winner.changes.iter().any(|change| change.knob == *knob)
+            || knob.starts_with(VALIDATION_PREFIX) && !adoption.validation.is_empty()
+    };
+    let left_out = |(why, knobs): (&str, Vec<&str>)| {
+        let verb = if knobs.iter().all(is_delivered) { "No patch can set" } else { "Left out:" };
+        format!("{verb} {}, since {why}.", knobs.join(", "))
+    };
     Handover {
         command: Some(adoption.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")),
         diff: report.diff_lines(&others),
         added: super::patch::added(&others),
         cells: notebooks.iter().flat_map(|file| file.cells.iter().map(|cell| new_cell(file, cell))).collect(),
         proof: Some(proof(&adoption)),
-        left_out: adoption.left_out_because.iter().map(left_out).collect(),
+        left_out: knobs_by_reason.into_iter().map(left_out).collect(),
         edits: if adoption.through_run { advice::edits(report, winner) } else { Vec::new() },
     }
 }

@@ -1,10 +1,10 @@
 //! Whole sweeps on a simulated runner with a simulated clock.
 
-mod cold_start;
 mod diagnoses;
 mod hazards;
 mod named;
 mod pipeline;
+mod proof;
 mod recorded;
 mod rig;
 mod simplifying;

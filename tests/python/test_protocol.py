@@ -13,6 +13,7 @@ from autotune_harness.protocol import (
     file_notes,
     inspection,
     profile,
+    proof,
     ranks,
     real_run,
     trial,
@@ -22,7 +23,7 @@ from driver import HARNESS, assert_alike, examples
 
 FILES = {
     "trial-commands": [trial],
-    "trial-events": [trial, inspection, data_check, profile],
+    "trial-events": [trial, inspection, data_check, profile, proof],
     "control-orders": [control],
     "control-reports": [control],
     "file-notes": [file_notes],

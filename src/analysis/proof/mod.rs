@@ -5,8 +5,6 @@ mod data;
 mod fault;
 mod growth;
 mod recipe;
-#[cfg(test)]
-pub mod tests;
 mod timing;
 
 pub use self::fault::{Fault, FaultKind};

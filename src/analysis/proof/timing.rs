@@ -34,6 +34,8 @@ pub struct Gain {
     pub projection: Option<Projection>,
     /// What is handed over was hurried to the script's last line.
     pub saw_the_end: bool,
+    /// A side has validated, or has done every step of the job.
+    pub saw_validation: bool,
     /// Otherwise the recipe, the data and the arithmetic were not compared.
     pub keeps_recipe: bool,
 }
@@ -97,6 +99,7 @@ pub(super) fn gain(comparison: &Comparison) -> Option<Gain> {
             break_even_epochs: (compiles && extra_s > 0.0 && saved_s > 0.0)
                 .then(|| epochs * extra_s / saved_s),
         }),
+        saw_validation: is_whole(furthest) || furthest.passes.iter().any(|passes| !passes.trains),
         keeps_recipe: keeps_steps,
         saw_the_end: tuned.side.ending == Ending::Script,
     })
@@ -120,12 +123,16 @@ fn has_ended(side: &Side) -> bool {
     matches!(side.ending, Ending::Script | Ending::Loop)
 }
 
+/// It got to the end with no epoch cut short.
+fn is_whole(side: &Side) -> bool {
+    has_ended(side) && training(side).all(|passes| passes.given_batches as f64 == batches(passes))
+}
+
 fn job_steps(comparison: &Comparison, furthest: &Side, seen_steps: f64) -> Option<f64> {
     let record = comparison.record;
     let told = record.plan.job.zip(epoch_steps(furthest)).map(|(job, steps)| job.epochs * steps);
     let given_steps = training(furthest).map(|passes| passes.given_batches as f64).sum::<f64>();
-    let is_whole = has_ended(furthest) && given_steps == seen_steps;
-    let probed = record.schedule().filter(|seen| seen.complete && seen.steps > 0 && !is_whole);
+    let probed = record.schedule().filter(|seen| seen.complete && seen.steps > 0 && !is_whole(furthest));
     // A script that counts steps does as many with short epochs as with whole ones.
     let counted = has_ended(furthest).then_some(if furthest.broke_off { given_steps } else { seen_steps });
     told.or(probed.map(|seen| seen.steps as f64)).or(counted)

@@ -46,7 +46,7 @@ fn the_summary_leads_with_the_answer_and_the_lines_to_change() {
         "Best with another batch size",
         "the learning rate needs a look",
         "(baseline)",
-        "autotune run 'my results'",
+        "Results are in 'my results'",
     ];
     let places = expected.map(|part| text.find(part).unwrap_or_else(|| panic!("no `{part}` in {text}")));
     assert!(places.is_sorted(), "{text}");

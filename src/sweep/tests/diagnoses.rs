@@ -135,7 +135,7 @@ fn validation_gets_workers_only_where_they_were_measured_to_help() {
 #[test]
 fn a_sweep_leads_with_its_winner_and_then_says_why_on_any_screen() {
     let report = job(30.0, 10.0, 0).sweep(GRID, 1);
-    for (rows, whole) in [(40, true), (24, true), (15, false)] {
+    for (rows, whole) in [(40, true), (24, true), (18, false)] {
         let text = words(&report, Screen { rows, columns: 80 });
         assert!(
             text.starts_with("Best: 3.94x faster for the job, 4.00x for its steps")

@@ -6,6 +6,7 @@ use crate::journal::{self, Journal};
 use crate::machine::Machine;
 use crate::protocol::data_check::{DataCheck, Hazard, HazardKind};
 use crate::protocol::inspection::{Inspection, Loading};
+use crate::protocol::proof::{Batch, FirstUpdate, Passes, Plan, Side, Sketch, TimedPass};
 use crate::protocol::trial::{Cadence, Device, Loader, Phases, Probe, Ready, Schedule, Step};
 use crate::report::Report;
 use crate::runner::{Request, Runner, Survey};
@@ -41,6 +42,8 @@ pub struct Pipeline {
     pub hazard: Option<HazardKind>,
     /// What every burst takes, in seconds.
     pub burst_s: f64,
+    /// Changes what a side of the proof reports, given its knobs.
+    pub in_proof: Option<fn(&Config, &mut Side)>,
 }
 
 struct SimulatedPool(Pipeline);
@@ -79,6 +82,7 @@ impl Pipeline {
         };
         let usage = Usage {
             blocked_share: Some(if self.sleeps || workers > 0 { wait_share } else { 0.0 }),
+            peak_host_bytes: Some(100 << 20),
             gpu_busy_share: self.gpu_busy_share,
             gpu_used_bytes: self.gpu_busy_share.map(|_| 2 << 30),
             ..Usage::default()
@@ -95,6 +99,60 @@ impl Pipeline {
             usage,
             steps,
             ..Outcome::default()
+        }
+    }
+
+    /// Ten epochs, of which the later ones are cut short.
+    fn side(&self, plan: &Plan, training: &Outcome) -> Side {
+        let passes = |loader: &str, burst: &Outcome, batches: u64, count: u64| {
+            let seconds = (batches * BATCH) as f64 / burst.rate.unwrap().per_s;
+            let timed = |epoch: u64| TimedPass {
+                first_step: epoch * BATCHES,
+                batches: Some(batches),
+                real_batches: batches,
+                samples: batches * BATCH,
+                seconds,
+                ..TimedPass::default()
+            };
+            Passes {
+                loader: Some(loader.to_owned()),
+                trains: loader == "training",
+                timed: vec![timed(0), timed(1)],
+                count,
+                batches: Some(count * batches),
+                given_batches: 2 * batches,
+                cached_share: None,
+            }
+        };
+        let workers = plan.validation.get("num_workers").and_then(Value::as_int).unwrap_or(0);
+        let rounds = self.validation.and_then(|cadence| match cadence {
+            Cadence::Every { epochs } | Cadence::After { epochs } => Some(10 / epochs),
+            Cadence::EverySteps { .. } => Some(2),
+            Cadence::WithinEpochs | Cadence::Unreached => None,
+        });
+        let validating = self.burst(workers, self.model / 10.0, true, 20);
+        let validation = rounds.map(|count| passes("validation", &validating, 20, count));
+        let batch = |epoch: u64| Batch {
+            loader: "training".to_owned(),
+            step: epoch * BATCHES,
+            mean: Some(0.0),
+            deviation: Some(1.0),
+            ..Batch::default()
+        };
+        let sketch = || Some(Sketch { size: 2, norm: 5.0, sums: vec![3.0, 4.0] });
+        Side {
+            steps: 10 * BATCHES,
+            passes: [passes("training", training, BATCHES, 10)].into_iter().chain(validation).collect(),
+            batches: (0..10).map(batch).collect(),
+            recipe: [("`lr` of optimizer 1".to_owned(), "0.1".to_owned())].into(),
+            learning_rates: vec![0.1; 4],
+            first_update: FirstUpdate {
+                weights: sketch(),
+                inputs: sketch(),
+                outputs: sketch(),
+                gradients: sketch(),
+            },
+            ..Side::default()
         }
     }
 
@@ -166,6 +224,11 @@ impl Runner for SimulatedPool {
         }
         if let Some(ready) = outcome.ready.as_mut().filter(|_| persistent) {
             ready.effective.insert("persistent_workers".to_owned(), true.into());
+        }
+        if let Some(plan) = &request.script.proof {
+            let mut side = job.side(plan, &outcome);
+            job.in_proof.inspect(|change| change(&request.config, &mut side));
+            outcome.side = Some(Box::new(side));
         }
         if request.script.check_data {
             let found =

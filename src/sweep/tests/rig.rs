@@ -18,8 +18,6 @@ use crate::sweep::{self, Executor};
 use crate::trial::Outcome;
 
 const TRIAL_S: f64 = 2.0;
-/// In the configuration that a test's function is given for a cold start.
-pub const COLD: &str = "cold";
 
 type Truth = Rc<dyn Fn(&Config) -> Outcome>;
 
@@ -68,9 +66,7 @@ impl Runner for SimulatedPool {
         if let Some(left) = &mut self.trials_until_interrupt {
             *left = left.checked_sub(1).ok_or(Interrupted)?;
         }
-        let mut config = request.config.clone();
-        config.extend(request.cold.then(|| (COLD.to_owned(), true.into())));
-        let outcome = (self.truth)(&config);
+        let outcome = (self.truth)(&request.config);
         Ok(Outcome { wall_s: outcome.wall_s + outcome.launch_s + TRIAL_S, ..outcome })
     }
 }

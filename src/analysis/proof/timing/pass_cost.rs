@@ -32,7 +32,9 @@ impl PassCost {
         let mut batch_s = if later.is_empty() { cold_s } else { later_s / later_batches };
         // Passes that were cut short have all read the few samples that the cache holds.
         let own_share = comparison.record.data_check().and_then(|check| check.cache_hits).filter(|_| is_main);
-        if let Some(share) = passes.cached_share.or(own_share).filter(|_| first.batches > Some(first.real_batches)) {
+        if let Some(share) =
+            passes.cached_share.or(own_share).filter(|_| first.batches > Some(first.real_batches))
+        {
             batch_s = share * batch_s + (1.0 - share) * cold_s.max(batch_s);
         }
         let (first_s, first_batches) = timing.whole(first);
