@@ -31,6 +31,7 @@ pub fn run(folder: &Path, project: Option<&Path>, allow_recipe_change: bool) -> 
     let training = Training::choose(&record, &standings, &summary, allow_recipe_change, folder)?;
     let changes = describe(&secrets().mask_config(&record.plan.changes(&training.winner.setting.config)));
     note(&match training.winner.verdict {
+        Verdict::Faster if changes.is_empty() => "Training runs with the baseline's settings.".to_owned(),
         _ if changes.is_empty() => {
             "Running with the baseline's settings, since nothing was proven faster.".to_owned()
         }

@@ -62,7 +62,7 @@ def check(config, undo_order):
     loop = LoopHooks(lambda _: None, patches)
     loop.activate()
     knobs, tracker = ActiveKnobs(loop, patches), LoopTracker(loop, StepObserver())
-    SampleOrder(0, 0, patches)
+    SampleOrder(0, 0, loop.loaders, patches)
     Iterators(loop, tracker, lambda origin: CountedLoader(origin, None), patches)
     loop.subscribe(tracker, patches)
     loader = DataLoader(torch.randn(8, 2, 4, 4), 4, num_workers=1)

@@ -64,6 +64,10 @@ def with_options(options, rest):
     return "\n".join([*parsing, textwrap.dedent(rest)])
 
 
+# What a patch adds where it gives a loader its first workers, and makes them persistent.
+GUARDED = ["import autotune_fixes", "autotune_fixes.guard_workers(between_steps=True)"]
+
+
 @dataclass
 class Result:
     words: str
@@ -176,7 +180,7 @@ def test_a_flag_of_the_main_parser_comes_before_the_subcommand(adopt):
 )
 def test_options_of_click_and_typer(adopt, setup):
     result = adopt(script(setup), num_workers=1, persistent_workers=True)
-    assert (result.words, result.added) == ("--readers 1 --pin", [])
+    assert (result.words, result.added) == ("--readers 1 --pin", GUARDED)
 
 
 def test_a_script_that_assigns_its_arguments_to_its_variables(adopt):
@@ -217,7 +221,10 @@ def test_options_of_workers_still_let_the_script_run_without_any(adopt):
     )
     result = adopt(script(setup), num_workers=1, persistent_workers=True, prefetch_factor=4)
     options = "prefetch_factor=4 if args.n else None, persistent_workers=args.n > 0"
-    assert result.added == [f"loader = DataLoader(data, 8, num_workers=args.n, {options})"]
+    assert result.added == [
+        *GUARDED,
+        f"loader = DataLoader(data, 8, num_workers=args.n, {options})",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -407,7 +414,7 @@ def test_a_flag_is_not_used_once_the_proof_has_blamed_it(adopt):
 def test_the_first_workers_do_not_turn_persistent_by_their_flag(adopt):
     built = "loader = DataLoader(data, 8, num_workers=args.n, persistent_workers=args.n > 0)"
     text = script(with_options(["'--n', type=int, default=0"], built))
-    assert adopt(text, num_workers=1).added == [built.replace("=args.n,", "=1,")]
+    assert adopt(text, num_workers=1).added == [*GUARDED, built.replace("=args.n,", "=1,")]
     assert adopt(text, "--n 1", num_workers=2).words == "--n 2"
 
 

@@ -53,10 +53,10 @@ def check():
         yield check
 
 
-def test_each_knob_has_values_here_and_a_file_and_a_row_of_its_name():
+def test_each_knob_has_values_here_and_a_folder_and_a_row_of_its_name():
     table = (HARNESS.parent / "space" / "knob.rs").read_text()
     assert VALUES.keys() == KINDS.keys() <= set(re.findall(r'"(\w+)"', table))
-    assert all(kind.__module__.endswith(f".{name}") for name, kind in KINDS.items())
+    assert all(kind.__module__.endswith(f".{name}.runtime") for name, kind in KINDS.items())
 
 
 @pytest.mark.parametrize(

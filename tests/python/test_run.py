@@ -81,15 +81,15 @@ def test_the_outcome_is_that_of_plain_python(outcome, action, config):
     numbers, warnings = outcome(action, config)
     rounds = CONFIGS[config].get("precision") in ("fp16", "bf16")
     assert numbers == pytest.approx(outcome(action, None)[0], abs=0.02 if rounds else 1e-5)
-    assert len(warnings) == (action in VIEWS and "channels_last" in CONFIGS[config]), warnings
+    refused = "channels_last" if action in VIEWS else {"unsized_dataset": "cache"}.get(action)
+    assert len(warnings) == (refused in CONFIGS[config]), warnings
 
 
 FAULTS = [
     "base.callsites.fingerprint",
     "loop.route.Route.first_weight",
     "runtime.cuda.cards_in_use",
-    "runtime.tensors.convert",
-    "knobs.fused_optimizer._obstacle",
+    "knobs.fused_optimizer.runtime._obstacle",
     "loop.hooks.LoopHooks._begin_update",
     "loop.hooks.LoopHooks._updated",
     "loop.clock.Clock.batch",

@@ -163,9 +163,11 @@ PROBED = """
         def __len__(self):
             return 16
         def __getitem__(self, index):
-            say("load")
+            # A fork reads some batches, to find their size.
+            if os.getpid() == main:
+                say("load")
             return torch.ones(4), torch.ones(1)
-    loader = DataLoader(Rows(), 2)
+    loader, main = DataLoader(Rows(), 2), os.getpid()
     while True:
         for batch in loader:
             say(batch[0].sum().item())

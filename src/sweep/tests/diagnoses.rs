@@ -108,7 +108,8 @@ fn validation_counts_in_the_job_as_often_as_it_is_known_to_run() {
         assert_says(&alone, &[expected]);
         assert_says(&swept, &[expected]);
         assert_eq!(alone.summary.diagnosis.unwrap().job_s.map(f64::round), Some(job_s));
-        assert_eq!(swept.summary.best.job.unwrap().baseline_s.round(), job_s);
+        let is_counted = !expected.contains("not counted");
+        assert_eq!(swept.summary.best.job.map(|job| job.baseline_s.round()), is_counted.then_some(job_s));
     }
 }
 

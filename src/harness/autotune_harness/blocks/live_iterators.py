@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, dataloader
 
-from ..base.identity_map import IdentityMap
 from ..base.patches import Call, Patches
 from ..loop.iterators import KINDS
+from ..standalone.identity_map import IdentityMap
 from . import reachable
 from .saved_objects import SavedObjects, Undo
 

@@ -11,12 +11,12 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset
 
 from ..base import callsites
-from ..base.identity_map import IdentityMap
 from ..base.imports import after_import
 from ..base.patches import Call, Patches
 from ..frameworks import known
 from ..frameworks.framework import OwnLoader
 from ..protocol.message import Config
+from ..standalone.identity_map import IdentityMap
 from .loader_options import LoaderOptions, samplers
 
 

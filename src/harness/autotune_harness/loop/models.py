@@ -10,9 +10,9 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..base import callsites, guard
-from ..base.identity_map import IdentityMap
 from ..base.patches import Call, Patches, Replacement
 from ..frameworks import known
+from ..standalone.identity_map import IdentityMap
 from .inference import Inference
 from .optimizers import Optimizers
 from .route import Route

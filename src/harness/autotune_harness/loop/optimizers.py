@@ -9,8 +9,8 @@ import torch
 from torch.optim import Optimizer
 
 from ..base import callsites
-from ..base.identity_map import IdentityMap
 from ..base.patches import Call, Patches
+from ..standalone.identity_map import IdentityMap
 
 
 def weights_of(optimizer: Any) -> list[torch.Tensor]:

@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, dataloader
 
-from ..base.identity_map import IdentityMap
 from ..base.patches import Call, Patches
 from ..protocol.trial import COMPARED_STEPS
+from ..standalone.identity_map import IdentityMap
 from .loader_options import samplers
 from .loaders import Loaders, length
 from .tracked_loader import TrackedLoader

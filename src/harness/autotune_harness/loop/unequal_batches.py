@@ -39,7 +39,7 @@ class UnequalBatches:
         is_unknown = loaders.training is None and loaders.training_key is None
         may_train = is_unknown and len(self._sizes) < _MOST_LOADERS
         if origin and tracked not in self._sizes and (may_train or loaders.is_training(origin)):
-            key = origin.key, getattr(loader.batch_sampler, "batch_size", None)
+            key = origin.key, getattr(getattr(loader, "batch_sampler", None), "batch_size", None)
             if key not in _MEASURED:
                 _MEASURED[key] = batch_sizes.measure(loader)
             self._sizes[tracked] = _MEASURED[key]

@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 
 import torch
 
-from ..base.identity_map import IdentityMap
 from ..base.patches import Call, Patches
 from ..frameworks import known
 from ..loop.hooks import LoopHooks
@@ -16,6 +15,7 @@ from ..loop.loaders import Origin, streams
 from ..loop.route import Route
 from ..loop.tracked_loader import TrackedLoader
 from ..runtime import ranks, tensors
+from ..standalone.identity_map import IdentityMap
 from .publishing import PublishingGuard
 from .shortcuts import SHORT_EPOCHS, SKIP_MODEL, Shortcuts
 from .skipped_model import SkippedModel, StandInGradients

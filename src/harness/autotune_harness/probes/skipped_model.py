@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from ..base.identity_map import IdentityMap
 from ..base.patches import Call
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
 from ..loop.route import Route
 from ..runtime import tensors
+from ..standalone.identity_map import IdentityMap
 
 _MOST_OUTPUTS = 8
 # Not zero, since a script may divide by a gradient's norm.

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, dataloader
 
-from ..base.identity_map import IdentityMap
 from ..base.patches import Call, Patches
 from ..frameworks import known
 from ..loop.loaders import streams
 from ..loop.tracked_loader import CountedLoader
 from ..protocol.proof import Batch
 from ..runtime import tensors
+from ..standalone.identity_map import IdentityMap
 from . import summaries
 from .passes import Pass, Planner
 from .seeding import SeededIndices, own_random_state, seed_host

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch.optim.lr_scheduler import LRScheduler
 
-from ..base.identity_map import IdentityMap
 from ..base.patches import Call, Patches
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
@@ -17,6 +16,7 @@ from ..loop.optimizers import weights_of
 from ..loop.route import Route
 from ..protocol.proof import FirstUpdate
 from ..runtime import ranks, tensors
+from ..standalone.identity_map import IdentityMap
 from . import summaries
 from .seeding import seed_for, seed_host
 from .stopwatch import Stopwatch

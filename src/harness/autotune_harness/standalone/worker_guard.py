@@ -22,6 +22,7 @@ import torch
 from torch.utils.data import DataLoader, _DatasetKind, _utils, dataloader
 
 from .digests import array_digest
+from .identity_map import IdentityMap
 from .quick_look import QuickLook
 from .state import Snapshot, StateReader, changed_paths, digests_of
 
@@ -80,7 +81,7 @@ class WorkerGuard:
         is_checked: bool = True,
     ) -> None:
         self._restarts, self._follows_steps, self._is_checked = restarts, follows_steps, is_checked
-        self._copies: weakref.WeakKeyDictionary[Any, _Copies] = weakref.WeakKeyDictionary()
+        self._copies: IdentityMap[_Copies] = IdentityMap()
         self._said: set[str] = set()
 
     def install(self, wrap: Callable[[Any, str, Callable[..., Any]], None]) -> None:
@@ -135,12 +136,13 @@ class WorkerGuard:
         return original(iterator)
 
     def _copies_of(self, loader: Any) -> _Copies:
-        if loader not in self._copies:
+        if (copies := self._copies.get(loader)) is None:
             # A script may build a loader anew for each epoch, around the same data set.
             same = (each for other, each in self._copies.items() if other.dataset is loader.dataset)
             at_first: set[str] | None = None if self._is_checked else set()
-            self._copies[loader] = _Copies(next((each.inherited for each in same), at_first))
-        return self._copies[loader]
+            copies = _Copies(next((each.inherited for each in same), at_first))
+            self._copies[loader] = copies
+        return copies
 
     def _drop_workers(self, loader: Any, why: str) -> None:
         self._say(f"{why}, so the epochs that start from now on use no workers", once="drop")

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...base.identity_map import IdentityMap
 from ...base.imports import after_import
 from ...base.patches import Call, Patches
 from ...loop.listener import Listener
 from ...loop.optimizers import Optimizers, weights_of
 from ...loop.route import Route
 from ...runtime import errors, tensors
+from ...standalone.identity_map import IdentityMap
 from ...standalone.optimizer_state import match_state_layout
 from ..knob import Knob
 

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch.utils._foreach_utils import _get_fused_kernels_supported_devices
 
-from ...base.identity_map import IdentityMap
 from ...base.patches import Call, Patches
 from ...loop.hooks import LoopHooks
 from ...loop.listener import Listener
 from ...loop.optimizers import weights_of
+from ...standalone.identity_map import IdentityMap
 from ...standalone.optimizer_state import has_movable_step, set_fused
 from ..knob import Knob
 

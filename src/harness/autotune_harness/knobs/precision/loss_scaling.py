@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 
-from ...base.identity_map import IdentityMap
 from ...base.patches import Call, Patches
 from ...loop.hooks import LoopHooks
 from ...loop.listener import Listener
 from ...loop.optimizers import weights_of
 from ...runtime import tensors
+from ...standalone.identity_map import IdentityMap
 
 _FIRST_SCALE = 65536.0
 _GROWTH, _BACKOFF, _GROWTH_INTERVAL = 2.0, 0.5, 2000
