@@ -49,6 +49,10 @@ class SeededIndices:
     def __reduce__(self) -> tuple[Any, ...]:
         return _seed_worker, self._arguments
 
+    def __iter__(self) -> Iterator[Any]:
+        """For the worker guard, which may load the batch in the training process."""
+        return iter(_seed_worker(*self._arguments))
+
 
 def _seed_worker(seed: int, indices: Any) -> Any:
     seed_host(seed)

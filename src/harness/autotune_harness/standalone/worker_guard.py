@@ -43,11 +43,12 @@ def guard_workers(between_steps: bool = False) -> None:
     """
 
     def wrap(holder: Any, name: str, around: Callable[..., Any]) -> None:
-        original = getattr(holder, name)
+        own = vars(holder).get(name)
 
-        @functools.wraps(original)
+        @functools.wraps(getattr(holder, name))
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return around(original, *args, **kwargs)
+            # Other code may still replace a method that is inherited.
+            return around(own or getattr(holder.__base__, name), *args, **kwargs)
 
         vars(wrapper)["guards_workers"] = True
         setattr(holder, name, wrapper)
