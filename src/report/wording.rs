@@ -122,7 +122,7 @@ fn verdict(report: &Report, winner: &Winner, title: &str) -> (Tone, String, Opti
         let evidence = why.map(|why| format!("The baseline failed: {why}"));
         return (Tone::Bad, format!("{title}: none, as no trial that could win gave a rate."), evidence);
     };
-    let before = report.summary.baseline.samples_per_s;
+    let (before, search) = (report.summary.baseline.samples_per_s, &report.summary.search);
     let shown = format!("{} {}", figures::rate(rate), report.summary.rate_unit);
     let rates =
         format!("{shown} against the baseline's {}", before.map_or("failure".to_owned(), figures::rate));
@@ -135,6 +135,11 @@ fn verdict(report: &Report, winner: &Winner, title: &str) -> (Tone, String, Opti
             };
             (Tone::Good, format!("{title}: {gain} {}", interval(speedup)), Some(rates))
         }
+        (Verdict::NoProvenGain, _) if search.tried == 1 && search.ended == Some(Ending::Budget) => (
+            Tone::Unsure,
+            format!("{title}: unknown, since the budget had room only for the baseline, at {shown}."),
+            None,
+        ),
         (Verdict::NoProvenGain, speedup) => (
             Tone::Plain,
             format!("{title}: no proven gain, so keep the baseline at {shown}."),

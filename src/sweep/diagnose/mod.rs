@@ -63,8 +63,10 @@ pub(super) fn before_search(session: &mut Session) -> Result<()> {
     let untouched = session.record.trials.last().is_some_and(|trial| trial.phase == Phase::Baseline)
         && session.standings.entries().len() == 1;
     let cost_s = session.standings.baseline().map_or(0.0, |entry| session.repeat_cost_s(entry));
-    if untouched && session.left_s().is_none_or(|left_s| cost_s <= LINES_SHARE * left_s) {
-        unless_out_of_time(Prober { session, ends_s: None }.time_lines())?;
+    let allowed_s = session.left_s().map(|left_s| LINES_SHARE * left_s);
+    if untouched && allowed_s.is_none_or(|allowed_s| cost_s <= allowed_s) {
+        let ends_s = allowed_s.map(|allowed_s| session.elapsed_s() + allowed_s).map(|end_s| (end_s, end_s));
+        unless_out_of_time(Prober { session, ends_s }.time_lines())?;
     }
     let left_s = session.left_s();
     if !untouched || left_s.is_some_and(|left_s| left_s < AMPLE_BUDGET_S) {

@@ -21,25 +21,25 @@ class BatchOrder:
     epoch, since its first ones may be smaller than its last. The others follow, for a pass that
     turns out to be needed whole.
 
-    The first `checked` of them are the same on both sides. If the sampler shuffles, `side` picks
+    The first `seeded` of them are the same on both sides. If the sampler shuffles, `side` picks
     the rest, so that one side does not find the other's files in the page cache."""
 
     def __init__(
-        self, seed: int, count: int, checked: int, side: int, repeated: list[Any] | None
+        self, seed: int, count: int, seeded: int, side: int, repeated: list[Any] | None
     ) -> None:
         """The pass begins with the `repeated` batches, or fills that list with its own."""
-        self._seed, self._count, self._checked, self._side = seed, count, checked, side
-        self._repeated, self._spreads = repeated, count > checked + 1
+        self._seed, self._count, self._seeded, self._side = seed, count, seeded, side
+        self._repeated, self._spreads = repeated, count > seeded + 1
         self._indices: Iterator[Any] | None = None
         self.drawn = 0
 
-    def next_batch(self, iterator: Any, batches: int | None) -> tuple[Any, int]:
-        """Its indices, and the seed for loading it. `batches` is the epoch's length, if known."""
+    def next_batch(self, iterator: Any, batches: int | None) -> tuple[Any, int | None]:
+        """Its indices, and any seed for loading it. `batches` is the epoch's length, if known."""
         if self._indices is None:
             self._indices = self._arrange(iterator, batches)
         indices = next(self._indices)
         self.drawn += 1
-        return indices, seed_for(self._seed, self.drawn)
+        return indices, seed_for(self._seed, self.drawn) if self.drawn <= self._seeded else None
 
     def _arrange(self, iterator: Any, batches: int | None) -> Iterator[Any]:
         chain = samplers(iterator._index_sampler)
@@ -55,7 +55,7 @@ class BatchOrder:
         stride = len(drawn) / max(self._count, 1)
         if stride > 1:
             shift = self._side if stride >= 2 and _shuffles(chain) else 0
-            places = [int(n * stride) + shift * (n >= self._checked) for n in range(self._count)]
+            places = [int(n * stride) + shift * (n >= self._seeded) for n in range(self._count)]
             others = sorted(set(range(len(drawn))).difference(places))
             drawn = [drawn[place] for place in places + others]
         if self._repeated is not None:

@@ -46,7 +46,8 @@ class Loading:
                     raise StopIteration
                 # New containers, since scripts take items out of theirs.
                 return tensors.convert(current.source.spare[0], torch.Tensor.detach)
-        batch = self.load(take, iterator)
+        is_seeded = current.given < current.seeded
+        batch = self.load(take, iterator) if is_seeded else self._call_trusted(take, iterator)
         with self._stopwatch.stopped():
             samples = tracked.count(iterator, batch)
             if current.given < current.real:
@@ -98,6 +99,8 @@ class Loading:
                 raise StopIteration
             indices, seed = order.next_batch(iterator, current.batches)
             tracked.on_indices(iterator, indices)
+            if seed is None:
+                return indices
             if iterator._num_workers:
                 return SeededIndices(seed, indices)
             seed_host(seed)

@@ -77,6 +77,11 @@ class Pass:
         return self.real > 0 and self.given <= self.real
 
     @property
+    def seeded(self) -> int:
+        """How many batches are loaded with known seeds. A warm-up holds a whole update."""
+        return self.span.warm_up if self.real else 1
+
+    @property
     def is_at_lap(self) -> bool:
         """Whether a lap begins or ends before its next batch."""
         laps, rest = divmod(self.given - self.span.warm_up, self.span.lap)

@@ -153,11 +153,12 @@ class ProofSide(Listener):
             self._begin_without_loader()
         self._time.note_step()
         self._time.switch_to(self._unfinished())
-        with self._time.stopwatch.stopped():
-            if loss is not None and step <= COMPARED_STEPS and not self._is_skipping:
-                self._reporter.add_loss(loss, True)
-            if step <= 2:
-                self._send_ready()
+        if step <= COMPARED_STEPS:
+            with self._time.stopwatch.stopped():
+                if loss is not None and not self._is_skipping:
+                    self._reporter.add_loss(loss, True)
+                if step <= 2:
+                    self._send_ready()
         if not self._loop.optimizers:
             self.after_update(None)
 
@@ -185,7 +186,7 @@ class ProofSide(Listener):
                 is_partial = self._plan.repeats_samples and (tracked.batches or 0) > count
                 repeated = source.repeated if is_partial else None
                 current.order = BatchOrder(
-                    seed, count, current.checked, start.shuffle_seed, repeated
+                    seed, count, current.seeded, start.shuffle_seed, repeated
                 )
             self._loading.passes[iterator] = current
             if current.real:

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
 from time import perf_counter
 
 
 class Stopwatch:
     def __init__(self) -> None:
-        self._since = perf_counter()
-        self._running_s = 0.0
+        self.since = perf_counter()
 
     def take_s(self) -> float:
         """The running time since the previous call."""
-        now = perf_counter()
-        seconds, self._running_s, self._since = self._running_s + now - self._since, 0.0, now
-        return seconds
+        before, self.since = self.since, perf_counter()
+        return self.since - before
 
-    @contextlib.contextmanager
-    def stopped(self) -> Iterator[None]:
-        before_s = self.take_s()
-        try:
-            yield
-        finally:
-            self._running_s, self._since = before_s, perf_counter()
+    def stopped(self) -> _Pause:
+        return _Pause(self)
+
+
+class _Pause:
+    """It is used in every step, where a generator's context manager would take too long."""
+
+    def __init__(self, stopwatch: Stopwatch) -> None:
+        self._stopwatch, self._running_s = stopwatch, stopwatch.take_s()
+
+    def __enter__(self) -> None:
+        """The clock has stopped already."""
+
+    def __exit__(self, *_: object) -> None:
+        self._stopwatch.since = perf_counter() - self._running_s
