@@ -19,7 +19,6 @@ DEFAULT_SCRIPTS = {
     "slots": ["slow_storage.py"],
     "harm": ["../../tests/scripts/stateful.py"],
     "rates": FIVE,
-    "jobs": ["validated.py"],
     "launches": ["slow_start.py"],
     "diagnoses": FIVE,
     "blocks": FIVE,
@@ -27,7 +26,11 @@ DEFAULT_SCRIPTS = {
     "grids": [*LOADER_BOUND, "small_table.py"],
     "waste": ["wasteful.py"],
     "caching": ["wasteful.py"],
-    "patches": FIVE,
+    "promises": [
+        "../../tests/scripts/late.py",
+        *LOADER_BOUND,
+        *("small_table.py", "validated.py", "wasteful.py"),
+    ],
     "notebooks": ["slow_storage.py", "small_table.py"],
 }
 

@@ -23,6 +23,7 @@ WITH_CARD = Path(__file__).parents[1] / "simulated-card" / "with-card"
 PROTOCOL = Path(__file__).parents[1] / "fixtures" / "protocol"
 # Tables whose keys depend on the script, or on the kind of thing that they describe.
 FREE_FORM = {"config", "effective", "inert", "sites", "cadence", "fork", "layout", "loader_stacks"}
+FREE_FORM |= {"recipe", "validation"}
 LOADER_KNOBS = {"num_workers", "prefetch_factor", "persistent_workers", "pin_memory", "batch_size"}
 LOADER_KNOBS |= {"cache", "batched_fetch"}
 PATIENCE_S = 300
@@ -30,8 +31,13 @@ SHORTCUTS = ["cut-validation", "short-epochs", "skip-model"]
 SCRIPT_OPTIONS = {"check_data": False, "cache": None, "batch_size": None, "shortcuts": SHORTCUTS}
 SCRIPT_OPTIONS |= {"loader_key": None, "extent": "script", "schedule_is_known": False}
 SCRIPT_OPTIONS |= {"cache_hits": None, "proof": None}
+SPAN = {"warm_up": 4, "lap": 2, "laps": 2, "batches": 12}
+PROOF = {"training": SPAN, "others": SPAN, "timed_steps": 0, "short_epoch": 2, "whole_steps": 0}
+PROOF |= {"checked_passes": 64, "repeats_samples": False, "hurry_s": 1e6, "least_steps": 0}
+PROOF |= {"validation": {}}
 INSPECT = {"reads": False, "waits_for_data": False}
 KEPT_EVENTS = ("ready", "failed", "inspection", "gpu_memory", "data_check", "finished", "profile")
+KEPT_EVENTS += ("side",)
 ENDS_OF_A_BLOCK = ("failed", "finished", "loop_ended")
 # What a real run's settings hold when a sweep has found nothing to add to them.
 SAME_WORKERS = {"starts": False, "persists": False, "data_may_change": False}
@@ -87,6 +93,7 @@ class Trial:
     data_check: dict = None
     finished: dict = None
     profile: dict = None
+    side: dict = None
     output: str = ""
 
     @property
@@ -212,6 +219,12 @@ class Server:
         if trial.ready and probe != "validation":
             self.keys[text] = trial.ready["loader_key"]
         return trial
+
+    def side(self, source, plan=(), **options):
+        """What one side of the proof reports. `plan` replaces fields of `PROOF`."""
+        trial = self.run(source, None, options={"proof": PROOF | dict(plan)}, **options)
+        assert trial.side, trial.output
+        return trial.side
 
     @contextlib.contextmanager
     def blocks(self, source, model=MODEL):

@@ -116,6 +116,18 @@ def test_probes(run, source, probe):
     assert (trial.each("samples"), trial.failed) == ([8] * 24, None)
 
 
+def test_both_sides_of_the_proof_train_alike_and_are_hurried_through_validation(server, source):
+    plan = {"hurry_s": 0.0, "least_steps": 40}
+    original = server.side(source, plan, model="")
+    tuned = server.side(source, plan, model="", num_workers=1)
+    for part in ("batches", "recipe", "learning_rates", "first_update", "steps"):
+        assert original[part] == tuned[part], part
+    assert original["first_update"]["gradients"] and original["ending"] == "stopped"
+    training, validation = sorted(original["passes"], key=lambda passes: not passes["trains"])
+    assert training["given_batches"] < training["batches"]
+    assert training["count"] - 1 <= validation["count"] <= training["count"]
+
+
 def test_a_frameworks_own_habits_are_not_held_against_the_script(run, source):
     facts = run(source, steps=12, model="", inspect={"reads": True}).inspection
     assert (facts["reads"], facts["unpicklable"], facts["batched_samples"]) == ([], None, 64)
@@ -162,6 +174,12 @@ def test_fastais_data_passes_the_check_and_its_validation_is_found(run):
     assert [each for each in found["hazards"] if each["kind"] != "changes-between-epochs"] == []
     trial = run(FASTAI, model="", steps=None, probe="validation", **{"validation.num_workers": 1})
     assert (trial.ready["cadence"]["epochs"], trial.effective["num_workers"]) == (1, 1)
+
+
+def test_fastai_is_followed_to_its_end_in_the_proof(server):
+    side = server.side(FASTAI, model="", num_workers=2)
+    assert side["ending"] == "script"
+    assert [(each["trains"], each["count"]) for each in side["passes"]] == [(True, 30), (False, 30)]
 
 
 def test_fastai_runs_blocks(server):

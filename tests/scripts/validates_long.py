@@ -3,11 +3,12 @@
 With `--strict` it fails unless it has seen all of that.
 """
 
+import multiprocessing
 import sys
 import time
 
 import torch
-from torch.utils.data import DataLoader, Dataset, get_worker_info
+from torch.utils.data import DataLoader, Dataset
 
 
 class Slow(Dataset):
@@ -19,7 +20,7 @@ class Slow(Dataset):
 
     def __getitem__(self, index):
         time.sleep(0.003)
-        return torch.full([8], float(get_worker_info() is not None))
+        return torch.ones(8)
 
 
 if __name__ == "__main__":
@@ -33,8 +34,10 @@ if __name__ == "__main__":
             model(batch).square().mean().backward()
             optimizer.step()
         seen = 0
+        in_workers = False
         with torch.no_grad():
             for batch in valid:
                 seen += len(model(batch))
+                in_workers |= bool(multiprocessing.active_children())
         assert "--strict" not in sys.argv or seen == 5 * count
-        print(f"validated {seen} samples, in workers: {bool(batch.any())}")
+        print(f"validated {seen} samples, in workers: {in_workers}")

@@ -231,7 +231,9 @@ class ProofSide(Listener):
             current.mark_lap()
             with self._time.stopwatch.stopped():
                 self._note_memory(current)
-        if current.trains and self._is_out_of_time(current):
+        # A trainer may read the whole of a short epoch before its first backward pass.
+        may_train = current.trains or (current.source.has_trained and not current.given)
+        if may_train and self._is_out_of_time(current):
             self._leave()
 
     def _count_step(self, current: Pass) -> None:
@@ -239,6 +241,8 @@ class ProofSide(Listener):
             self._time.settle()
         current.given += 1
         current.timing.real_batches += current.is_real
+        if current.is_real and current.source.name is None:
+            current.timing.samples += self._reporter.start.batch_size or 1
 
     def _close(self, current: Pass, is_over: bool = False) -> None:
         """`is_over` says that it has no more batches. Otherwise the script has left it."""
@@ -317,7 +321,7 @@ class ProofSide(Listener):
         self._is_reported, time, record = True, self._time, self._record
         time.settle()
         for each in list(self._open):
-            if ending != "stopped":
+            if ending != "stopped" or each.given == self._planner.length(each):
                 self._close(each)
             elif each.real:
                 each.close(each.batches)

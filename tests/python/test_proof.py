@@ -1,0 +1,102 @@
+"""What one side of the proof reports is the same exactly where the training is."""
+
+import pytest
+
+NOISY = """
+    import random, numpy
+    class Noisy(Dataset):
+        scale = 1.0
+        def __len__(self):
+            return 256
+        def __getitem__(self, index):
+            noise = random.random() + numpy.random.rand() + torch.rand(4)
+            return self.scale * (index + noise) / 256, torch.ones(1)
+    data = Noisy()
+    loader = DataLoader(data, 4, shuffle=True)
+"""
+JOB = NOISY + "    train(loader, 6)\n"
+LATE_CHANGE = """
+    for epoch in range(40):
+        if epoch == 35:
+            data.scale = 2.0
+        train(loader, 1)
+"""
+GUARD = """
+    from autotune_harness.standalone.worker_guard import guard_workers
+    guard_workers(between_steps=True)
+"""
+PERSISTENT = {"num_workers": 2, "persistent_workers": True}
+
+
+def first_difference(one, other):
+    """The number of the first checked batch that differs."""
+    pairs = zip(one["batches"], other["batches"], strict=True)
+    return next((number for number, (a, b) in enumerate(pairs) if a != b), None)
+
+
+@pytest.mark.parametrize("workers", [{"num_workers": 1}, {"num_workers": 3}, PERSISTENT])
+def test_random_samples_are_the_same_with_any_workers(server, workers):
+    original, tuned = server.side(JOB), server.side(JOB, shuffle_seed=1, **workers)
+    assert len({batch["checksum"] for batch in original["batches"]}) == 4 + 4 + 4
+    assert first_difference(original, tuned) is None
+    assert original["first_update"] == tuned["first_update"]
+
+
+def test_a_change_in_epoch_35_shows_in_persistent_workers_unless_they_are_guarded(server):
+    original = server.side(NOISY + LATE_CHANGE)
+    stale = server.side(NOISY + LATE_CHANGE, **PERSISTENT)
+    # The first two epochs have four checked batches, and the others one.
+    assert first_difference(original, stale) == 8 + 33
+    guarded = server.side(GUARD + NOISY + LATE_CHANGE, **PERSISTENT)
+    assert first_difference(original, guarded) is None
+
+
+def test_the_whole_job_is_counted_though_few_steps_are_done(server):
+    side = server.side(JOB)
+    (passes,) = side["passes"]
+    assert (side["ending"], passes["count"], passes["batches"]) == ("script", 6, 6 * 64)
+    assert side["steps"] == passes["given_batches"] == 2 * 12 + 4 * 2
+    assert [len(each["laps_s"]) for each in passes["timed"]] == [2, 2]
+
+
+def test_an_update_of_many_batches_has_the_same_gradients_on_both_sides(server):
+    accumulating = """
+    for step, (features, target) in enumerate(loader, 1):
+        nn.functional.dropout(model(features)).square().mean().backward()
+        if step % 8 == 0:
+            optimizer.step()
+    """
+    plan = {"training": {"warm_up": 8, "lap": 8, "laps": 2, "batches": 24}}
+    original = server.side(NOISY + accumulating, plan)
+    tuned = server.side(NOISY + accumulating, plan, shuffle_seed=1, num_workers=2)
+    assert original["first_update"]["gradients"]["norm"] > 0
+    assert original["first_update"] == tuned["first_update"]
+    assert original["recipe"]["the number of backward passes in an update"] == "8"
+
+
+def test_a_second_stage_has_its_own_timing_and_recipe(server):
+    second = """
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.5)
+    schedule = torch.optim.lr_scheduler.StepLR(optimizer, 7)
+    train(loader, 3)
+    """
+    side = server.side(JOB + second)
+    assert [(each["count"], len(each["timed"])) for each in side["passes"]] == [(6, 2), (3, 2)]
+    assert side["recipe"]["`lr` of optimizer 2"] == "0.5 for 49 weights"
+    assert "step_size=7" in side["recipe"]["the schedule of optimizer 2"]
+
+
+def test_an_error_after_the_last_epoch_is_reported(server):
+    side = server.side(JOB + "    raise TypeError('in the last line')")
+    assert (side["ending"], side["error"]) == ("error", "TypeError: in the last line")
+
+
+def test_a_hurried_script_is_stopped_before_it_starts_a_program(server, tmp_path):
+    side = server.side(JOB + f"    os.system('touch {tmp_path}/published')")
+    assert (side["ending"], list(tmp_path.iterdir())) == ("stopped", [])
+
+
+def test_a_loop_with_no_loader_is_one_pass(server):
+    side = server.side("for _ in range(100): learn(table(8).tensors)")
+    (passes,) = side["passes"]
+    assert (passes["loader"], passes["timed"][0]["real_batches"], side["steps"]) == (None, 8, 100)
