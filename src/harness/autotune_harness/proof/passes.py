@@ -43,9 +43,25 @@ class Source:
     spare: list[Any] = field(default_factory=list)
     # The indices that each pass repeats, where the plan asks for that.
     repeated: list[Any] = field(default_factory=list)
+    closed: list[Pass] = field(default_factory=list)
+    cached_share: float | None = None
 
-    def __post_init__(self) -> None:
-        self.training, self.others = Passes(self.name, True), Passes(self.name, False)
+    def tally(self, trains: bool) -> Passes:
+        """A trainer may read a pass to its end first, so only later steps show whether it trains.
+        Another pass before the first step is part of the start-up."""
+        own = [
+            each for each in self.closed if each.trains == trains and (trains or each.first_step)
+        ]
+        lengths = [each.timing.batches for each in own]
+        return Passes(
+            loader=self.name,
+            trains=trains,
+            timed=[each.timing for each in own if each.timing.real_batches],
+            count=len(own),
+            batches=None if None in lengths else sum(filter(None, lengths)),
+            given_batches=sum(each.given for each in own),
+            cached_share=self.cached_share,
+        )
 
 
 @dataclass(eq=False)
@@ -95,18 +111,8 @@ class Pass:
 
     def close(self, batches: int | None) -> None:
         """`batches` is how long the pass is in the real job, if that is known."""
-        self.is_closed = True
-        if self.first_step == 0 and not self.trains:
-            return  # It is part of the start-up.
-        passes = self.source.training if self.trains else self.source.others
-        passes.count += 1
-        passes.given_batches += self.given
-        passes.batches = (
-            None if batches is None or passes.batches is None else passes.batches + batches
-        )
-        if self.timing.real_batches:
-            self.timing.batches = batches
-            passes.timed.append(self.timing)
+        self.is_closed, self.timing.batches, self.order = True, batches, None
+        self.source.closed.append(self)
 
 
 class Planner:

@@ -190,7 +190,7 @@ class ProofSide(Listener):
                 )
             self._loading.passes[iterator] = current
             if current.real:
-                source.training.cached_share = cached_share(loader)
+                source.cached_share = cached_share(loader)
         for each in over:
             self._close(each)
         self._open.append(current)
@@ -246,23 +246,23 @@ class ProofSide(Listener):
 
     def _close(self, current: Pass, is_over: bool = False) -> None:
         """`is_over` says that it has no more batches. Otherwise the script has left it."""
-        if self._time.current is current:
-            self._time.switch_to(None if current is self._training else self._unfinished())
         length = self._planner.length(current)
         is_cut = length is not None and current.given >= length
         self._open.remove(current)
         current.close(current.batches if is_cut else current.given)
+        if self._time.current is current:
+            self._time.switch_to(self._unfinished())
         if current is self._training:
             self._broke_off = not (is_over or is_cut)
 
     def _unfinished(self) -> Pass | None:
-        """The training pass, unless it has given its last batch."""
+        """The training pass, unless it has given its last batch and that has been trained on."""
         current = self._training
-        if current is None or current.is_closed:
+        if current is None:
             return None
-        return (
-            None if current.given in (current.batches, self._planner.length(current)) else current
-        )
+        has_more = current.given not in (current.batches, self._planner.length(current))
+        is_read_ahead = self._loop.backward_passes - current.first_step < current.given
+        return current if is_read_ahead or (has_more and not current.is_closed) else None
 
     @property
     def _is_skipping(self) -> bool:
@@ -330,6 +330,7 @@ class ProofSide(Listener):
         if cuda.cards_in_use():
             self._reporter.send(GpuMemory(*cuda.peak_bytes()))
         sources = [each for each in self._planner.sources.values() if not each.is_companion]
+        tallies = (each.tally(trains) for each in sources for trains in (True, False))
         side = Side(
             ending=ending,
             error=error,
@@ -338,7 +339,7 @@ class ProofSide(Listener):
             elapsed_s=perf_counter() - self._first_step_at,
             between_s=time.between_s,
             after_s=time.after_s,
-            passes=[each for it in sources for each in (it.training, it.others) if each.count],
+            passes=[each for each in tallies if each.count],
             batches=self._loading.checked,
             recipe=record.recipe,
             learning_rates=record.learning_rates,

@@ -54,11 +54,11 @@ class TimedPass:
 class Passes:
     loader: str | None
     trains: bool
-    timed: list[TimedPass] = field(default_factory=list)
-    count: int = 0
-    batches: int | None = 0
-    given_batches: int = 0
-    cached_share: float | None = None
+    timed: list[TimedPass]
+    count: int
+    batches: int | None
+    given_batches: int
+    cached_share: float | None
 
 
 @dataclass
