@@ -61,7 +61,7 @@ pub struct Side {
     pub steps: u64,
     /// The script left its last epoch before the end, as one that counts steps does.
     pub broke_off: bool,
-    /// Since it began to train.
+    /// Since it began to train, plus what the harness added to the start-up.
     pub elapsed_s: f64,
     /// The time outside of all passes: up to the last step, and after it.
     pub between_s: f64,

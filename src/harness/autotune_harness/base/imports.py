@@ -5,11 +5,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
+from time import perf_counter
 from types import ModuleType
 
 from .patches import Call, Patches
 
 _patches = Patches("imports")
+# What each action has taken. The largest loads the harness.
+actions_s: list[float] = []
 
 
 def after_import(name: str, action: Callable[[ModuleType], object]) -> None:
@@ -48,4 +51,6 @@ class _ImportHook:
         if module.__name__ == self._name and not self._idle:
             # Not before, since an import that fails may be tried again.
             self._idle = True
+            began = perf_counter()
             self._action(module)
+            actions_s.append(perf_counter() - began)

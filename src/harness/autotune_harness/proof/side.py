@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import torch
 
+from ..base import imports
 from ..base.patches import Call, Patches
 from ..files.filetime import mark_time
 from ..knobs.active import ActiveKnobs
@@ -81,6 +82,7 @@ class ProofSide(Listener):
         self._turns, self._updates_without_batch = Turns(), 0
         self._memory: list[MemoryLevel] = []
         self._pid, self._began_at, self._first_step_at = os.getpid(), mark_time(), perf_counter()
+        self._own_startup_s = 0.0
         # The script has left the latest training pass before its end.
         self._broke_off = False
         self._is_reported = False
@@ -219,6 +221,7 @@ class ProofSide(Listener):
             self._planner.main, loop.loader = current.source, tracked
             self._time.settle()
             self._first_step_at = perf_counter() - current.timing.seconds
+            self._own_startup_s = self._time.stopwatch.stopped_s + sum(imports.actions_s)
             loop.loaders.training = tracked.origin if tracked else None
             with self._time.stopwatch.stopped():
                 self._on_start(loop.loaders.training, self._began_at)
@@ -336,7 +339,7 @@ class ProofSide(Listener):
             error=error,
             steps=self._loop.backward_passes,
             broke_off=self._broke_off,
-            elapsed_s=perf_counter() - self._first_step_at,
+            elapsed_s=perf_counter() - self._first_step_at + self._own_startup_s,
             between_s=time.between_s,
             after_s=time.after_s,
             passes=[each for each in tallies if each.count],

@@ -7,7 +7,7 @@ from time import perf_counter
 
 class Stopwatch:
     def __init__(self) -> None:
-        self.since = perf_counter()
+        self.since, self.stopped_s = perf_counter(), 0.0
 
     def take_s(self) -> float:
         """The running time since the previous call."""
@@ -28,4 +28,6 @@ class _Pause:
         """The clock has stopped already."""
 
     def __exit__(self, *_: object) -> None:
-        self._stopwatch.since = perf_counter() - self._running_s
+        stopwatch, now = self._stopwatch, perf_counter()
+        stopwatch.stopped_s += now - stopwatch.since
+        stopwatch.since = now - self._running_s
