@@ -217,8 +217,9 @@ impl Results<'_> {
         match (&proof.standing, space.point(&proof.patched.config)) {
             (Standing::Passed(gain), Some(point)) => {
                 let changes_recipe = !space.keeps_recipe(&point);
-                let counts_validation =
-                    gain.saw_validation || self.job.is_some_and(|job| job.rounds_per_sample.is_some());
+                let counts_validation = gain.saw_validation
+                    || gain.saw_the_end && self.validation == Validation::NoneSeen
+                    || self.job.is_some_and(|job| job.rounds_per_sample.is_some());
                 let is_known =
                     counts_validation && (!changes_recipe || self.job.is_some_and(|job| job.counts_epochs));
                 Winner {

@@ -37,6 +37,8 @@ class Source:
     has_trained: bool = False
     # It is read in step with the training loader, as with `zip`, and so is never cut short.
     is_companion: bool = False
+    # The script does not ask it for a batch beyond its last, which would show where a pass ends.
+    is_left_open: bool = False
     started: int = 0
     timed: list[Pass] = field(default_factory=list)
     # Holds a batch to give in place of those that are not loaded.

@@ -252,6 +252,7 @@ class ProofSide(Listener):
         length = self._planner.length(current)
         is_cut = length is not None and current.given >= length
         self._open.remove(current)
+        current.source.is_left_open = current.trains and not is_over
         current.close(current.batches if is_cut else current.given)
         if self._time.current is current:
             self._time.switch_to(self._unfinished())
@@ -259,13 +260,14 @@ class ProofSide(Listener):
             self._broke_off = not (is_over or is_cut)
 
     def _unfinished(self) -> Pass | None:
-        """The training pass, unless it has given its last batch and that has been trained on."""
+        """The training pass, unless its last step is over."""
         current = self._training
         if current is None:
             return None
         has_more = current.given not in (current.batches, self._planner.length(current))
         is_read_ahead = self._loop.backward_passes - current.first_step < current.given
-        return current if is_read_ahead or (has_more and not current.is_closed) else None
+        goes_on = not current.is_closed and (has_more or not current.source.is_left_open)
+        return current if is_read_ahead or goes_on else None
 
     @property
     def _is_skipping(self) -> bool:
