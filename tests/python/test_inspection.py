@@ -247,3 +247,14 @@ def test_a_read_inside_a_compiled_step_is_found(inspect):
     loader = DataLoader(table(), 8)
     """
     assert [read["call"] for read in inspect(source, reads=True)["reads"]] == [".item()"]
+
+
+def test_profiling_a_loader_with_workers_leaves_the_scripts_threads_as_they_were(run):
+    source = """
+    torch.set_num_threads(2)
+    for batch in DataLoader(table(10**5), 8, num_workers=1):
+        learn(batch)
+        say(torch.get_num_threads())
+    """
+    trial = run(source, inspect={}, options={"check_data": True})
+    assert trial.inspection["loading"] and set(trial.said) == {2}

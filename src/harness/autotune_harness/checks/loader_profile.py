@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
-import torch
 from torch.utils.data import _DatasetKind
 
 from ..loop.tracked_loader import TrackedLoader
 from ..protocol.inspection import Loading, Part
+from ..runtime import openmp
 from . import frame_labels, storage
 
 _ENOUGH_S = 0.25
@@ -41,10 +41,12 @@ class _Pass:
 
 def profile(tracked: TrackedLoader) -> Loading | None:
     """Works on the main thread only."""
+    with openmp.one_thread() if tracked.loader.num_workers else contextlib.nullcontext():
+        return _profile(tracked)
+
+
+def _profile(tracked: TrackedLoader) -> Loading | None:
     loader = tracked.loader
-    if loader.num_workers > 0:
-        # As in a worker.
-        torch.set_num_threads(1)
     profiler, files = _Profiler(loader), storage.Files()
     first, again = _Pass(), _Pass()
     with contextlib.suppress(_OutOfTime, StopIteration), profiler.ticking():

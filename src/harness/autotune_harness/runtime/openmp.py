@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import os
 import sys
+from collections.abc import Iterator
 
 import torch
 
@@ -25,17 +26,32 @@ def stop_pools() -> None:
             ctypes.CDLL(library).omp_pause_resource_all(_OMP_PAUSE_HARD)
 
 
+def _count_setter() -> Call:
+    """`torch.set_num_threads` also stops MKL from using fewer threads on small matrices, which
+    slows a small model by a fifth. It is therefore avoided unless the script calls it."""
+    openmp = ctypes.CDLL(torch._C.__file__)
+    follows = hasattr(openmp, "omp_set_num_threads") and "MKL_NUM_THREADS" not in os.environ
+    return openmp.omp_set_num_threads if follows else torch.set_num_threads
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """As a loader's worker has."""
+    setter, own = _count_setter(), torch.get_num_threads()
+    setter(1)
+    try:
+        yield
+    finally:
+        setter(own)
+
+
 def hold_at_one_thread(patches: Patches) -> None:
     """Older wheels have an OpenMP that cannot stop its pool, so there it must never start. The
     script still reads back the count that it chose, and gets it when `patches` is undone."""
     openmp = ctypes.CDLL(torch._C.__file__)
     if sys.platform != "linux" or hasattr(openmp, "omp_pause_resource_all"):
         return
-    # `torch.set_num_threads` also stops MKL from using fewer threads on small matrices, which slows
-    # a small model by a fifth. It is therefore avoided unless the script calls it.
-    follows = hasattr(openmp, "omp_set_num_threads") and "MKL_NUM_THREADS" not in os.environ
-    setter: Call = openmp.omp_set_num_threads if follows else torch.set_num_threads
-    chosen = torch.get_num_threads()
+    setter, chosen = _count_setter(), torch.get_num_threads()
 
     def choose(original: Call, count: int) -> None:
         nonlocal setter, chosen
