@@ -59,7 +59,7 @@ impl Adoption {
         let attempt = proof.as_ref().map(|proof| proof.attempt);
         let unproven_because = match proof.as_ref().map(|proof| &proof.standing) {
             Some(Standing::Passed(_)) => None,
-            Some(Standing::NotRun) if winner.changes_recipe => Some("it has not been run"),
+            Some(Standing::NotRun) if winner.changes_recipe => Some("only its trials have run"),
             Some(_) => return None,
             None => Some("version 0.1.0 wrote it, and did not compare it with the original"),
         };

@@ -73,6 +73,10 @@ fn answer(report: &Report, winner: &Winner, title: &str) -> Answer {
     let tunes_validation = adoption.as_ref().is_some_and(|adoption| !adoption.validation.is_empty());
     let validation =
         report.summary.diagnosis.as_ref().filter(|_| tunes_validation).and_then(remedies::for_validation);
+    let is_unproven =
+        adoption.as_ref().is_some_and(|adoption| adoption.is_offered && adoption.gain.is_none());
+    let unproven =
+        is_unproven.then(|| "These figures are from the trials, with no proof of a patch.".to_owned());
     let length_is_unknown = match adoption.and_then(|adoption| adoption.gain) {
         Some(gain) => gain.job_steps.is_none(),
         None => report.summary.diagnosis.as_ref().is_some_and(|diagnosis| diagnosis.job_s.is_none()),
@@ -87,6 +91,7 @@ fn answer(report: &Report, winner: &Winner, title: &str) -> Answer {
         handover: handover::of(report, winner),
         remarks: recipe
             .into_iter()
+            .chain(unproven)
             .chain(validation)
             .chain(job)
             .chain(job_caveat(report, winner, length_is_unknown))
