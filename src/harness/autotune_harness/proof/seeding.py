@@ -51,7 +51,7 @@ class SeededIndices:
 
     def __iter__(self) -> Iterator[Any]:
         """For the worker guard, which may load the batch in the training process."""
-        return iter(_seed_worker(*self._arguments))
+        yield from _seed_worker(*self._arguments)
 
 
 def _seed_worker(seed: int, indices: Any) -> Any:
