@@ -98,7 +98,7 @@ pub struct ScriptOptions {
     /// An earlier validation probe has seen the schedule, so this one ends once it has timed enough.
     pub schedule_is_known: bool,
     /// Run one side of the proof, and answer [`Event::Side`].
-    pub proof: Option<proof::Plan>,
+    pub proof: Option<Box<proof::Plan>>,
 }
 
 /// How much of a script a trial runs.

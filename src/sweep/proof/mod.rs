@@ -157,7 +157,7 @@ fn request(session: &mut Session, config: &Config, plan: Plan, log: &str) -> Res
     request.timeouts.total =
         request.timeouts.total.saturating_add(Duration::from_secs_f64(PATIENCE * plan.hurry_s));
     request.timeouts.silence = request.timeouts.total;
-    (request.script.proof, request.shuffle_seed) = (Some(plan), 0);
+    (request.script.proof, request.shuffle_seed) = (Some(Box::new(plan)), 0);
     session.show(Progress::Proving { changes: session.record.plan.changes(config) });
     Ok(request)
 }
