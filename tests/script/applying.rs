@@ -87,7 +87,7 @@ fn a_patched_job_ends_as_the_original_does_and_still_gets_its_changes() {
     for (kind, knobs) in [
         ("second_stage", &["num_workers=0,4", "persistent_workers=false,true"][..]),
         ("flag_scales_rate", &["num_workers=0,4"][..]),
-        ("last_line", &["cache=none,memory"][..]),
+        ("setup_after_loader", &["cache=none,memory"][..]),
     ] {
         let project = Project::new();
         project.write("project/late.py", include_str!("../scripts/late.py"));
