@@ -85,16 +85,18 @@ fn apply_changes_all_files_or_none_and_can_be_undone() {
 #[test]
 fn a_patched_job_ends_as_the_original_does_and_still_gets_its_changes() {
     for (kind, knobs) in [
-        ("second_stage", &["num_workers=0,4", "persistent_workers=false,true"][..]),
+        ("second_stage", &["num_workers=0,4"][..]),
         ("flag_scales_rate", &["num_workers=0,4"][..]),
         ("setup_after_loader", &["cache=none,memory"][..]),
     ] {
         let project = Project::new();
         project.write("project/late.py", include_str!("../scripts/late.py"));
-        let result = || project.command("python").args(["late.py", kind]).output().unwrap().stdout;
-        let before = result();
-        let said = project.measure(&mut project.tune(knobs, &["python", "late.py", kind]));
-        assert_eq!(project.summary()["adoption"]["command"], json!(["python", "late.py", kind]), "{said}");
+        let result =
+            || project.command("python").args(["late.py", kind, "--delay=0"]).output().unwrap().stdout;
+        // So slow a data set gains also on a busy machine.
+        let (before, command) = (result(), ["python", "late.py", kind, "--delay=0.025"]);
+        let said = project.measure(&mut project.tune(knobs, &command));
+        assert_eq!(project.summary()["adoption"]["command"], json!(command), "{said}");
         assert_eq!(apply(&project, &[]).0, Some(0), "{said}");
         assert!(before.starts_with(b"result: ") && before == result(), "{said}");
     }

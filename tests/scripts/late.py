@@ -1,6 +1,6 @@
 """Trains on slow data, does something that short trials miss, and prints what came of it all.
 
-    late.py KIND [--workers N]
+    late.py KIND [--workers N] [--delay SECONDS]
 
 Each kind has a gain on offer that leaves the line `result: ...` as it is.
 """
@@ -15,14 +15,14 @@ KINDS = ("late_change", "second_stage", "last_line", "flag_scales_rate", "setup_
 
 
 class Rows(Dataset):
-    def __init__(self):
-        self.rows, self.shift = torch.rand(64, 8), 0.0
+    def __init__(self, delay_s):
+        self.rows, self.shift, self.delay_s = torch.rand(64, 8), 0.0, delay_s
 
     def __len__(self):
         return len(self.rows)
 
     def __getitem__(self, index):
-        time.sleep(0.004)
+        time.sleep(self.delay_s)
         return self.rows[int(index)].sqrt() + self.shift
 
 
@@ -37,9 +37,10 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("kind", choices=KINDS)
     parser.add_argument("--workers", type=int, default=0)
+    parser.add_argument("--delay", type=float, default=0.004)
     args = parser.parse_args()
     torch.manual_seed(0)
-    data, model = Rows(), torch.nn.Linear(8, 1)
+    data, model = Rows(args.delay), torch.nn.Linear(8, 1)
     loader = DataLoader(data, batch_size=4, num_workers=args.workers)
     if args.kind == "setup_after_loader":
         data.shift = -data.rows.mean().item()
