@@ -77,7 +77,7 @@ def test_svg_is_well_formed_and_holds_the_users_text(replayed):
 def on_a_terminal(folder, **variables):
     reader, writer = pty.openpty()
     termios.tcsetwinsize(writer, (24, 80))
-    with subprocess.Popen([AUTOTUNE, "report", folder], stdout=writer, env=variables):
+    with subprocess.Popen([AUTOTUNE, "report", "."], cwd=folder, stdout=writer, env=variables):
         os.close(writer)
         chunks = []
         try:
