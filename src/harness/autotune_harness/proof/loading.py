@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import DataLoader, dataloader
 
 from ..base.patches import Call, Patches
+from ..datasets.forking import seed_global_generators
 from ..frameworks import known
 from ..loop.loaders import streams
 from ..loop.tracked_loader import CountedLoader
@@ -18,7 +19,7 @@ from ..runtime import tensors
 from ..standalone.identity_map import IdentityMap
 from . import summaries
 from .passes import Pass, Planner
-from .seeding import SeededIndices, own_random_state, seed_host
+from .seeding import SeededIndices, own_random_state
 from .stopwatch import Stopwatch
 
 
@@ -103,7 +104,7 @@ class Loading:
                 return indices
             if iterator._num_workers:
                 return SeededIndices(seed, indices)
-            seed_host(seed)
+            seed_global_generators(seed)
             return indices
 
     def _spare_workers(self, original: Call, loader: Any) -> Any:

@@ -11,22 +11,16 @@ from typing import Any
 
 import torch
 
+from ..datasets.forking import seed_global_generators
+
 
 def seed_for(*place: object) -> int:
     return zlib.crc32(repr(place).encode())
 
 
-def seed_host(seed: int) -> None:
-    """Seeds the global generators of Python, NumPy and torch's CPU."""
-    random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    if numpy := sys.modules.get("numpy.random"):
-        numpy.seed(seed)
-
-
 @contextlib.contextmanager
 def own_random_state() -> Iterator[None]:
-    """What is drawn from those generators inside does not change what the script draws later."""
+    """Restores the global generators of Python, NumPy and torch afterwards."""
     numpy = sys.modules.get("numpy.random")
     python, tensors, arrays = random.getstate(), torch.get_rng_state(), numpy and numpy.get_state()
     try:
@@ -55,5 +49,5 @@ class SeededIndices:
 
 
 def _seed_worker(seed: int, indices: Any) -> Any:
-    seed_host(seed)
+    seed_global_generators(seed)
     return indices

@@ -10,6 +10,7 @@ import torch
 from torch.optim.lr_scheduler import LRScheduler
 
 from ..base.patches import Call, Patches
+from ..datasets.forking import seed_global_generators
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
 from ..loop.optimizers import weights_of
@@ -18,7 +19,7 @@ from ..protocol.proof import FirstUpdate
 from ..runtime import ranks, tensors
 from ..standalone.identity_map import IdentityMap
 from . import summaries
-from .seeding import seed_for, seed_host
+from .seeding import seed_for
 from .stopwatch import Stopwatch
 
 # These choose an optimizer's kernels, and not what it computes.
@@ -49,7 +50,7 @@ class TrainingRecord(Listener):
     def after_backward(self, loss: torch.Tensor | None) -> None:
         with self._stopwatch.stopped():
             passes = self._loop.backward_passes
-            seed_host(seed_for(self._seed, passes))
+            seed_global_generators(seed_for(self._seed, passes))
             if passes <= _STEPS_WITH_LEARNING_RATE:
                 groups = (group for each in self._loop.optimizers for group in each.param_groups)
                 self.learning_rates.append(max((_rate(group) for group in groups), default=0.0))
@@ -82,7 +83,7 @@ class TrainingRecord(Listener):
                 first.weights = summaries.sketch(route.module.parameters())
                 first.inputs = summaries.sketch(tensors.dense((args, kwargs)))
                 torch.manual_seed(self._seed)
-                seed_host(self._seed)
+                seed_global_generators(self._seed)
             output = call(*args, **kwargs)
             with self._stopwatch.stopped():
                 computed = (each for each in tensors.dense(output) if each.requires_grad)
