@@ -35,7 +35,7 @@ def knobs(given: Mapping[str, Iterable[KnobValue]]) -> list[str]:
 def flags(**options: object) -> list[str]:
     """`name=value` gives `--name=value`, `True` a bare flag, and `None` or `False` nothing."""
     return [
-        f"--{name}" if value is True else f"--{name}={_flag_value(value)}"
+        f"--{name.replace('_', '-')}" + ("" if value is True else f"={_flag_value(value)}")
         for name, value in options.items()
         if value is not None and value is not False
     ]

@@ -28,6 +28,7 @@ def tune(
     epochs: float | None = None,
     devices: Sequence[str] | None = None,
     slurm: bool | Mapping[str, str | int] = False,
+    allow_network: bool = False,
     fresh: bool = False,
     quiet: bool = False,
 ) -> Results:
@@ -45,6 +46,7 @@ def tune(
         epochs: The length of the real job, to rank by its total time with compilation.
         devices: Run one trial on each at a time: `["cuda:0", "cuda:1"]`.
         slurm: Run the trials in Slurm allocations: `True`, or `{"partition": "gpu", "gpus": 1}`.
+        allow_network: Let trials send what the script sends, such as its metrics.
         fresh: Set earlier results aside instead of resuming them.
         quiet: Print neither progress nor the summary.
 
@@ -62,6 +64,7 @@ def tune(
         epochs=epochs,
         devices=devices,
         slurm=slurm,
+        allow_network=allow_network,
         fresh=fresh,
     )
     job = _arguments.job(command, (".ipynb",))
@@ -77,6 +80,7 @@ def diagnose(
     seed: int | None = None,
     epochs: float | None = None,
     slurm: bool | Mapping[str, str | int] = False,
+    allow_network: bool = False,
     quiet: bool = False,
 ) -> Results:
     """Says why a training job is slow, without searching.
@@ -85,7 +89,13 @@ def diagnose(
     sweep, the results go to its `diagnosis` folder. The rest is as for `tune`.
     """
     flags = _arguments.flags(
-        python=python, out=out, budget=budget, seed=seed, epochs=epochs, slurm=slurm
+        python=python,
+        out=out,
+        budget=budget,
+        seed=seed,
+        epochs=epochs,
+        slurm=slurm,
+        allow_network=allow_network,
     )
     return _measure(["diagnose", *flags, *_arguments.job(command, (".ipynb", ".toml"))], quiet)
 
@@ -101,6 +111,7 @@ def sweep(
     epochs: float | None = None,
     devices: Sequence[str] | None = None,
     slurm: bool | Mapping[str, str | int] = False,
+    allow_network: bool = False,
     fresh: bool = False,
     quiet: bool = False,
 ) -> Results:
@@ -117,6 +128,7 @@ def sweep(
         epochs=epochs,
         devices=devices,
         slurm=slurm,
+        allow_network=allow_network,
         fresh=fresh,
     )
     return _measure(["sweep", *flags, "--", os.path.expanduser(file)], quiet)

@@ -3,6 +3,7 @@
 pub mod adoption;
 pub mod compare;
 pub mod confirmation;
+mod copied_pages;
 mod costs;
 pub mod diagnosis;
 pub mod endurance;
@@ -14,6 +15,7 @@ mod job;
 mod memory;
 mod objection;
 pub mod proof;
+pub mod rounding;
 pub mod setup;
 pub mod simpler;
 mod standings;

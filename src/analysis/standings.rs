@@ -4,15 +4,18 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::copied_pages;
 use super::costs::Costs;
 use super::failures::{Failures, Level};
 use super::memory::MemoryBudget;
 use super::objection::{self, Objection};
+use super::rounding;
 use super::waste::SampleCache;
 use super::workers::Workers;
 use crate::journal::{Phase, Record, RunLength, Trial};
 use crate::protocol::data_check::{Cache, DataCheck};
-use crate::protocol::trial::{Probe, ScriptOptions};
+use crate::protocol::inspection::CopiedPages;
+use crate::protocol::trial::{Finding, Probe, ScriptOptions};
 use crate::space::{Effect, Point, Space, Value, knob};
 use crate::stats::Rate;
 use crate::trial::periodic::PeriodicWork;
@@ -69,6 +72,7 @@ pub struct Standings {
     first_epoch_per_s: Option<f64>,
     cores: usize,
     sample_cache: Option<SampleCache>,
+    copied_pages: Option<CopiedPages>,
     pub(super) is_script: bool,
     /// What the job takes before its first step.
     pub(super) startup_s: f64,
@@ -80,7 +84,7 @@ impl Standings {
     pub fn new(record: &Record) -> Self {
         let plan = &record.plan;
         let mut standings = Self {
-            space: plan.space(),
+            space: rounding::space(record),
             periodic: record.periodic_work(),
             entries: Vec::new(),
             index: BTreeMap::new(),
@@ -97,6 +101,7 @@ impl Standings {
             first_epoch_per_s: None,
             cores: record.environment.machine.cores,
             sample_cache: None,
+            copied_pages: None,
             is_script: matches!(plan.workload, Workload::Script(_)),
             startup_s: 0.0,
             repeats_close_calls: plan.search.strategy.races(),
@@ -118,6 +123,10 @@ impl Standings {
         if let Some(cache) = SampleCache::of(&trial.outcome, self.cores) {
             self.sample_cache.get_or_insert(cache);
         }
+        if let Some(inspection) = trial.outcome.inspection.as_deref().filter(|_| self.copied_pages.is_none())
+        {
+            self.copied_pages.clone_from(&inspection.copied_pages);
+        }
         if trial.id == 0 {
             self.startup_s = trial.outcome.own_startup_s();
         }
@@ -137,7 +146,7 @@ impl Standings {
             self.reference_losses.clone_from(&outcome.losses);
         }
         if point == *self.space.baseline() && outcome.rate.is_some() {
-            self.memory.note_baseline(outcome);
+            self.memory.note_baseline(&self.at_its_largest(trial));
         }
         let departs = || {
             objection::departure(&outcome.losses, &self.reference_losses)
@@ -147,7 +156,10 @@ impl Standings {
             .or_else(|| self.other_data(Workers::of(outcome)))
             .or_else(|| self.is_uncounted(&point, outcome).then_some(Objection::SamplesUnknown))
             .or_else(departs)
-            .or_else(|| self.over_limit(&self.with_cache_full(trial), outcome))
+            .or_else(|| {
+                let largest = self.at_its_largest(trial);
+                self.over_limit(&largest, &largest)
+            })
             .filter(|_| outcome.rate.is_some());
         let longest = self.compile_s.entry(trial.config.get(knob::COMPILE).cloned()).or_default();
         *longest = longest.max(outcome.compile_s().unwrap_or(0.0));
@@ -188,13 +200,27 @@ impl Standings {
         memory.exceeded_by(side, side)
     }
 
-    /// A burst fills only a little of the cache of `cache=memory`.
-    fn with_cache_full<'a>(&self, trial: &'a Trial) -> Cow<'a, Outcome> {
+    /// A burst fills only a little of the cache of `cache=memory`, and its workers copy few pages.
+    fn at_its_largest<'a>(&self, trial: &'a Trial) -> Cow<'a, Outcome> {
         let mut outcome = Cow::Borrowed(&trial.outcome);
-        if let Some(cache) = self.sample_cache.filter(|_| knob::caches_samples(&trial.config)) {
-            outcome.to_mut().usage.peak_host_bytes.iter_mut().for_each(|bytes| *bytes += cache.bytes);
+        let cache = self.sample_cache.filter(|_| knob::caches_samples(&trial.config));
+        let later_bytes = cache.map_or(0, |cache| cache.bytes) + self.copied_bytes(&trial.outcome);
+        if later_bytes > 0 {
+            outcome.to_mut().usage.peak_host_bytes.iter_mut().for_each(|bytes| *bytes += later_bytes);
         }
         outcome
+    }
+
+    fn copied_bytes(&self, trial: &Outcome) -> u64 {
+        let epochs = self.job_samples().zip(trial.samples_per_epoch()).map(|(all, each)| all / each);
+        self.copied_pages
+            .as_ref()
+            .map_or(0, |pages| copied_pages::bytes(pages, trial, epochs.unwrap_or(USUAL_EPOCHS)))
+    }
+
+    pub(super) fn copied_pages_finding(&self) -> Option<Finding> {
+        let most_bytes = self.entries.iter().map(|entry| self.copied_bytes(entry.outcome())).max()?;
+        copied_pages::finding(self.copied_pages.as_ref()?, most_bytes)
     }
 
     /// The cache that trials have to find filled, as the job's later epochs will.

@@ -195,7 +195,7 @@ impl Results<'_> {
     /// What the trials say. For a script that holds only until its proof.
     fn by_trials(&self, point: &Point, verdict: Verdict, speedup: Option<Speedup>) -> Winner {
         let space = &self.standings.space;
-        let job = self.job.filter(|job| job.counts_epochs || space.keeps_recipe(point));
+        let job = self.job.filter(|job| job.counts_epochs || space.keeps_batches(point));
         let job = job.zip(self.costs(space.baseline(), false).zip(self.costs(point, true)));
         let is_script = matches!(self.record.plan.workload, Workload::Script(_));
         Winner {
@@ -220,8 +220,8 @@ impl Results<'_> {
                 let counts_validation = gain.saw_validation
                     || gain.saw_the_end && self.validation == Validation::NoneSeen
                     || self.job.is_some_and(|job| job.rounds_per_sample.is_some());
-                let is_known =
-                    counts_validation && (!changes_recipe || self.job.is_some_and(|job| job.counts_epochs));
+                let is_known = counts_validation
+                    && (space.keeps_batches(&point) || self.job.is_some_and(|job| job.counts_epochs));
                 Winner {
                     setting: Setting { config: space.config(&point), samples_per_s: Some(gain.per_s) },
                     verdict: Verdict::Faster,

@@ -25,7 +25,7 @@ pub struct Arguments {
     /// Show the diff, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Use the best settings even if they change the batch size
+    /// Use the best settings even if they change the recipe, such as the batch size
     #[arg(long)]
     allow_recipe_change: bool,
     /// Take the patch out again

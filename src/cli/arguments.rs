@@ -80,7 +80,7 @@ Repeating a command resumes it.")]
         /// The results folder of a sweep
         #[arg(value_name = "DIR")]
         folder: PathBuf,
-        /// Use the best settings even if they change the batch size
+        /// Use the best settings even if they change the recipe, such as the batch size
         #[arg(long)]
         allow_recipe_change: bool,
         /// The folder to run the command in, where moving or copying has left that in doubt
@@ -105,4 +105,7 @@ Repeating a command resumes it.")]
     /// Print the UUID of the first CUDA device for another autotune, which starts this itself
     #[command(hide = true)]
     Card,
+    /// Mask the secrets in the logs of another autotune that was killed, which starts this itself
+    #[command(hide = true)]
+    MaskLogs { folder: PathBuf },
 }

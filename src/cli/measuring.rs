@@ -6,7 +6,10 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::progress::Display;
+use crate::journal::{self, folder};
 use crate::report::Report;
+use crate::runner::guardian::IfKilled;
+use crate::secrets::Secrets;
 use crate::sweep::Progress;
 
 /// Names a file to write the results folder's path to. The Python package learns the folder that way.
@@ -25,6 +28,7 @@ pub fn measure_and_write(
         std::fs::write(file, out.as_os_str().as_bytes())
             .with_context(|| format!("cannot write the file that {FOLDER_FILE_VARIABLE} names"))?;
     }
+    let _masking = mask_logs_if_killed(out);
     let mut display = Display::new(quiet);
     let finished = measure(&mut |progress| display.show(progress));
     display.close();
@@ -39,4 +43,19 @@ pub fn measure_and_write(
     let report = Report::read(out)?;
     report.write(out)?;
     Ok(report)
+}
+
+/// A later command could not do it, since it may lack the variables that the script has printed.
+pub fn mask_logs_if_killed(out: &Path) -> Option<IfKilled> {
+    Some(IfKilled::run([
+        std::env::current_exe().ok()?.as_path(),
+        Path::new("mask-logs"),
+        Path::new("--"),
+        out,
+    ]))
+}
+
+pub fn mask_logs(out: &Path) -> Result<()> {
+    let secrets = journal::read(out).map_or(Secrets::NONE, |record| record.plan.secrets());
+    folder::mask_logs(out, &secrets.with_environment())
 }

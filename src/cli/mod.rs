@@ -71,6 +71,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Doctor(arguments) => doctor::doctor(arguments)?,
         Command::Init(arguments) => init::init(&arguments)?,
         Command::Slot => slots::serve()?,
+        Command::MaskLogs { folder } => measuring::mask_logs(&folder)?,
         Command::Card => answer(&machine::cuda::first_card_uuids().join("\n"))?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -8,6 +8,7 @@ use clap::Args;
 use crate::journal::RunLength;
 use crate::search::StrategyName;
 use crate::spec::{Spec, flags, placement, quantity};
+use crate::workload::Workload;
 
 #[derive(Args)]
 pub struct Options {
@@ -36,6 +37,9 @@ pub struct Options {
     #[arg(long, value_name = "SETTINGS", num_args = 0..=1, require_equals = true, value_delimiter = ',')]
     #[arg(conflicts_with = "devices")]
     slurm: Option<Vec<String>>,
+    /// Let trials send what the script sends, such as its metrics and checkpoints
+    #[arg(long)]
+    allow_network: bool,
     /// Set earlier results aside instead of resuming them
     #[arg(long)]
     pub fresh: bool,
@@ -59,6 +63,9 @@ impl Options {
         search.strategy = self.strategy.unwrap_or(search.strategy);
         search.seed = self.seed.unwrap_or(search.seed);
         spec.job = self.epochs.map(|epochs| RunLength { epochs }).or(spec.job);
+        if let Workload::Script(script) = &mut spec.workload {
+            script.allow_network = self.allow_network;
+        }
         self.devices.iter().try_for_each(|names| placement::use_devices(spec, names))?;
         self.slurm.iter().try_for_each(|settings| placement::use_slurm(spec, settings))
     }

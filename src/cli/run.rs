@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{hide, note, secrets};
-use crate::analysis::{Standings, Summary, Verdict};
+use crate::analysis::{Standings, Summary, Verdict, rounding};
 use crate::journal;
 use crate::report::Report;
 use crate::report::endurance::{self, Source};
@@ -42,7 +42,7 @@ pub fn run(folder: &Path, project: Option<&Path>, allow_recipe_change: bool) -> 
         note(&format!("Validation runs with {}.", describe(&training.validation)));
     }
     if training.winner.changes_recipe {
-        note("This changes the recipe: the learning rate needs a look.");
+        note(&rounding::recipe_change(&record, &standings.space, &training.winner.setting.config));
     }
     if training.failed_verification {
         note(&format!(

@@ -34,7 +34,7 @@ pub struct Arguments {
     /// How long to train, validation included and compiling not
     #[arg(long = "for", value_name = "TIME", default_value = "2m", value_parser = length)]
     length: Duration,
-    /// Use the best settings even if they change the batch size
+    /// Use the best settings even if they change the recipe, such as the batch size
     #[arg(long)]
     allow_recipe_change: bool,
     /// The folder to run the command in, where moving or copying has left that in doubt
@@ -61,6 +61,7 @@ pub fn verify(
     interrupt::watch()?;
     let (mut journal, record) = Journal::reopen(&folder)?;
     hide(record.plan.secrets());
+    let _masking = super::measuring::mask_logs_if_killed(&folder);
     let record = record.located(&folder, project.as_deref())?;
     let summary = Summary::new(&record, &Standings::new(&record));
     let winner = choose_winner(&summary, allow_recipe_change, &folder)?;

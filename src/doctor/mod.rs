@@ -67,7 +67,12 @@ impl Facts {
             (script.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).into(), native.into())
         });
         let here = std::env::current_dir().context("the current folder is gone");
-        let here = here.map(|folder| Script { command: Vec::new(), env: BTreeMap::new(), folder });
+        let here = here.map(|folder| Script {
+            command: Vec::new(),
+            env: BTreeMap::new(),
+            folder,
+            ..Script::default()
+        });
 
         Self {
             machine: Machine::detect(),

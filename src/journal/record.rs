@@ -64,14 +64,17 @@ impl Record {
 
     /// How often the user's command was started. Journals of version 0.1.0 do not say.
     pub fn launches(&self) -> Option<u32> {
+        Some(self.outcomes().map(|outcome| outcome.launches).sum()).filter(|&count| count > 0)
+    }
+
+    /// Those of the sweep itself, with its probes and its proof.
+    pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
         let outcomes =
             self.trials.iter().filter(|trial| trial.phase != Phase::Verify).map(|trial| &trial.outcome);
         let validation =
             self.validation.iter().chain(self.winners_validation.iter().map(|(_, outcome)| outcome));
         let patched = self.patched.iter().filter_map(|patched| patched.outcome.as_deref());
-        let all =
-            outcomes.chain(validation).chain(patched).chain(self.originals.iter().map(|it| &it.outcome));
-        Some(all.map(|outcome| outcome.launches).sum()).filter(|&count| count > 0)
+        outcomes.chain(validation).chain(patched).chain(self.originals.iter().map(|it| &it.outcome))
     }
 
     /// The latest for a winner.

@@ -2,9 +2,7 @@
 
 pub mod cuda;
 pub mod gpu;
-
-use std::fs;
-use std::path::Path;
+pub mod memory;
 
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +43,7 @@ impl Machine {
             os: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
             cpu: platform::proc::cpu_name(),
             cores: std::thread::available_parallelism().map_or(1, usize::from),
-            memory_bytes: memory_bytes(),
+            memory_bytes: memory::memory_bytes(),
             shm_bytes: free_shm_bytes(),
             gpus: gpu::list(),
             gpu_driver: gpu::driver_version(),
@@ -56,45 +54,4 @@ impl Machine {
 
 pub fn free_shm_bytes() -> Option<u64> {
     rustix::fs::statvfs("/dev/shm").ok().map(|shm| shm.f_bavail * shm.f_frsize)
-}
-
-/// The most that this process and its children may have.
-pub fn memory_bytes() -> Option<u64> {
-    let own_groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    platform::total_memory_bytes()
-        .into_iter()
-        .chain(cgroup_memory(Path::new("/sys/fs/cgroup"), &own_groups))
-        .min()
-}
-
-/// The tightest memory limit of this process's control group and those above it, version 1 or 2.
-fn cgroup_memory(root: &Path, own_groups: &str) -> Option<u64> {
-    let limits = own_groups.lines().filter_map(|line| {
-        let (controller, group) = line.split_once(':')?.1.split_once(':')?;
-        let file = match controller {
-            "" => "memory.max",
-            "memory" => "memory.limit_in_bytes",
-            _ => return None,
-        };
-        let limit = |group: &Path| {
-            fs::read_to_string(root.join(controller).join(group).join(file)).ok()?.trim().parse().ok()
-        };
-        Path::new(group.trim_start_matches('/')).ancestors().filter_map(limit).min()
-    });
-    limits.min()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_limit_of_a_parent_group_counts() {
-        let root = tempfile::tempdir().unwrap();
-        fs::create_dir_all(root.path().join("job/step")).unwrap();
-        fs::write(root.path().join("job/step/memory.max"), "max\n").unwrap();
-        assert_eq!(cgroup_memory(root.path(), "0::/job/step\n"), None);
-        fs::write(root.path().join("job/memory.max"), "4096\n").unwrap();
-        assert_eq!(cgroup_memory(root.path(), "0::/job/step\n"), Some(4096));
-    }
 }

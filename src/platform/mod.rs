@@ -46,7 +46,7 @@ pub struct ProcessMemory {
     pub resident: u64,
     pub peak_resident: u64,
     /// The resident part that is not mapped from a file.
-    pub anonymous: Option<u64>,
+    pub anonymous: u64,
 }
 
 /// A process's memory in bytes, with each shared page divided among the processes that share it.

@@ -47,3 +47,7 @@ pub fn proportional_memory(_: u32) -> Option<ProportionalMemory> {
 pub fn processes_using(_: u32, _: &str) -> Vec<Invocation> {
     Vec::new()
 }
+
+pub fn shared_mappings(_: &std::path::Path) -> std::collections::BTreeSet<std::path::PathBuf> {
+    std::collections::BTreeSet::new()
+}

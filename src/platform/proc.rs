@@ -1,6 +1,10 @@
 //! Reads processes and the machine from Linux's `/proc`. What cannot be read is `None` or empty.
 
-use procfs::process::{ClearRefs, MMapPath, Process, Task};
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use procfs::process::{ClearRefs, MMPermissions, MMapPath, MemoryMap, Process, Task};
 use procfs::{CpuInfo, Current, FromRead, MemoryPressure};
 
 use super::{Invocation, ProcessMemory, ProportionalMemory};
@@ -64,24 +68,49 @@ pub fn reset_peak_memory(pid: u32) {
 }
 
 pub fn memory(pid: u32) -> Option<ProcessMemory> {
-    let status = process(pid)?.status().ok()?;
-    let bytes = |kilobytes: Option<u64>| Some(1024 * kilobytes?);
+    memory_of(&process(pid)?)
+}
+
+/// Sandboxes such as gVisor keep no peak.
+fn memory_of(process: &Process) -> Option<ProcessMemory> {
+    let (pages, page_bytes) = (process.statm().ok()?, procfs::page_size());
+    let resident = pages.resident * page_bytes;
+    let peak_kilobytes = process.status().ok().and_then(|status| status.vmhwm);
     Some(ProcessMemory {
-        resident: bytes(status.vmrss)?,
-        peak_resident: bytes(status.vmhwm)?,
-        anonymous: bytes(status.rssanon),
+        resident,
+        peak_resident: peak_kilobytes.map_or(resident, |kilobytes| 1024 * kilobytes),
+        anonymous: pages.resident.saturating_sub(pages.shared) * page_bytes,
     })
 }
 
 pub fn proportional_memory(pid: u32) -> Option<ProportionalMemory> {
-    let rollup = process(pid)?.smaps_rollup().ok()?.memory_map_rollup;
-    let totals = &rollup.iter().next()?.extension.map;
-    let bytes = |key: &str| totals.get(key).copied();
-    Some(ProportionalMemory {
-        resident: bytes("Pss")?,
-        mapped_files: bytes("Pss_File").unwrap_or(0),
-        swapped: bytes("SwapPss").unwrap_or(0),
+    proportional_memory_of(&process(pid)?)
+}
+
+/// gVisor and older kernels have only the list of mappings, and not their totals.
+fn proportional_memory_of(process: &Process) -> Option<ProportionalMemory> {
+    let maps =
+        process.smaps_rollup().map(|totals| totals.memory_map_rollup).or_else(|_| process.smaps()).ok()?;
+    let bytes = |key: &str| maps.iter().filter_map(|map| map.extension.map.get(key)).sum::<u64>();
+    (maps.len() > 0).then(|| ProportionalMemory {
+        resident: bytes("Pss"),
+        mapped_files: bytes("Pss_File"),
+        swapped: bytes("SwapPss"),
     })
+}
+
+/// The files in `folder` that some running program has mapped as shared, writable memory.
+pub fn shared_mappings(folder: &Path) -> BTreeSet<PathBuf> {
+    let shared = MMPermissions::SHARED | MMPermissions::WRITE;
+    let all = procfs::process::all_processes().into_iter().flatten().flatten();
+    let file = |map: MemoryMap| match map.pathname {
+        MMapPath::Path(path) if map.perms.contains(shared) && path.starts_with(folder) => {
+            // A process with other mounts may have another file of that name.
+            path.metadata().is_ok_and(|about| about.ino() == map.inode).then_some(path)
+        }
+        _ => None,
+    };
+    all.filter_map(|process| process.maps().ok()).flatten().filter_map(file).collect()
 }
 
 /// The processes of a process group that have loaded a file with `library` in its path.
@@ -110,9 +139,22 @@ mod tests {
         let filled = std::hint::black_box(vec![1u8; 64 << 20]);
         let (own, shared) =
             (memory(std::process::id()).unwrap(), proportional_memory(std::process::id()).unwrap());
-        for bytes in [own.resident, own.peak_resident, own.anonymous.unwrap(), shared.resident] {
+        for bytes in [own.resident, own.peak_resident, own.anonymous, shared.resident] {
             assert!((filled.len() as u64..32 << 30).contains(&bytes), "{bytes}");
         }
+    }
+
+    #[test]
+    fn memory_is_read_in_a_sandbox_with_no_peak_and_no_totals() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = root.path().join("7");
+        std::fs::create_dir(&folder).unwrap();
+        std::fs::write(folder.join("statm"), "900 300 0 0 0 0 0\n").unwrap();
+        let mapping = "00400000-00500000 rw-p 00000000 00:00 0 \nRss: 40 kB\nPss: 40 kB\n";
+        std::fs::write(folder.join("smaps"), mapping.repeat(2)).unwrap();
+        let process = Process::new_with_root(folder).unwrap();
+        assert_eq!(memory_of(&process).unwrap().peak_resident, 300 * procfs::page_size());
+        assert_eq!(proportional_memory_of(&process).unwrap().resident, 80 << 10);
     }
 
     #[test]

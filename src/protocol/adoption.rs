@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::data_check::WorkerChange;
+use super::rounding::Layers;
 use crate::space::Config;
 
 #[derive(Clone, Debug, Serialize)]
@@ -22,6 +23,8 @@ pub struct Job {
     /// The knobs to set, and the values that they have in the script.
     pub settings: Config,
     pub own: Config,
+    /// Those that stay in float32 under the precision of `settings`.
+    pub float32_layers: Layers,
     /// It includes what a placeholder in the command changes, which `settings` lacks.
     pub workers: WorkerChange,
     /// The knobs on which the script's own option has turned out to have no effect.

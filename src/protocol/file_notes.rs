@@ -1,4 +1,4 @@
-//! What the processes of a script note about files. All of them append to one file.
+//! What the processes of a script note about files and servers. All of them append to one file.
 
 use std::path::PathBuf;
 
@@ -16,4 +16,6 @@ pub enum FileNote {
     OpenedForWriting { path: PathBuf, size_bytes: u64, copied: bool },
     /// A private copy of this file does not fit, so the process has ended its trial.
     TooLarge { path: PathBuf, size_bytes: u64 },
+    /// The process has kept `what` from a server. `line` is the user's, with the one that calls it.
+    HeldBack { line: Option<String>, what: String },
 }

@@ -26,9 +26,23 @@ pub struct Inspection {
     pub convolutions: bool,
     /// The script has switched on PyTorch's or cuDNN's deterministic algorithms.
     pub wants_determinism: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copied_pages: Option<CopiedPages>,
     pub waste: Vec<Waste>,
     /// Where the script builds and runs its training. Only the harness's `adoption` package reads it.
     pub layout: Option<serde_json::Value>,
+}
+
+/// The Python objects of a data set, which a forked worker copies page by page as it reads them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CopiedPages {
+    /// These two are of the largest container.
+    pub name: String,
+    pub items: u64,
+    /// Of all such objects.
+    pub bytes: u64,
+    /// What a new worker copies for each sample.
+    pub sample_bytes: f64,
 }
 
 /// Work that training could do without. `analysis::waste` decides whether it matters.

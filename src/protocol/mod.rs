@@ -14,6 +14,7 @@ pub mod profile;
 pub mod proof;
 pub mod ranks;
 pub mod real_run;
+pub mod rounding;
 pub mod span;
 #[cfg(test)]
 mod tests;

@@ -75,6 +75,9 @@ pub struct Side {
     pub first_update: FirstUpdate,
     /// At the edges of the laps.
     pub memory: Vec<MemoryLevel>,
+    /// The most that the full queue of any loader's workers holds, validation's included.
+    #[serde(default)]
+    pub queue_bytes: u64,
     /// How its process ended after the script's last line. `autotune` fills this in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit: Option<Exit>,

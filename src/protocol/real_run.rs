@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::data_check::WorkerChange;
+use super::rounding::Layers;
 use super::span::Span;
 use super::trial::Device;
 use crate::space::Config;
@@ -22,6 +23,8 @@ pub struct Settings {
     /// The options of the validation loaders, and the keys of those loaders.
     pub validation_config: Config,
     pub validation_keys: Vec<String>,
+    /// Those that stay in float32 under the precision of `config`.
+    pub float32_layers: Layers,
 }
 
 /// The steps since the previous entry.

@@ -17,6 +17,7 @@ use super::inspection::Inspection;
 pub use super::probe::{Cadence, Cut, Phases, Probe, Schedule, Shortcut};
 use super::profile::Profile;
 use super::proof::{self, Side};
+use super::rounding::{Layers, Rounding};
 use crate::device::DeviceId;
 use crate::space::Config;
 
@@ -99,6 +100,10 @@ pub struct ScriptOptions {
     pub schedule_is_known: bool,
     /// Run one side of the proof, and answer [`Event::Side`].
     pub proof: Option<Box<proof::Plan>>,
+    /// Send an [`Event::Rounding`] for each of these values, which a placeholder may set too.
+    pub check_rounding: Config,
+    /// The layers that stay in float32 under the trial's precision.
+    pub float32_layers: Layers,
 }
 
 /// How much of a script a trial runs.
@@ -185,6 +190,7 @@ pub enum Event {
     },
     /// Sent again as it grows.
     DataCheck(Box<DataCheck>),
+    Rounding(Rounding),
     /// `saved_bytes` of host memory hold the state from which each block starts.
     LoopFound {
         saved_bytes: u64,
@@ -233,6 +239,9 @@ pub struct Device {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_reason_code: Option<CpuReason>,
     pub torch_version: Option<String>,
+    /// The major number of a card's compute capability. Only the harness sends it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capability: Option<u32>,
 }
 
 /// Why a script trains on the CPU.
@@ -280,6 +289,9 @@ pub struct Ready {
     pub counts_samples: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub collecting: Option<Collecting>,
+    /// The layers of all models that are kept in float32 under autocast.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub float32_layers: Vec<String>,
 }
 
 /// A loop that collects data with its model, and then trains on it for many steps. The step that holds
@@ -355,6 +367,9 @@ impl Step {
         [self.duration_s, self.wait_s, self.paused_s].iter().all(|seconds| (0.0..=3.2e7).contains(seconds))
     }
 }
+
+/// The code of the finding that lists what trials have kept from servers. Each outcome has the whole list so far.
+pub const NOT_SENT: &str = "not-sent";
 
 /// A remark about the job, with the evidence and the fix.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,11 +2,14 @@
 
 use anyhow::Result;
 
-use crate::analysis::{Summary, Verdict, Winner};
+use super::{Report, handover};
+use crate::analysis::{Verdict, Winner};
 use crate::secrets;
 use crate::space::Config;
+use crate::text::printable;
 
-pub fn toml(summary: &Summary) -> Result<String> {
+pub fn toml(report: &Report) -> Result<String> {
+    let summary = &report.summary;
     let section = |name: &str, meaning: &str, winner: &Winner| -> Result<String> {
         let verdict = match (winner.verdict, winner.speedup) {
             (Verdict::Faster, Some(speedup)) => {
@@ -15,16 +18,13 @@ pub fn toml(summary: &Summary) -> Result<String> {
             (Verdict::NoProvenGain, _) => "No gain was proven, so this is the baseline.".to_owned(),
             _ => "Not confirmed by repeated runs.".to_owned(),
         };
-        let caution = if winner.changes_recipe {
-            "\n# It changes the recipe: the learning rate needs a look."
-        } else {
-            ""
-        };
+        let caution = handover::recipe_change(report, winner).map(|line| format!("\n# {}", printable(&line)));
+        let caution = caution.unwrap_or_default();
         Ok(format!("# {meaning} {verdict}{caution}\n[{name}]\n{}", settings(&winner.setting.config)?))
     };
     let same_recipe =
         section("best_same_recipe", "Trains by the baseline's recipe.", &summary.best_same_recipe)?;
-    Ok(format!("{same_recipe}\n{}", section("best", "May change the batch size.", &summary.best)?))
+    Ok(format!("{same_recipe}\n{}", section("best", "May change the recipe.", &summary.best)?))
 }
 
 /// A masked value is left as a comment, so that a program which reads the file cannot run with the mask.

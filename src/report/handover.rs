@@ -8,10 +8,11 @@ use serde::Serialize;
 use super::Report;
 use super::advice::{self, EditLine, shell_word};
 use super::table::table;
-use crate::analysis::Winner;
 use crate::analysis::adoption::Adoption;
+use crate::analysis::{Winner, rounding};
 use crate::protocol::adoption::EditedFile;
 use crate::protocol::trial::VALIDATION_PREFIX;
+use crate::secrets::Syntax;
 use crate::text::printable;
 
 const NOT_RUN: &str = "The budget had no room for the proof, so nothing is handed over. Repeat the command with a larger budget, and it goes on from here.";
@@ -53,7 +54,7 @@ pub fn of(report: &Report, winner: &Winner) -> Handover {
         adoption.files.iter().cloned().partition(|file| file.cells.is_empty());
     let new_cell = |file: &EditedFile, (number, text): &(u64, String)| EditLine {
         place: format!("{} cell {number}", file.path),
-        code: report.secrets.mask(text),
+        code: report.secrets.mask_source(text, Syntax::Python),
     };
     let mut knobs_by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for (knob, why) in &adoption.left_out_because {
@@ -129,6 +130,13 @@ impl Handover {
     }
 }
 
+/// The caution that goes with a winner of another recipe.
+pub fn recipe_change(report: &Report, winner: &Winner) -> Option<String> {
+    winner
+        .changes_recipe
+        .then(|| rounding::recipe_change(&report.record, &report.standings.space, &winner.setting.config))
+}
+
 /// What `apply` prints where it has no patch.
 pub fn by_hand(report: &Report, winner: &Winner) -> Vec<String> {
     Handover { proof: None, ..of(report, winner) }.remarks()
@@ -136,12 +144,10 @@ pub fn by_hand(report: &Report, winner: &Winner) -> Vec<String> {
 
 /// What `apply` prints last.
 pub fn after_applying(report: &Report, winner: &Winner) -> Vec<String> {
-    let recipe =
-        winner.changes_recipe.then(|| "This changes the recipe: the learning rate needs a look.".to_owned());
     Handover { diff: Vec::new(), added: Vec::new(), cells: Vec::new(), ..of(report, winner) }
         .lines(0)
         .into_iter()
-        .chain(recipe)
+        .chain(recipe_change(report, winner))
         .collect()
 }
 

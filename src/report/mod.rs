@@ -80,7 +80,7 @@ impl Report {
         folder::replace(&out.join(folder::TRIALS), &trials::csv(self)?)?;
         folder::replace(&out.join(folder::SUMMARY), self.summary_json()?.as_bytes())?;
         if !self.record.diagnosis_only {
-            folder::replace(&out.join(folder::BEST), best::toml(&self.summary)?.as_bytes())?;
+            folder::replace(&out.join(folder::BEST), best::toml(self)?.as_bytes())?;
         }
         if let Some(profile) = self.record.profile() {
             folder::replace(&out.join(folder::TRACE), trace::json(profile).as_bytes())?;

@@ -3,7 +3,7 @@
 use similar::{Algorithm, ChangeTag, capture_diff_slices, group_diff_ops};
 
 use crate::protocol::adoption::EditedFile;
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, Syntax};
 
 /// A diff has the files' own encodings. It takes less context where that keeps a secret out of it, and only
 /// a secret on a line next to a change is masked, after which `autotune apply` alone can apply it.
@@ -13,11 +13,17 @@ pub fn diff(files: &[EditedFile], secrets: &Secrets) -> Vec<u8> {
         if !file.provides.is_empty() {
             return unified(file, 3);
         }
-        let mut masked = String::new();
+        let syntax = match file.path.rsplit('.').next() {
+            Some("py") => Syntax::Python,
+            Some("ipynb") => Syntax::Notebook,
+            _ => Syntax::Any,
+        };
+        let (mut secrets, mut masked) = (secrets.clone(), String::new());
+        secrets.add_text(&String::from_utf8_lossy(&file.after.0), syntax);
         for context in [3, 2, 1] {
             let diff = unified(file, context);
             let text = String::from_utf8_lossy(&diff);
-            masked = secrets.mask(&text);
+            masked = secrets.mask_source(&text, syntax);
             if masked == text {
                 return diff;
             }

@@ -8,7 +8,7 @@ use super::handover::{self, Handover};
 use super::{Report, remedies};
 use crate::analysis::adoption::Adoption;
 use crate::analysis::untried_reason::Reason;
-use crate::analysis::{Change, Verdict, Winner};
+use crate::analysis::{Change, Verdict, Winner, rounding};
 use crate::figures;
 use crate::journal::Ending;
 use crate::space::knob;
@@ -48,9 +48,13 @@ pub fn answers(report: &Report) -> Vec<Answer> {
     if summary.best.setting == summary.best_same_recipe.setting {
         return vec![answer(report, &summary.best_same_recipe, "Best")];
     }
+    let other_title = match rounding::failure(&report.record, &summary.best.setting.config) {
+        Some(_) => "Best with another recipe",
+        None => "Best with another batch size",
+    };
     vec![
         answer(report, &summary.best_same_recipe, "Best with the same recipe"),
-        answer(report, &summary.best, "Best with another batch size"),
+        answer(report, &summary.best, other_title),
     ]
 }
 
@@ -60,8 +64,7 @@ fn answer(report: &Report, winner: &Winner, title: &str) -> Answer {
         let gain = change.contribution.map(|gain| format!("{gain:.2}x from this change")).unwrap_or_default();
         [change.knob.clone(), format!("{} -> {}", change.from, change.to), gain]
     };
-    let recipe =
-        winner.changes_recipe.then(|| "This changes the recipe: the learning rate needs a look.".to_owned());
+    let recipe = handover::recipe_change(report, winner);
     let job = winner.job.filter(|job| job.tuned_s != job.baseline_s).map(|job| {
         let even =
             job.break_even_epochs.map(|epochs| format!("; compiling pays off after {epochs:.1} epochs"));

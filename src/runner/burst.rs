@@ -257,6 +257,10 @@ impl Burst<'_> {
             Event::Profile(profile) => self.seen.profile = Some(profile),
             Event::TookShortcut { kind } => self.seen.shortcuts.push(kind),
             Event::DataCheck(check) => self.seen.data_check = Some(check),
+            Event::Rounding(check) => {
+                self.seen.rounding.retain(|earlier| earlier.knob != check.knob);
+                self.seen.rounding.push(check);
+            }
             Event::Finished { schedule, hurried_steps_s } => {
                 self.seen.periodic = periodic::find_in_epochs(&hurried_steps_s);
                 let (rate, reading) = rounds::reading(&self.seen.steps, &schedule.cuts).unzip();

@@ -1,10 +1,13 @@
-//! A small process that outlives `autotune`, however that ends, and kills the workers left.
+//! A small process that outlives `autotune`, however that ends, and kills the workers left. Others of its
+//! kind clean up.
 //!
 //! A worker ends by itself when its socket closes, but not before it has connected, nor if it hangs.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
@@ -66,5 +69,38 @@ impl Guarded {
 impl Drop for Guarded {
     fn drop(&mut self) {
         update(|groups| groups.remove(&self.0.as_raw_pid()));
+    }
+}
+
+/// A command that runs if `autotune` ends before this is dropped, once the workers have had time to die.
+pub struct IfKilled(Option<Child>);
+
+impl IfKilled {
+    pub fn run(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", "trap '' HUP INT TERM; read -r _; sleep 0.2; exec \"$@\"", "sh"]).args(words);
+        Self(
+            shell
+                .process_group(0)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .ok(),
+        )
+    }
+
+    /// For temporary files and folders.
+    pub fn remove<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Self {
+        Self::run(["rm", "-rf", "--"].map(Path::new).into_iter().chain(paths))
+    }
+}
+
+impl Drop for IfKilled {
+    fn drop(&mut self) {
+        if let Some(shell) = &mut self.0 {
+            let _ = shell.kill();
+            let _ = shell.wait();
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -14,9 +15,9 @@ const MAX_BYTES: u64 = 4 << 20;
 const KEPT_BYTES: u64 = 256 << 10;
 const TAIL_BYTES: u64 = 8192;
 
-/// For appending.
+/// For appending. Only its owner can read it, since it is masked only once its trial has ended.
 pub fn open(log: &Path) -> Result<File> {
-    let file = File::options().create(true).append(true).open(log);
+    let file = File::options().create(true).append(true).mode(0o600).open(log);
     file.with_context(|| format!("cannot write {}", log.display()))
 }
 

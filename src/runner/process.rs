@@ -1,6 +1,5 @@
 //! A worker in its own process group, and the outcome of a trial whose worker has exited.
 
-use std::fs::File;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
@@ -24,9 +23,9 @@ pub struct Process {
 impl Process {
     /// Starts `command` with no input, and with all its output going to `log`.
     pub fn spawn(command: &mut Command, log: &Path) -> io::Result<Self> {
-        File::create(log)?;
         // Trials that are forked from the worker may write to the same log.
-        let output = File::options().append(true).open(log)?;
+        let output = log::open(log).map_err(io::Error::other)?;
+        output.set_len(0)?;
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).process_group(0);
         platform::prefer_for_oom_kill(command);
         guardian::start();

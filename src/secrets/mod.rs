@@ -17,6 +17,7 @@ use std::path::Path;
 
 use memchr::memmem;
 
+pub use self::patterns::Syntax;
 use crate::space::{Config, Value};
 use crate::workload::{Script, Workload};
 
@@ -62,25 +63,33 @@ impl Secrets {
     fn add_script(&mut self, script: &Script) {
         for (word, previous) in with_previous(&script.command) {
             self.0.extend(named_in_word(previous, word).map(String::from));
-            self.add_text(word);
+            self.add_text(word, Syntax::Any);
         }
         script.env.iter().for_each(|(name, value)| self.add_variable(name, value));
     }
 
     fn add_variable(&mut self, name: &str, value: &str) {
         self.0.extend(names::is_secret(name, value).then(|| value.to_owned()));
-        self.add_text(value);
+        self.add_text(value, Syntax::Any);
     }
 
-    fn add_text(&mut self, text: &str) {
+    /// Adds those of a whole text, of which a diff may show a value without its name.
+    pub fn add_text(&mut self, text: &str, syntax: Syntax) {
         self.0.extend(
-            patterns::find(text.as_bytes()).into_iter().filter_map(|at| text.get(at)).map(String::from),
+            patterns::find(text.as_bytes(), syntax)
+                .into_iter()
+                .filter_map(|at| text.get(at))
+                .map(String::from),
         );
     }
 
     pub fn mask(&self, text: &str) -> String {
+        self.mask_source(text, Syntax::Any)
+    }
+
+    pub fn mask_source(&self, text: &str, syntax: Syntax) -> String {
         let mut masked = text.as_bytes().to_vec();
-        for secret in self.find(text.as_bytes()).into_iter().rev() {
+        for secret in self.find(text.as_bytes(), syntax).into_iter().rev() {
             masked.splice(secret, MASK.bytes());
         }
         String::from_utf8_lossy(&masked).into_owned()
@@ -113,13 +122,13 @@ impl Secrets {
         Workload::Script(Script {
             command: self.mask_command(&script.command),
             env: script.env.iter().map(variable).collect(),
-            folder: script.folder.clone(),
+            ..script.clone()
         })
     }
 
     /// Overwrites each secret with as many stars, which is safe while a process still appends to the file.
     pub fn mask_file(&self, path: &Path) -> io::Result<()> {
-        let secrets = self.find(&fs::read(path)?);
+        let secrets = self.find(&fs::read(path)?, Syntax::Any);
         if secrets.is_empty() {
             return Ok(());
         }
@@ -130,8 +139,8 @@ impl Secrets {
     }
 
     /// Where the secrets are, in order and with no overlap.
-    fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
-        let mut found = patterns::find(text);
+    fn find(&self, text: &[u8], syntax: Syntax) -> Vec<Range<usize>> {
+        let mut found = patterns::find(text, syntax);
         for secret in self.0.iter().map(String::as_bytes).filter(|secret| secret.len() >= SHORTEST_SEARCHED) {
             for start in memmem::find_iter(text, &secret[..secret.len().min(DISTINCTIVE)]) {
                 let end = start + text[start..].iter().zip(secret).take_while(|(a, b)| a == b).count();

@@ -3,7 +3,7 @@
 /// Endings of a name's last word, as in `PGPASSWORD`, that leave no doubt.
 const PASSWORD_ENDINGS: [&str; 4] = ["password", "passwd", "passphrase", "secret"];
 /// Before `key` or `token`, these make it a credential and not, say, a dictionary's key.
-const CREDENTIAL_WORDS: [&str; 20] = [
+const CREDENTIAL_WORDS: [&str; 23] = [
     "access",
     "account",
     "api",
@@ -16,10 +16,13 @@ const CREDENTIAL_WORDS: [&str; 20] = [
     "github",
     "hf",
     "hub",
+    "kaggle",
     "license",
     "neptune",
+    "openai",
     "private",
     "refresh",
+    "roboflow",
     "secret",
     "session",
     "subscription",

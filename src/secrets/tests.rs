@@ -4,7 +4,12 @@ use super::*;
 
 fn script(command: &str) -> Workload {
     let command = shlex::split(command).unwrap();
-    Workload::Script(Script { command, env: Default::default(), folder: "/project".into() })
+    Workload::Script(Script {
+        command,
+        env: Default::default(),
+        folder: "/project".into(),
+        ..Script::default()
+    })
 }
 
 fn masked_command(command: &str) -> String {

@@ -77,11 +77,13 @@ pub struct Space {
     baseline: Point,
     /// Sorted.
     rows: Option<Vec<Point>>,
+    /// The axes and levels that change the recipe although their knob as a whole does not.
+    other_recipe: BTreeSet<(usize, usize)>,
 }
 
 impl Space {
     pub fn new(axes: Vec<Axis>, baseline: Point) -> Self {
-        Self { axes, baseline, rows: None }
+        Self { axes, baseline, rows: None, other_recipe: BTreeSet::new() }
     }
 
     /// The same space with no points but `rows`.
@@ -142,7 +144,18 @@ impl Space {
 
     /// Whether `point` trains by the baseline's recipe.
     pub fn keeps_recipe(&self, point: &Point) -> bool {
+        self.keeps_batches(point) && self.other_recipe.iter().all(|&(axis, level)| point.0[axis] != level)
+    }
+
+    /// Whether `point` trains on the baseline's batches.
+    pub fn keeps_batches(&self, point: &Point) -> bool {
         self.agree_from(Effect::Batch, point, &self.baseline)
+    }
+
+    /// For a value whose rounding harms this model.
+    pub fn count_as_other_recipe(&mut self, name: &str, value: &Value) {
+        let axis = self.axis_index(name);
+        self.other_recipe.extend(axis.and_then(|axis| Some((axis, self.axes[axis].level_of(value)?))));
     }
 
     /// Whether `point` needs at least the memory of `other`.

@@ -136,8 +136,10 @@ pub const TABLE: &[Knob] = &[
         stage: Some(Stage::Model),
         native: true,
         script: injected!("precision"),
-        candidates: |situation| {
-            listed(if situation.cuda { &["fp32", "tf32", "fp16", "bf16"] } else { &["fp32", "bf16"] })
+        candidates: |situation| match (situation.cuda, situation.is_before_ampere) {
+            (false, _) => listed(&["fp32", "bf16"]),
+            (true, true) => listed(&["fp32", "fp16"]),
+            (true, false) => listed(&["fp32", "tf32", "fp16", "bf16"]),
         },
         prior: Prior::ByValue(|value| match value.as_text() {
             Some("fp32") => None,

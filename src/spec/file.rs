@@ -82,7 +82,12 @@ fn workload(heading: &Entry, settings: &Section, sections: &Section, folder: &Pa
         (None, Some(command), None) => {
             let text = |entry: &Entry| Ok((variable(entry)?, entry.scalar()?.to_string()));
             let env: Result<BTreeMap<_, _>> = sections.entries_of("env")?.iter().map(text).collect();
-            Workload::Script(Script { command: words(command)?, env: env?, folder: folder.to_owned() })
+            Workload::Script(Script {
+                command: words(command)?,
+                env: env?,
+                folder: folder.to_owned(),
+                ..Script::default()
+            })
         }
         (None, None, Some(table)) => Workload::Replay { table },
         _ => return Err(heading.error("[workload] needs exactly one of `model`, `command` and `replay`")),

@@ -19,7 +19,7 @@ use crate::workload::{Script, Workload, notebook, template};
 /// `knobs` are `NAME=V1,V2` words.
 pub fn tune(command: Vec<String>, knobs: &[String]) -> Result<Spec> {
     let folder = std::env::current_dir().context("cannot find the current folder")?;
-    let script = Script { command, env: BTreeMap::new(), folder };
+    let script = Script { command, env: BTreeMap::new(), folder, ..Script::default() };
     let default_out = results_folder(&script_name(&script));
     let workload = Workload::Script(script);
     let known_knobs = KnownKnobs::new(&workload)?;

@@ -33,7 +33,10 @@ pub fn trailing_cache(session: &Session) -> Option<Level> {
 }
 
 fn leader<'a>(session: &'a Session) -> Option<&'a Point> {
-    session.standings.leader(|point| session.space.keeps_recipe(point)).map(|(entry, _)| &entry.point)
+    session
+        .standings
+        .leader(|point| session.standings.space.keeps_recipe(point))
+        .map(|(entry, _)| &entry.point)
 }
 
 /// Those that turn on the detected fixes, if nothing rules them out. There are none for `grid` and `random`.

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use super::results;
 use crate::analysis::adoption::Adoption;
 use crate::analysis::endurance::{LongRun, RealRun, VerifyVerdict};
-use crate::analysis::{Standings, Summary, Winner, Workers};
+use crate::analysis::{Standings, Summary, Winner, Workers, rounding};
 use crate::error::bad_input;
 use crate::journal::folder::{LOGS, replace};
 use crate::journal::{Event, Journal, Record, Run};
@@ -93,6 +93,7 @@ impl<'a> Training<'a> {
             data_is_checked: self.record.data_check().is_some(),
             validation_config: self.validation.clone(),
             validation_keys: schedule.map(|schedule| schedule.loader_keys.clone()).unwrap_or_default(),
+            float32_layers: rounding::float32_layers(self.record, config),
             ..Settings::default()
         };
         let mut monitor = Monitor { out: self.out, outputs, snapshot: None, shown: BTreeSet::new() };

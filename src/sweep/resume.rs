@@ -26,7 +26,8 @@ fn name(workload: &Workload) -> String {
         Workload::Native { model, data: Some(data) } => format!("{model} on {}", data.display()),
         Workload::Replay { table } => format!("a replay of {}", table.display()),
         Workload::Script(script) => {
-            format!("{:?} with env {:?} in {}", script.command, script.env, script.folder.display())
+            let network = if script.allow_network { ", with --allow-network" } else { "" };
+            format!("{:?} with env {:?} in {}{network}", script.command, script.env, script.folder.display())
         }
     }
 }

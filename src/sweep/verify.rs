@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::results;
 use super::{budget, session};
-use crate::analysis::{Standings, Summary, Winner};
+use crate::analysis::{Standings, Summary, Winner, rounding};
 use crate::error::bad_input;
 use crate::journal::{Event, Journal, Phase, Record, Trial};
 use crate::protocol::trial::Device;
@@ -63,6 +63,7 @@ pub fn verify(
     check_device(&record.environment.device, &survey.device)?;
     request.sustain = Some(length);
     request.script.check_data = true;
+    request.script.float32_layers = rounding::float32_layers(record, config);
     request.timeouts = Timeouts { total: Duration::MAX, ..request.timeouts };
     request.shuffle_seed = request.shuffle_seed.wrapping_add(1);
     starting();

@@ -12,8 +12,9 @@ use crate::protocol::data_check::DataCheck;
 use crate::protocol::inspection::Inspection;
 use crate::protocol::profile::Profile;
 use crate::protocol::proof::Side;
+use crate::protocol::rounding::Rounding;
 use crate::protocol::trial::{Failure, Finding, Loader, Phases, Ready, Schedule, Shortcut, Step};
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, Syntax};
 use crate::stats::{Rate, mean};
 use crate::workload::sources::Checksums;
 
@@ -167,6 +168,9 @@ pub struct Outcome {
     pub inspection: Option<Box<Inspection>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub data_check: Option<Box<DataCheck>>,
+    /// For the values that no earlier trial had checked.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rounding: Vec<Rounding>,
     /// Of a line probe.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<Box<Profile>>,
@@ -216,6 +220,7 @@ impl Outcome {
         let mut texts: Vec<&mut String> =
             self.findings.iter_mut().map(|finding| &mut finding.message).collect();
         texts.extend(&mut self.message);
+        texts.extend(self.rounding.iter_mut().filter_map(|check| check.harm.as_mut()));
         texts.extend(self.side.as_mut().and_then(|side| side.error.as_mut()));
         if let Some(inspection) = self.inspection.as_deref_mut() {
             texts.extend(&mut inspection.unpicklable);
@@ -224,9 +229,9 @@ impl Outcome {
                 inspection.loading.as_mut().and_then(|loading| Some(&mut loading.slowest.as_mut()?.name)),
             );
         }
-        texts.extend(
-            self.profile.iter_mut().flat_map(|profile| &mut profile.lines).map(|line| &mut line.text),
-        );
+        for line in self.profile.iter_mut().flat_map(|profile| &mut profile.lines) {
+            line.text = secrets.mask_source(&line.text, Syntax::Python);
+        }
         let hazards = self.data_check.iter_mut().flat_map(|check| &mut check.hazards);
         texts.extend(hazards.filter_map(|hazard| hazard.state.as_mut()));
         texts.into_iter().for_each(|text| *text = secrets.mask(text));

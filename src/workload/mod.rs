@@ -40,10 +40,13 @@ impl Workload {
 }
 
 /// The user's command. Its arguments and the values of `env` may hold placeholders.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Script {
     pub command: Vec<String>,
     pub env: BTreeMap<String, String>,
     /// Where the command runs.
     pub folder: PathBuf,
+    /// Trials may send what the script sends.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_network: bool,
 }

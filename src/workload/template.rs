@@ -80,7 +80,7 @@ impl Script {
         let script = Self {
             command: self.command.iter().map(|word| expand(word, config)).collect(),
             env: self.env.iter().map(|(name, value)| (name.clone(), expand(value, config))).collect(),
-            folder: self.folder.clone(),
+            ..self.clone()
         };
         let (passed, mut injected) = (self.placeholders(), config.clone());
         injected.retain(|name, _| !passed.contains(name));

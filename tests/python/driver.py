@@ -23,26 +23,26 @@ WITH_CARD = Path(__file__).parents[1] / "simulated-card" / "with-card"
 PROTOCOL = Path(__file__).parents[1] / "fixtures" / "protocol"
 # Tables whose keys depend on the script, or on the kind of thing that they describe.
 FREE_FORM = {"config", "effective", "inert", "sites", "cadence", "fork", "layout", "loader_stacks"}
-FREE_FORM |= {"recipe", "validation"}
+FREE_FORM |= {"recipe", "validation", "check_rounding"}
 LOADER_KNOBS = {"num_workers", "prefetch_factor", "persistent_workers", "pin_memory", "batch_size"}
 LOADER_KNOBS |= {"cache", "batched_fetch"}
 PATIENCE_S = 300
 SHORTCUTS = ["cut-validation", "short-epochs", "skip-model"]
 SCRIPT_OPTIONS = {"check_data": False, "cache": None, "batch_size": None, "shortcuts": SHORTCUTS}
 SCRIPT_OPTIONS |= {"loader_key": None, "extent": "script", "schedule_is_known": False}
-SCRIPT_OPTIONS |= {"cache_hits": None, "proof": None}
+SCRIPT_OPTIONS |= {"cache_hits": None, "proof": None, "check_rounding": {}, "float32_layers": []}
 SPAN = {"warm_up": 4, "lap": 2, "laps": 2, "batches": 12}
 PROOF = {"training": SPAN, "others": SPAN, "timed_steps": 0, "short_epoch": 2, "whole_steps": 0}
 PROOF |= {"checked_passes": 64, "repeats_samples": False, "hurry_s": 1e6, "least_steps": 0}
 PROOF |= {"validation": {}}
 INSPECT = {"reads": False, "waits_for_data": False}
 KEPT_EVENTS = ("ready", "failed", "inspection", "gpu_memory", "data_check", "finished", "profile")
-KEPT_EVENTS += ("side",)
+KEPT_EVENTS += ("side", "rounding")
 ENDS_OF_A_BLOCK = ("failed", "finished", "loop_ended")
 # What a real run's settings hold when a sweep has found nothing to add to them.
 SAME_WORKERS = {"starts": False, "persists": False, "data_may_change": False}
 NOTHING_FOUND = {"workers": SAME_WORKERS, "validation_config": {}, "validation_keys": []}
-NOTHING_FOUND |= {"data_is_checked": True}
+NOTHING_FOUND |= {"data_is_checked": True, "float32_layers": []}
 
 HOST = """
 import runpy, torch
@@ -94,6 +94,7 @@ class Trial:
     finished: dict = None
     profile: dict = None
     side: dict = None
+    rounding: dict = None
     output: str = ""
 
     @property

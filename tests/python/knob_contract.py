@@ -61,7 +61,7 @@ def check(config, undo_order):
     patches = Patches("test")
     loop = LoopHooks(lambda _: None, patches)
     loop.activate()
-    knobs, tracker = ActiveKnobs(loop, patches), LoopTracker(loop, StepObserver())
+    knobs, tracker = ActiveKnobs(loop, patches, []), LoopTracker(loop, StepObserver())
     SampleOrder(0, 0, loop.loaders, patches)
     Iterators(loop, tracker, lambda origin: CountedLoader(origin, None), patches)
     loop.subscribe(tracker, patches)

@@ -19,6 +19,7 @@ PACKAGES = [
     "protocol",
     "adoption",
     "files",
+    "network",
     "runtime",
     "notebooks",
     "frameworks",
@@ -26,7 +27,7 @@ PACKAGES = [
     "loop",
     "knobs",
 ]
-PACKAGES += ["reporting", "checks", "probes", "proof", "blocks", "modes", "boot"]
+PACKAGES += ["reporting", "checks", "probes", "proof", "blocks", "rounding", "modes", "boot"]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
     for path in ROOT.rglob("*.py")
@@ -64,7 +65,7 @@ def test_a_package_is_only_a_docstring(path):
 
 def test_what_runs_before_the_script_needs_no_torch():
     early = ("base.", "files.", "protocol.", "frameworks.", "modes.launching", "boot")
-    early += ("notebooks.cells", "adoption.", "modes.propose")
+    early += ("network.", "notebooks.cells", "adoption.", "modes.propose")
     code = "".join(
         f"import autotune_harness.{name}\n" for name in MODULES if name.startswith(early)
     )

@@ -16,10 +16,10 @@ use self::input::FindingInput;
 use super::confirmation::Confirmation;
 use super::proof::{Proof, Standing};
 use super::untried_reason::Reason;
-use super::{Standings, hopeless};
+use super::{Standings, hopeless, rounding};
 use crate::journal::{Phase, Record, folder};
-use crate::protocol::trial::{Finding, Probe};
-use crate::space::{Config, describe};
+use crate::protocol::trial::{Finding, NOT_SENT, Probe};
+use crate::space::{Config, Point, Value, describe};
 use crate::stats::{mean, median};
 use crate::trial::{Outcome, Status};
 
@@ -38,6 +38,9 @@ pub fn collect(record: &Record, standings: &Standings, winners: &[&Config]) -> V
     findings.extend(waste::all(&input));
     findings.extend(data::all(&input));
     findings.extend(samples_unknown(standings));
+    let not_sent =
+        record.outcomes().flat_map(|outcome| &outcome.findings).filter(|found| found.code == NOT_SENT);
+    findings.extend(not_sent.max_by_key(|found| found.message.len()).cloned());
     findings.extend(failed_probes(record));
     let of_the_job =
         ranks::straggler(&input).into_iter().chain(loader::all(&input)).chain(model::all(&input));
@@ -47,6 +50,8 @@ pub fn collect(record: &Record, standings: &Standings, winners: &[&Config]) -> V
             findings.push(found);
         }
     }
+    findings.extend(rounding::findings(record, |name, value| gain_of(standings, name, value)));
+    findings.extend(standings.copied_pages_finding());
     findings.extend(barred_values(standings));
     findings.extend(unreliable_finalists(record));
     findings.extend(failed_proofs(record, standings));
@@ -96,6 +101,17 @@ fn from_trials(record: &Record, standings: &Standings) -> Vec<Finding> {
         }
     }
     findings
+}
+
+/// The best rate with a knob's value over the best without it, both on the baseline's batches.
+fn gain_of(standings: &Standings, name: &str, value: &Value) -> Option<f64> {
+    let space = &standings.space;
+    let best = |has_it: bool| {
+        let admits =
+            |point: &Point| space.keeps_batches(point) && (space.value(point, name) == Some(value)) == has_it;
+        Some(standings.leader(admits)?.1.per_s)
+    };
+    Some(best(true)? / best(false)?)
 }
 
 fn samples_unknown(standings: &Standings) -> Option<Finding> {

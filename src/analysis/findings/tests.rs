@@ -114,7 +114,12 @@ impl Job {
             let levels: Vec<Value> = self.trials.iter().map(|(config, _)| config[name].clone()).collect();
             Axis::new(name, &levels, knob::find(name).unwrap().effect, None)
         };
-        let script = Script { command: vec!["python".into()], env: Default::default(), folder: "/".into() };
+        let script = Script {
+            command: vec!["python".into()],
+            env: Default::default(),
+            folder: "/".into(),
+            ..Script::default()
+        };
         let native = Workload::Native { model: "resnet18".into(), data: None };
         let plan = Plan {
             workload: if self.native { native } else { Workload::Script(script) },

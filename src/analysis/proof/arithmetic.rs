@@ -1,7 +1,7 @@
 //! Checks that both sides compute the same outputs and gradients from the same weights and batch.
 
 use super::{Comparison, Fault, FaultKind};
-use crate::analysis::objection;
+use crate::analysis::{objection, rounding};
 use crate::protocol::proof::Sketch;
 use crate::space::Effect;
 
@@ -14,6 +14,13 @@ const REORDERED: f64 = 0.05;
 const ROUNDED_NORM_FACTOR: f64 = 2.0;
 
 pub(super) fn is_the_same(comparison: &Comparison) -> Result<(), Fault> {
+    for (name, value, check) in rounding::checks(comparison.record, &comparison.patched.config) {
+        let unchecked = "no trial got to check its rounding";
+        if let Some(why) = check.map_or(Some(unchecked), |check| check.failure()) {
+            return Err(FaultKind::Rounding(name.clone())
+                .because(format!("{name}={value} may add more than noise: {why}")));
+        }
+    }
     difference(comparison).map_or(Ok(()), |why| Err(FaultKind::Arithmetic.because(why)))
 }
 

@@ -10,6 +10,8 @@ pub enum FaultKind {
     Recipe,
     Data,
     Arithmetic,
+    /// This knob's value has not passed the check of its rounding.
+    Rounding(String),
     Memory,
     NoGain,
 }

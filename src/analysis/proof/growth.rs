@@ -14,6 +14,7 @@ const FEWEST_LAPS: usize = 4;
 const USUAL_STEPS: f64 = 100_000.0;
 
 pub(super) fn fits(comparison: &Comparison, job_steps: Option<f64>) -> Result<(), Fault> {
+    queues_fit(comparison)?;
     let (standings, tuned) = (comparison.standings, comparison.tuned);
     let left = job_steps.unwrap_or(USUAL_STEPS);
     let added_bytes = |level: fn(&MemoryLevel) -> u64| {
@@ -40,6 +41,20 @@ pub(super) fn fits(comparison: &Comparison, job_steps: Option<f64>) -> Result<()
         bytes => format!("its memory grows by {} over the job, so ", ByteSize(bytes)),
     };
     Err(FaultKind::Memory.because(format!("{growth}{objection}")))
+}
+
+/// A queue that has not filled in the proof does so as soon as the loop is slower than its workers.
+fn queues_fit(comparison: &Comparison) -> Result<(), Fault> {
+    let [before, after] = [comparison.original, comparison.tuned]
+        .map(|run| run.side.queue_bytes.saturating_mul(run.outcome.rank_count()));
+    match comparison.record.environment.machine.shm_bytes {
+        Some(free_bytes) if after > free_bytes.max(before) => Err(FaultKind::Crash.because(format!(
+            "a loader's workers queue {} of batches in shared memory, and /dev/shm has {}",
+            ByteSize(after),
+            ByteSize(free_bytes)
+        ))),
+        _ => Ok(()),
+    }
 }
 
 /// In bytes for each step, from the second epoch on if there was one, since the first fills caches.

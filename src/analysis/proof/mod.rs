@@ -9,7 +9,7 @@ mod timing;
 
 pub use self::fault::{Fault, FaultKind};
 pub use self::timing::Gain;
-use super::Standings;
+use super::{Standings, rounding};
 use crate::journal::{Attempt, Patched, Record};
 use crate::protocol::proof::{Ending, Side};
 use crate::space::{Config, Effect};
@@ -113,6 +113,8 @@ impl<'a> Comparison<'a> {
         if self.strongest_effect() < Effect::Batch {
             recipe::is_the_same(self)?;
             data::is_the_same(self)?;
+        }
+        if self.keeps_recipe() {
             arithmetic::is_the_same(self)?;
         }
         self.gets_as_far()?;
@@ -126,6 +128,14 @@ impl<'a> Comparison<'a> {
             )));
         }
         Ok(gain)
+    }
+
+    /// Otherwise the user takes it only on request, whatever its arithmetic.
+    fn keeps_recipe(&self) -> bool {
+        let fails_check = rounding::failure(self.record, &self.patched.config).is_some();
+        let is_default =
+            self.record.finalists.as_ref().is_some_and(|(it, _)| it.same_recipe == self.attempt.finalist);
+        self.strongest_effect() < Effect::Batch && (is_default || !fails_check)
     }
 
     /// What the changes may do to training.

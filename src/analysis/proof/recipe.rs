@@ -1,6 +1,7 @@
 //! Checks that the written settings took effect, and that nothing else about the training has changed.
 
 use super::{Comparison, Fault, FaultKind};
+use crate::analysis::rounding;
 use crate::runner::readback;
 use crate::space::{Config, Effect, Value, knob};
 
@@ -12,7 +13,12 @@ pub(super) fn settings_took_effect(comparison: &Comparison) -> Result<(), Fault>
             return Err(FaultKind::Setting(name).because(why));
         }
     }
-    Ok(())
+    let layers = rounding::float32_layers(comparison.record, &comparison.patched.config).concat();
+    match layers.iter().find(|layer| !ready.float32_layers.contains(layer)) {
+        Some(layer) => Err(FaultKind::Setting(knob::PRECISION.to_owned())
+            .because(format!("the layer `{layer}` did not stay in float32"))),
+        None => Ok(()),
+    }
 }
 
 pub(super) fn is_the_same(comparison: &Comparison) -> Result<(), Fault> {
@@ -30,6 +36,11 @@ fn knobs(comparison: &Comparison) -> Option<String> {
         (comparison.original.outcome.ready.as_ref()?, comparison.tuned.outcome.ready.as_ref()?);
     if before.device.id != after.device.id {
         return Some(changes("the device", &before.device.id, &after.device.id));
+    }
+    if let Some((own, other)) =
+        before.device.uuid.as_ref().zip(after.device.uuid.as_ref()).filter(|(own, other)| own != other)
+    {
+        return Some(changes("the card", format!("GPU-{own}"), format!("GPU-{other}")));
     }
     let affects_results =
         |name: &str| knob::find(name).is_some_and(|knob| knob.effect >= Effect::NotDeterministic);

@@ -100,7 +100,7 @@ pub(super) fn gain(comparison: &Comparison) -> Option<Gain> {
                 .then(|| epochs * extra_s / saved_s),
         }),
         saw_validation: is_whole(furthest) || furthest.passes.iter().any(|passes| !passes.trains),
-        keeps_recipe: keeps_steps,
+        keeps_recipe: comparison.keeps_recipe(),
         saw_the_end: tuned.side.ending == Ending::Script,
     })
     .filter(|gain| gain.job.ratio.is_finite() && gain.per_s.is_finite())

@@ -16,6 +16,8 @@ _patches = Patches("boot")
 
 def start() -> None:
     _protect_files()
+    if env.CONTROL in os.environ or env.FILE_NOTES in os.environ:
+        _hold_back_publishing()
     if env.NOTEBOOK in os.environ:
         from .notebooks import installs
 
@@ -57,6 +59,14 @@ def _protect_files() -> None:
         from .files import watch
 
         watch.install()
+
+
+def _hold_back_publishing() -> None:
+    from .network import compiled_clients, holding, programs, sockets
+
+    patches = Patches("network")
+    for part in (holding, sockets, programs, compiled_clients):
+        part.install(patches)
 
 
 def _spare_resource_tracker(tracker: ModuleType) -> None:

@@ -19,8 +19,12 @@ fn tuned_script(findings: usize) -> Report {
         Some(rated((1.0 + number(config, "num_workers")) * number(config, "batch_size") * mixed))
     });
     let command = ["python", "train.py"].map(String::from).to_vec();
-    record.plan.workload =
-        Workload::Script(Script { command, env: Default::default(), folder: "/job".into() });
+    record.plan.workload = Workload::Script(Script {
+        command,
+        env: Default::default(),
+        folder: "/job".into(),
+        ..Script::default()
+    });
     record.environment.device.id = "cuda:0".into();
     let finding =
         |index| Finding { code: format!("code-{index}"), message: "\u{1b}[2Jwordy ".repeat(20) + "end" };

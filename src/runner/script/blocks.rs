@@ -66,10 +66,13 @@ impl ScriptRunner {
         if has_no_blocks || proves_in_a_fork || looks_further && self.restarts_cheaply {
             return self.in_own_process(request);
         }
+        let script = self.script.filled(&request.config).0;
+        let has_rivals =
+            self.launches.iter().any(|launch| launch.training.is_some() || launch.server.script != script);
         if let Some(failure) = self.start_training(request, &self.first_config(&request.config, &[]))? {
             return match failure.status {
                 Status::Unsupported => self.check_without_blocks(request, failure),
-                Status::Oom if self.trainings().next().is_some() => self.repeat_alone(request),
+                Status::Oom | Status::Crashed if has_rivals => self.repeat_alone(request),
                 _ => Ok(failure),
             };
         }
@@ -104,17 +107,23 @@ impl ScriptRunner {
         }
     }
 
-    /// The processes that were waiting may have held the memory that it lacked.
+    /// The processes that were waiting may have held the memory, the port or the card that it lacked.
     fn repeat_alone(&mut self, request: &Request) -> Result<Outcome> {
+        self.end_other_launches(request);
+        let outcome = self.attempt(request)?;
+        self.has_room_for_several &= outcome.status.has_failed();
+        Ok(outcome)
+    }
+
+    /// Leaves only what can run this trial.
+    fn end_other_launches(&mut self, request: &Request) {
         let (script, config) = self.script.filled(&request.config);
         for index in (0..self.launches.len()).rev() {
             if !suits(&self.launches[index], &script, &config) {
                 self.end_training(index);
             }
         }
-        let outcome = self.attempt(request)?;
-        self.has_room_for_several &= outcome.status == Status::Oom;
-        Ok(outcome)
+        self.launches.retain(|launch| launch.server.script == script);
     }
 
     /// An earlier block may have used up an iterator, or left a file in the way. The script may also have
@@ -169,7 +178,7 @@ impl ScriptRunner {
             return Ok(None);
         }
         if !self.has_room_for_several {
-            self.end_trainings();
+            self.end_other_launches(request);
         }
         let first = Request {
             config: first_config.clone(),

@@ -1,4 +1,5 @@
-//! Reads what a script's processes note about files: its sources, and large files that it may write.
+//! Reads what a script's processes note: its sources, large files that it may write, and what it
+//! would have sent to a server.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -12,7 +13,7 @@ use bytesize::ByteSize;
 
 use super::protect::{NO_SCRATCH, Protection};
 use crate::protocol::file_notes::FileNote;
-use crate::protocol::trial::Finding;
+use crate::protocol::trial::{Finding, NOT_SENT};
 use crate::trial::Outcome;
 use crate::workload::Script;
 use crate::workload::sources::{Checksum, Checksums};
@@ -30,6 +31,8 @@ pub struct FileWatch {
     not_sources: BTreeSet<String>,
     /// The size of each large file that was opened for writing, and whether it was copied.
     large: BTreeMap<String, (u64, bool)>,
+    /// Each as what it was, and where.
+    held_back: BTreeSet<String>,
 }
 
 impl FileWatch {
@@ -45,6 +48,7 @@ impl FileWatch {
             sources: Checksums::new(),
             not_sources: BTreeSet::new(),
             large: BTreeMap::new(),
+            held_back: BTreeSet::new(),
         })
     }
 
@@ -53,6 +57,7 @@ impl FileWatch {
         let both = self.folders.iter().flat_map(|(real, spelt)| [real.clone(), script.folder.join(spelt)]);
         let folders: Vec<String> = both.map(|folder| folder.to_string_lossy().into_owned()).collect();
         command.env("AUTOTUNE_FILE_NOTES", &self.path);
+        command.envs(script.allow_network.then_some(("AUTOTUNE_ALLOW_NETWORK", "1")));
         command.env("AUTOTUNE_PROJECT", serde_json::Value::from(folders).to_string());
     }
 
@@ -69,6 +74,9 @@ impl FileWatch {
                 FileNote::NotASource { path } => drop(self.not_sources.insert(self.name(&path, script))),
                 FileNote::OpenedForWriting { path, size_bytes, copied } => {
                     self.large.entry(self.name(&path, script)).or_insert((size_bytes, copied)).1 |= copied;
+                }
+                FileNote::HeldBack { line, what } => {
+                    self.held_back.insert(line.map_or(what.clone(), |line| format!("{what} at {line}")));
                 }
                 FileNote::TooLarge { path, size_bytes } => {
                     return Err(protection.disk().too_small_for(&self.name(&path, script), size_bytes));
@@ -98,6 +106,14 @@ impl FileWatch {
         outcome.sources.retain(|name, _| !self.not_sources.contains(name));
         if !outcome.status.has_failed() && !self.large.is_empty() {
             outcome.findings.push(self.large_files_finding());
+        }
+        if !self.held_back.is_empty() {
+            let message = format!(
+                "Trials sent nothing to a server. They held back {}. The time that this takes is in no figure. \
+                 --allow-network lets trials send.",
+                self.held_back.iter().cloned().collect::<Vec<_>>().join("; ")
+            );
+            outcome.findings.push(Finding { code: NOT_SENT.into(), message });
         }
     }
 

@@ -62,7 +62,7 @@ pub struct ScriptRunner {
     restarts_cheaply: bool,
     /// Of the latest process that was started for the running trial.
     started: Option<StartTimes>,
-    /// False once a trial has run out of memory while other training processes were waiting.
+    /// False once a trial has failed only because other launches were waiting.
     has_room_for_several: bool,
     /// The settings of the survey.
     baseline: Option<Config>,

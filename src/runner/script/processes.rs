@@ -9,7 +9,6 @@ use anyhow::Result;
 
 use crate::error::bad_input;
 use crate::machine;
-use crate::platform;
 use crate::platform::proc;
 
 /// Fails if PyTorch runs in the process group, and only without the harness. The script would
@@ -50,9 +49,8 @@ fn isolating_flag(arguments: &[String]) -> Option<char> {
 
 /// Whether memory allows another launch like this process, and a trial of it.
 pub fn has_memory_for_another(pid: u32) -> bool {
-    let used = proc::memory(pid).and_then(|memory| memory.anonymous);
-    used.zip(platform::available_memory_bytes().min(machine::memory_bytes()))
-        .is_some_and(|(used, free)| free > 8 * used)
+    let used = proc::memory(pid).map(|memory| memory.anonymous);
+    used.zip(machine::memory::available_bytes()).is_some_and(|(used, free)| free > 8 * used)
 }
 
 /// Removes the files, named `torch_<pid>_...`, that these dead loader processes left in memory.

@@ -22,7 +22,7 @@ const WORTH_ADVANCING_S: f64 = 0.25;
 /// Making this many bytes of files again is taken to cost more than a launch.
 const LARGE_SETUP_BYTES: u64 = 16 << 20;
 
-const ENVIRONMENT: [(&str, &str); 10] = [
+const ENVIRONMENT: [(&str, &str); 9] = [
     ("WANDB_MODE", "disabled"),
     ("SWANLAB_MODE", "disabled"),
     ("NEPTUNE_MODE", "debug"),
@@ -33,9 +33,10 @@ const ENVIRONMENT: [(&str, &str); 10] = [
     ("DISABLE_MLFLOW_INTEGRATION", "TRUE"),
     // A trial is killed at its end, so its output must not wait in a buffer.
     ("PYTHONUNBUFFERED", "1"),
-    // Lets `torch.cuda.is_available()` answer without starting CUDA, which no fork survives.
-    ("PYTORCH_NVML_BASED_CUDA_CHECK", "1"),
 ];
+/// Lets `torch.cuda.is_available()` answer without starting CUDA, which no fork survives. A patched script
+/// goes without it, since a line that starts CUDA too early must show in the proof.
+const SPARE_CUDA: (&str, &str) = ("PYTORCH_NVML_BASED_CUDA_CHECK", "1");
 
 impl ScriptRunner {
     /// The command with its placeholders filled, and what the harness is told.
@@ -201,6 +202,7 @@ impl ScriptRunner {
         }
         let mut command = self.package.command(&script, &self.device)?;
         command.envs(ENVIRONMENT).env("AUTOTUNE_SEED", request.seed.to_string());
+        command.envs(request.patched.is_none().then_some(SPARE_CUDA));
         script.let_start_ranks(&mut command);
         self.files.attach(&mut command, &script);
         submission::forbid(&mut command, self.package.path())?;

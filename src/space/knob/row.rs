@@ -96,6 +96,8 @@ pub struct Situation<'a> {
     /// The samples of an epoch for each rank, if they are known.
     pub samples_per_rank: Option<u64>,
     pub cuda: bool,
+    /// Such a card, as a T4 or a V100, has neither TF32 nor fast bf16.
+    pub is_before_ampere: bool,
     pub native: bool,
 }
 

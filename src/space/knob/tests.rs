@@ -35,8 +35,14 @@ fn each_change_of_an_injected_knob_has_edits_of_its_own() {
 #[test]
 fn default_candidates_are_values_that_the_knob_accepts() {
     for (row, cuda) in TABLE.iter().flat_map(|row| [(row, false), (row, true)]) {
-        let situation =
-            Situation { current: &32.into(), cores_per_rank: 6, samples_per_rank: None, cuda, native: false };
+        let situation = Situation {
+            current: &32.into(),
+            cores_per_rank: 6,
+            samples_per_rank: None,
+            cuda,
+            is_before_ampere: false,
+            native: false,
+        };
         for value in (row.candidates)(&situation) {
             let accepted = match row.kind {
                 Kind::Count { min, max } => value.as_int().is_some_and(|count| (min..=max).contains(&count)),

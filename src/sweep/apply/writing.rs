@@ -1,15 +1,18 @@
 //! Replaces, creates and removes the user's files: all of them, or none.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
 use super::Change;
+use crate::runner::guardian::IfKilled;
 use crate::text::printable;
+
+const VERSIONS: [&str; 2] = ["new", "old"];
 
 pub fn write(changes: &[Change]) -> Result<()> {
     let untouched =
@@ -18,9 +21,14 @@ pub fn write(changes: &[Change]) -> Result<()> {
     let mut changes: Vec<&Change> = changes.iter().collect();
     changes.sort_by_key(|change| (change.old.is_some(), change.new.is_none()));
     // Both versions are on the disk before any file is replaced, so that going back needs no space.
+    let temporary: Vec<PathBuf> =
+        changes.iter().flat_map(|it| VERSIONS.map(|version| beside(&it.path, version))).collect();
+    let _remover = IfKilled::remove(temporary.iter().map(PathBuf::as_path));
     let stage = |change: &&Change| {
-        let [new, old] = [&change.new, &change.old]
-            .map(|content| content.as_ref().map(|content| staged(&change.path, content)).transpose());
+        let [new, old] =
+            [(&change.new, VERSIONS[0]), (&change.old, VERSIONS[1])].map(|(content, version)| {
+                content.as_ref().map(|content| staged(&change.path, version, content)).transpose()
+            });
         new.and_then(|new| Ok((new, old?))).with_context(|| untouched(change))
     };
     let staged: Vec<_> = changes.iter().map(stage).collect::<Result<_>>()?;
@@ -39,20 +47,42 @@ pub fn write(changes: &[Change]) -> Result<()> {
 
 fn put(file: Option<NamedTempFile>, path: &Path) -> io::Result<()> {
     match file {
+        // Renaming would leave its other names with the old content.
+        Some(file) if path.metadata().is_ok_and(|about| about.nlink() > 1) => {
+            let content = fs::read(file.path())?;
+            drop(file);
+            let target = File::options().write(true).open(path)?;
+            target.write_all_at(&content, 0)?;
+            target.set_len(content.len() as u64)?;
+            target.sync_all()
+        }
         Some(file) => file.persist(path).map(drop).map_err(|failure| failure.error),
         None => fs::remove_file(path),
     }
 }
 
+/// The name is always the same, so a file that a power loss has left is replaced the next time.
+fn beside(path: &Path, version: &str) -> PathBuf {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    path.with_file_name(format!(".{name}.autotune-{version}"))
+}
+
 /// A file beside `path` with its permissions and, where that is allowed, its owner.
-fn staged(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
+fn staged(path: &Path, version: &str, content: &[u8]) -> io::Result<NamedTempFile> {
     let (folder, about) = (path.parent().unwrap_or(path), path.metadata().ok());
     if about.as_ref().is_some_and(|about| about.permissions().readonly()) {
         return Err(io::Error::other("it is read-only"));
     }
     // A new file gets what the umask allows, and the owner of its folder.
     let mode = if about.is_some() { 0o600 } else { 0o666 };
-    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+    let temporary = beside(path, version);
+    let _ = fs::remove_file(&temporary);
+    let mut builder = tempfile::Builder::new();
+    builder
+        .prefix(temporary.file_name().unwrap_or_default())
+        .rand_bytes(0)
+        .permissions(Permissions::from_mode(mode));
+    let mut file = builder.tempfile_in(folder)?;
     file.write_all(content)?;
     match about {
         Some(about) => {

@@ -88,7 +88,10 @@ fn hand_over(session: &mut Session, mut candidate: Candidate, may_launch: bool) 
         let steps = patched.outcome.as_ref().and_then(|outcome| Some(outcome.side.as_ref()?.steps));
         session.append(Event::Patched(Box::new(Patched { elapsed_s: session.elapsed_s(), ..patched })))?;
         if let (Some(Standing::Failed(fault)), Some(steps)) = (standing(session), steps)
-            && !matches!(fault.kind, FaultKind::Setting(_) | FaultKind::Memory | FaultKind::NoGain)
+            && !matches!(
+                fault.kind,
+                FaultKind::Setting(_) | FaultKind::Rounding(_) | FaultKind::Memory | FaultKind::NoGain
+            )
             && session.record.originals(&finalist).count() == 1
         {
             // The original may differ from itself in another launch, or fail where it has not been yet.
@@ -153,6 +156,7 @@ impl Runs {
 fn request(session: &mut Session, config: &Config, plan: Plan, log: &str) -> Result<Request> {
     let mut request = session.request(Phase::Confirm.into(), config, session.left_s())?;
     request.log.set_file_name(log);
+    request.script.check_rounding.clear();
     // A side reports only at its end.
     request.timeouts.total =
         request.timeouts.total.saturating_add(Duration::from_secs_f64(PATIENCE * plan.hurry_s));

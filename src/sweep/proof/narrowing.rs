@@ -40,8 +40,10 @@ impl Candidate {
 
     /// `None` if nothing is left to try.
     pub fn narrowed(mut self, session: &Session, proposal: &Proposal, fault: &Fault) -> Option<Self> {
-        let may_be_an_option =
-            !matches!(fault.kind, FaultKind::NoOriginal | FaultKind::Memory | FaultKind::NoGain);
+        let may_be_an_option = !matches!(
+            fault.kind,
+            FaultKind::NoOriginal | FaultKind::Rounding(_) | FaultKind::Memory | FaultKind::NoGain
+        );
         if may_be_an_option && !proposal.by_setting.is_empty() && self.attempt.in_source.is_empty() {
             // The script may overrule or cap its own option, or derive something else from it.
             self.attempt.in_source.clone_from(&proposal.by_setting);
@@ -92,7 +94,7 @@ impl Candidate {
         let in_a_worker = fault.why.contains("worker") || fault.why.contains("shared memory");
         let (likely, may_be_any): (&[&str], bool) = match &fault.kind {
             FaultKind::NoOriginal => (&[], false),
-            FaultKind::Setting(name) => return Some(name.clone()),
+            FaultKind::Setting(name) | FaultKind::Rounding(name) => return Some(name.clone()),
             // Only these have a cost that the trials do not show.
             FaultKind::NoGain => (&[knob::COMPILE, knob::CACHE], false),
             FaultKind::Data => (

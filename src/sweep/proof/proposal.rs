@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::narrowing::{Candidate, VALIDATION};
-use crate::analysis::{Workers, winners};
+use crate::analysis::{Workers, rounding, winners};
 use crate::journal::Record;
 use crate::protocol::adoption::{Job, Proposal};
 use crate::runner::script;
@@ -82,6 +82,7 @@ fn job(record: &Record, candidate: &Candidate) -> Option<Job> {
         device: record.environment.device.id.kind().to_owned(),
         settings: record.plan.to_set(&candidate.config),
         own,
+        float32_layers: rounding::float32_layers(record, &candidate.config),
         in_source: candidate.attempt.in_source.clone(),
         validation: candidate.attempt.validation.clone(),
         validation_stacks: record.schedule().map(|it| it.loader_stacks.clone()).unwrap_or_default(),

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use self::running::RunningTrial;
 use super::Executor;
 use crate::analysis::winners::{self, Scope};
-use crate::analysis::{Entry, Standings};
+use crate::analysis::{Entry, Standings, rounding};
 use crate::error::OutOfTime;
 use crate::journal::{Event, Journal, Phase, Record, Trial, folder};
 use crate::protocol::trial::{Probe, ScriptOptions};
@@ -203,7 +203,14 @@ impl<'a> Session<'a> {
             seed: if purpose.probe == Some(Probe::Loader) { own_seed } else { plan.search.seed },
             shuffle_seed: own_seed,
             inspect: first,
-            script: ScriptOptions { check_data: first, ..self.standings.with_cache_filled() },
+            script: ScriptOptions {
+                check_data: first,
+                check_rounding: purpose
+                    .probe
+                    .map_or_else(|| rounding::unchecked(&self.record, config), |_| Config::new()),
+                float32_layers: rounding::float32_layers(&self.record, config),
+                ..self.standings.with_cache_filled()
+            },
             effort: match purpose.phase {
                 Phase::Probe if purpose.probe == Some(Probe::Lines) => Effort::LINES,
                 // Starting several ranks takes far longer than any burst.
@@ -234,7 +241,7 @@ impl<'a> Session<'a> {
         let (id, elapsed_s) = (self.record.trials.len(), self.elapsed_s());
         self.append(Event::Trial(Box::new(Trial { id, phase, probe, round, config, elapsed_s, outcome })))?;
         let trial = Arc::clone(&self.record.trials[id]);
-        if self.record.periodic_work() == self.standings.periodic {
+        if self.record.periodic_work() == self.standings.periodic && trial.outcome.rounding.is_empty() {
             self.standings.add(&trial);
         } else {
             self.standings = Standings::new(&self.record);
@@ -251,7 +258,7 @@ impl<'a> Session<'a> {
 
     /// A point that keeps the recipe competes only with others that do, since it can win there.
     pub fn rival(&self, point: &Point) -> Option<Rival> {
-        let space = &self.space;
+        let space = &self.standings.space;
         let competes = |other: &Point| {
             space.same_work(point, other) && (space.keeps_recipe(other) || !space.keeps_recipe(point))
         };

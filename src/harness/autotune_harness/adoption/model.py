@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Callable
 
 from ..base import callsites
 from ..protocol.layout import Forward, Model, Optimizer
@@ -22,10 +23,14 @@ def models(editor: Editor) -> list[Model]:
 
 def call_after_building(editor: Editor, model: Model, method_call: str) -> Source:
     """Adds a statement such as `model.compile()`, and gives the file that has it."""
+    return add_after_building(editor, model, lambda _, name: f"{name}.{method_call}")
+
+
+def add_after_building(editor: Editor, model: Model, code: Callable[[Source, str], str]) -> Source:
+    """The same for any statement. `code` is given the file and the model's name in it."""
     statement, name = _assignment(editor, model)
     source = source_of(statement)
-    code = editor.unless_imported(source, statement, f"{name}.{method_call}")
-    source.insert_after(statement, code)
+    source.insert_after(statement, editor.unless_imported(source, statement, code(source, name)))
     return source
 
 

@@ -107,7 +107,7 @@ def line(building: type) -> str | None:
 def caller_of(kind: type) -> str | None:
     """`file:line` of the user's code that is running, outside the methods of such objects."""
     own = (frame for frame in frames() if not is_library(frame.f_code.co_filename))
-    outside = (frame for frame in own if not issubclass(_class_of(frame), kind))
+    outside = (frame for frame in own if not _is_method(frame, kind))
     return next((place(frame.f_code.co_filename, frame.f_lineno) for frame in outside), None)
 
 
@@ -130,5 +130,13 @@ def _end_column(code: CodeType, offset: int) -> int | None:
     return next((span[3] for span in spans), None)
 
 
+def _is_method(frame: FrameType, kind: type) -> bool:
+    """A plain function may take such an object first too."""
+    own = _class_of(frame)
+    return issubclass(own, kind) and hasattr(own, frame.f_code.co_name)
+
+
 def _class_of(frame: FrameType) -> type:
-    return type(frame.f_locals.get("self"))
+    """Of its first argument, whatever that is called."""
+    code = frame.f_code
+    return type(frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None)

@@ -25,6 +25,10 @@ OVERLAY = "AUTOTUNE_OVERLAY"
 FILE_NOTES = "AUTOTUNE_FILE_NOTES"
 # The folders that count as the user's project, as a JSON list.
 PROJECT = "AUTOTUNE_PROJECT"
+# Set where trials may send what the script sends.
+ALLOW_NETWORK = "AUTOTUNE_ALLOW_NETWORK"
+# The ids of the Python processes from which this one descends, while tuning.
+LINEAGE = "AUTOTUNE_LINEAGE"
 # The most memory that the caches of all ranks may take together.
 CACHE_BYTES = "AUTOTUNE_CACHE_BYTES"
 # The path of the notebook that this process, or one that started it, runs.

@@ -11,9 +11,9 @@ import torch
 from torch.utils.data import DataLoader, dataloader
 
 from ..base.patches import Call, Patches
+from ..loop import reachable
 from ..loop.iterators import KINDS
 from ..standalone.identity_map import IdentityMap
-from . import reachable
 from .saved_objects import SavedObjects, Undo
 
 

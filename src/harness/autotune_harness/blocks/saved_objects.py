@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ..base import callsites
-from .reachable import is_a
+from ..loop.reachable import is_a
 
 Undo = Callable[[], object]
 # Gives what would undo the changes to one object since it was saved.

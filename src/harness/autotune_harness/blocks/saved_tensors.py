@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .reachable import is_a
+from ..loop.reachable import is_a
 from .saved_objects import SMALL_BYTES
+from .tensor_copies import TensorCopies
 
 # Trained weights and optimizer state are always copied. Frozen weights, buffers and small tensors
 # are, up to this size, smallest first. That covers an averaged model, but not a frozen large one.
@@ -24,7 +25,7 @@ def is_plain(tensor: Tensor) -> bool:
 
 
 class SavedTensors:
-    """The copies are in host memory, so that they take none from a GPU."""
+    """The copies take no memory from a GPU."""
 
     def __init__(self, found: list[Any], trained: list[Tensor]) -> None:
         modules = [each for each in found if is_a(each, nn.Module)]
@@ -38,28 +39,27 @@ class SavedTensors:
         loose = _by_id(each for each in found if id(each) not in always and id(each) not in others)
         small = (each for each in loose.values() if each.is_leaf and each.nbytes <= SMALL_BYTES)
         # Kernels change weights and buffers without counting it in their versions.
-        self._copies = _copied([*always.values(), *_fitting(others.values(), _MOST_OTHER_BYTES)])
-        self._small = _copied(_fitting(small, _MOST_SMALL_BYTES))
-        self._versions = [tensor._version for tensor, _ in self._small]
+        self._weights = [*always.values(), *_fitting(others.values(), _MOST_OTHER_BYTES)]
+        self._small = _fitting(small, _MOST_SMALL_BYTES)
+        self._copies = TensorCopies([*self._weights, *self._small])
+        self._versions = [tensor._version for tensor in self._small]
         weights = [each for each in (*always.values(), *others.values()) if each.is_leaf]
         self._trainable = [(each, each.requires_grad) for each in weights]
-        copied = {id(tensor) for tensor, _ in (*self._copies, *self._small)}
+        copied = {id(tensor) for tensor in (*self._weights, *self._small)}
         uncopied = (each for key, each in {**others, **loose}.items() if key not in copied)
         self._uncopied = [(each, each._version) for each in uncopied if each.is_floating_point()]
-        self.bytes = sum(copy.nbytes for _, copy in (*self._copies, *self._small))
+        self.bytes = self._copies.bytes
 
     def restore(self) -> None:
         """Leaves no gradients, as before the first step."""
         # Loader workers may write to shared memory, which counts in their own versions only.
         changed = (
-            (tensor, copy)
-            for (tensor, copy), version in zip(self._small, self._versions)
+            tensor
+            for tensor, version in zip(self._small, self._versions)
             if tensor._version != version or (tensor.is_cpu and tensor.is_shared())
         )
-        for tensor, copy in (*self._copies, *changed):
-            # Memory that was never written may be mapped read-only.
-            if not (tensor.is_cpu and torch.equal(tensor, copy)):
-                tensor.detach().copy_(copy)
+        for tensor in (*self._weights, *changed):
+            self._copies.restore(tensor)
         for weight, is_trainable in self._trainable:
             weight.grad, weight.requires_grad = None, is_trainable
 
@@ -85,7 +85,3 @@ def _fitting(tensors: Iterable[Tensor], room_bytes: int) -> list[Tensor]:
         if room_bytes >= 0:
             chosen.append(tensor)
     return chosen
-
-
-def _copied(tensors: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
-    return [(each, each.detach().to("cpu", copy=True)) for each in tensors]

@@ -11,10 +11,11 @@ from typing import Any
 import torch
 
 from ..base import callsites
+from ..loop import reachable
 from ..loop.hooks import LoopHooks
 from ..runtime import cuda, tensors
 from ..standalone.digests import global_generators
-from . import reachable, stopped_step
+from . import stopped_step
 from .saved_objects import SavedObjects
 from .saved_tensors import SavedTensors
 from .training_loop import TrainingLoop
@@ -86,6 +87,10 @@ def _free_memory() -> None:
         torch.cuda.synchronize(card)
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(card)
+    if cuda.cards_in_use():
+        # Pinned batches stay cached, and a later block would have them for nothing.
+        # torch 2.4 has no way to free them.
+        getattr(torch._C, "_host_emptyCache", lambda: None)()
     # Only glibc has this. Its allocator keeps freed memory, which would count for the next block.
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from ..base import callsites
-from . import reachable
+from ..loop import reachable
 from .saved_objects import SMALL_BYTES
 from .saved_tensors import is_plain
 from .training_loop import TrainingLoop
@@ -17,7 +17,7 @@ from .training_loop import TrainingLoop
 def move_to_host(found: list[Any], training: TrainingLoop, lasting: list[Any]) -> int:
     """Moves the model's large outputs, and the large tensors that only the loop's own variables
     hold. Gives their size in bytes."""
-    frame, assigned = training.frame, training.assigned_names()
+    frame, assigned = training.frame, training.own_names()
     outer = itertools.dropwhile(lambda each: each is not frame, callsites.frames())
     scopes = [*(each.f_locals for each in outer), *reachable.project_globals()]
     own_scope = scopes[0]

@@ -12,7 +12,7 @@ import gc
 import inspect
 import linecache
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any, Union
 
@@ -53,9 +53,15 @@ class TrainingLoop:
         lines = (line for file, line, _ in stack if file == self.frame.f_code.co_filename)
         return any(_spans(self._statement, line) for line in lines)
 
-    def assigned_names(self) -> set[str]:
-        names = (each for each in _own_nodes(self._statement) if isinstance(each, ast.Name))
-        return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    def own_names(self) -> set[str]:
+        """Those that only the loop assigns. It may read any other first, as in `X = X[order]`."""
+        inside = set(_own_nodes(self._statement))
+        earlier = (
+            each
+            for each in _own_nodes(self._scopes[-1])
+            if each not in inside and getattr(each, "lineno", 0) <= self._statement.lineno
+        )
+        return _bound_names(inside) - _bound_names(earlier)
 
     def prepare(self) -> list[Any]:
         """Compiles the copy, and gives what it shares with the script besides its globals."""
@@ -110,6 +116,20 @@ def _statements_at(parent: ast.AST, line: int) -> Iterator[ast.AST]:
             yield from _statements_at(child, line)
         elif _spans(child, line):
             yield child
+
+
+def _bound_names(nodes: Iterable[ast.AST]) -> set[str]:
+    names: set[str] = set()
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.arg):
+            names.add(node.arg)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name)
+        elif isinstance(node, (ast.Global, ast.Nonlocal)):
+            names.update(node.names)
+    return names
 
 
 def _spans(statement: ast.stmt, line: int) -> bool:

@@ -23,7 +23,7 @@ from ..loop.tracked_loader import TrackedLoader
 from ..protocol.inspection import Inspection, Shapes
 from ..reporting.reporter import Reporter
 from ..runtime import tensors
-from . import loader_profile, spawning
+from . import copied_pages, loader_profile, spawning
 from .layout import LayoutWatch
 from .reads import Reads
 from .waste import WasteDetectors
@@ -130,6 +130,8 @@ class Inspector(Listener):
                     facts.layout.unguarded = self._main_line.file, self._main_line.line
             with contextlib.suppress(Exception):
                 facts.loading = loader_profile.profile(tracked)
+            with contextlib.suppress(Exception):
+                facts.copied_pages = copied_pages.measure(tracked.loader)
         self._reporter.send(facts)
 
     def _inspect_model(self, route: Route) -> None:

@@ -42,7 +42,8 @@ _direct: tuple[str, ...] = ()
 
 def install(folders: list[str]) -> None:
     global _direct
-    _direct = tuple(folder + "/" for folder in os.environ[env.DIRECT].split(os.pathsep))
+    given = os.environ[env.DIRECT].split(os.pathsep)
+    _direct = tuple(folder + "/" for folder in given if folder != "/dev")
     switch(folders)
     _patches.set(io, "open", _bind(_open, io.open))
     _patches.set(builtins, "open", io.open)
@@ -135,7 +136,9 @@ def _absolute(given: Any, dir_fd: int | None = None) -> str | None:
         start = posix.getcwd() if dir_fd is None else posix.readlink(f"/proc/self/fd/{dir_fd}")
         path = f"{start}/{path}"
     plain = _layers.logical(os.path.normpath(path))
-    if (plain + "/").startswith(_direct):
+    # People keep files in /dev/shm. Compiled code, as for a loader's batches, still writes there.
+    is_device = plain.startswith("/dev/") and not (plain + "/").startswith("/dev/shm/")
+    if is_device or (plain + "/").startswith(_direct):
         return None
     # What `..` means depends on the links before it.
     return _layers.logical(path) if "/.." in path else plain

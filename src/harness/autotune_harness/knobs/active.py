@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from ..base.patches import Patches
 from ..loop.hooks import LoopHooks
 from ..protocol.message import Config
 from ..protocol.trial import Ready
+from ..runtime import ranks
 from . import folders
 from .fix import Fix
 from .knob import Knob
+from .precision.runtime import Precision
 
 
 def _kinds(parent: type[Knob] = Knob) -> Iterator[type[Knob]]:
@@ -29,10 +31,13 @@ KINDS = {kind.name: kind for kind in _kinds()}
 
 
 class ActiveKnobs:
-    def __init__(self, loop: LoopHooks, patches: Patches) -> None:
+    def __init__(self, loop: LoopHooks, patches: Patches, float32_layers: list[list[str]]) -> None:
+        """`float32_layers` go with any precision that is applied."""
         self._loop, self._patches = loop, patches
         self._knobs = {name: kind(loop, patches) for name, kind in KINDS.items()}
         self._applied: dict[str, Patches] = {}
+        self.precision = cast(Precision, self._knobs[Precision.name])
+        self.precision.float32_layers = float32_layers
 
     def apply(self, config: Config) -> None:
         """Names that are not its knobs are left out."""
@@ -56,7 +61,8 @@ class ActiveKnobs:
     def read(self) -> dict[str, Any]:
         return {name: knob.read() for name, knob in self._knobs.items()}
 
-    def read_back(self) -> Ready:
+    def read_back(self, accumulation: int = 1) -> Ready:
+        """`accumulation` is the number of batches in an update."""
         loop = self._loop
         origin = loop.loader.origin if loop.loader else None
         sites = {
@@ -71,6 +77,9 @@ class ActiveKnobs:
             inert={name: why for name, why in obstacles.items() if why is not None},
             sites={name: site for name, site in sites.items() if site is not None},
             timed_by_device=loop.device.has_events,
+            loader=loop.loader.shape(accumulation) if loop.loader else None,
+            loader_key=origin.key if origin else None,
+            other_ranks=ranks.count() - 1,
         )
         for knob in self._knobs.values():
             knob.add_details(ready)

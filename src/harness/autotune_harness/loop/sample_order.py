@@ -11,7 +11,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, dataloader
+from torch.utils.data import (
+    BatchSampler,
+    DistributedSampler,
+    RandomSampler,
+    SequentialSampler,
+    dataloader,
+)
 
 from ..base.patches import Call, Patches
 from ..protocol.trial import COMPARED_STEPS
@@ -31,7 +37,13 @@ class SampleOrder:
         loaders: Loaders,
         patches: Patches,
         warm: WarmCache | None = None,
+        repeats_batches: bool = True,
     ) -> None:
+        """Without `repeats_batches`, even the first batches are the trial's own."""
+        self._common_steps = COMPARED_STEPS if repeats_batches else 0
+        if not repeats_batches:
+            # Far from the other trials' places, since a loader may not shuffle.
+            shuffle_seed = zlib.crc32(str(shuffle_seed).encode())
         self._seed, self._shuffle_seed, self._patches = seed, shuffle_seed, patches
         self.warm_cache = warm
         self.unequal = unequal = UnequalBatches(loaders)
@@ -65,6 +77,8 @@ class SampleOrder:
         shufflers = [each for each in chain if isinstance(each, RandomSampler)]
         self._next_step[id(tracked)] = steps_done
         self._shuffled[id(tracked)] = length(shufflers[-1].data_source) if shufflers else None
+        if not self._common_steps and isinstance(chain[-1], SequentialSampler):
+            self._shuffled[id(tracked)] = length(chain[-1].data_source)
         self.unequal.before_epoch(tracked, loader)
         if tracked.sample_size is not None and type(loader.batch_sampler) is not BatchSampler:
             # It may group samples of one size, which other indices would not have.
@@ -85,12 +99,13 @@ class SampleOrder:
         for batches in samplers(getattr(loader, "batch_sampler", None)):
             sampler = getattr(batches, "sampler", None)
             if type(sampler) is DistributedSampler and vars(sampler)["shuffle"]:
-                self._kept[sampler] = COMPARED_STEPS * getattr(batches, "batch_size", 1)
+                self._kept[sampler] = self._common_steps * getattr(batches, "batch_size", 1)
 
     def is_as_drawn(self, step: int) -> bool:
         """Whether a step, counted from 1, has the baseline's batch."""
         warm = self.warm_cache
-        return self.unequal.is_as_drawn(step) and (warm is None or warm.is_as_drawn(step))
+        is_cached = warm is not None and not warm.is_as_drawn(step)
+        return self._common_steps > 0 and self.unequal.is_as_drawn(step) and not is_cached
 
     def with_own_random_state(self, call: Call, *args: Any) -> Any:
         """For loading before the first step. A look at a batch before the model is built must not
@@ -111,7 +126,7 @@ class SampleOrder:
         if not count:
             return indices
         self._next_step[loader_id] += 1
-        if self._next_step[loader_id] <= COMPARED_STEPS or type(indices[0]) is not int:
+        if self._next_step[loader_id] <= self._common_steps or type(indices[0]) is not int:
             return indices
         shift = self._shuffle_seed % count
         return [(each + shift) % count for each in indices]

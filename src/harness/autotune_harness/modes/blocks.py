@@ -25,6 +25,7 @@ from ..frameworks import known
 from ..loop.hooks import LoopHooks
 from ..loop.iterators import Iterators
 from ..loop.listener import Listener
+from ..network import holding
 from ..protocol.channel import end_group
 from ..protocol.trial import Failed, LoopEnded, LoopFound, Stopped
 from ..reporting import failures
@@ -115,7 +116,9 @@ class _FirstUpdate(Listener):
 
 def _ends_training(error: BaseException) -> bool:
     """A smaller batch makes more steps than the script has built its schedule for."""
-    return not error.code if isinstance(error, SystemExit) else errors.is_end_of_schedule(error)
+    if isinstance(error, SystemExit):
+        return not error.code
+    return isinstance(error, ValueError) and errors.is_end_of_schedule(error)
 
 
 class _Stopper(Listener):
@@ -166,8 +169,9 @@ class _Blocks:
                     loop.subscribe(_Stopper(self._connection), patches)
                     known.rewind(training.frame)
                     training.run()
-            except (SystemExit, ValueError) as error:
-                if not _ends_training(error):
+            except (SystemExit, Exception) as error:
+                is_trial = reporter.start.proof is None and reporter.start.probe != "validation"
+                if not (_ends_training(error) or (is_trial and holding.may_have_caused(error))):
                     raise
             patches.run_exit_actions()
             self._connection.send(LoopEnded())

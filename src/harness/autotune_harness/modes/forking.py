@@ -1,9 +1,12 @@
-"""What a fork would get wrong: threads, shared file offsets and random state."""
+"""What a fork would get wrong: threads, databases, shared file offsets and random state."""
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
+import gc
+import io
+import mmap
 import os
 import random
 import stat
@@ -20,6 +23,8 @@ from ..runtime import cuda, ranks
 # Threads that a fork may lose: tqdm's only refreshes stalled bars, and TensorBoard's is restarted.
 _BAR_MONITOR = "TMonitor"
 _EVENT_WRITER = "_AsyncWriterThread"
+# torch and a framework take about half of this.
+_MOST_BYTES = 640 << 20
 
 
 def is_harmless(thread: threading.Thread) -> bool:
@@ -45,7 +50,31 @@ def obstacle() -> str | None:
         return "the script has joined a process group"
     if cuda.has_started():
         return "CUDA is already in use"
+    if _own_memory_bytes() > _MOST_BYTES:
+        return "it holds much memory, which a fork would come to copy"
+    if (file := _open_database()) is not None:
+        return f"a compiled library has {os.path.basename(file)} open for writing"
     return None
+
+
+def _own_memory_bytes() -> int:
+    with open("/proc/self/statm") as pages:
+        resident, of_files = map(int, pages.read().split()[1:3])
+    return (resident - of_files) * mmap.PAGESIZE
+
+
+def _open_database() -> str | None:
+    """SQLite, LMDB and HDF5 lock or map the very file that they opened, and not a trial's copy."""
+    writable = {
+        descriptor: path
+        for descriptor, path in _open_files()
+        if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDWR
+        and not (path.endswith(" (deleted)") or memmaps.is_shared(path))
+    }
+    for each in gc.get_objects() if writable else ():
+        if type(each) is io.FileIO and not each.closed:
+            writable.pop(each.fileno(), None)
+    return next(iter(writable.values()), None)
 
 
 @contextlib.contextmanager

@@ -49,7 +49,7 @@ class RealRun(Listener):
     def _attach(self) -> None:
         self._loop = loop = LoopHooks(lambda _: self._begin_training(), self._patches)
         loop.loaders.training_key = self._settings.loader_key
-        self._knobs = ActiveKnobs(loop, self._patches)
+        self._knobs = ActiveKnobs(loop, self._patches, self._settings.float32_layers)
         # From the start, so that whatever the script derives from the batch size is right.
         self._knobs.apply(self._loader_config)
         self._has_loader_knobs = True

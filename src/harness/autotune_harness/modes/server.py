@@ -43,6 +43,7 @@ from ..reporting.connection import Connection
 from ..reporting.reporter import Reporter
 from ..runtime import cuda, openmp, ranks
 from . import blocks, forking, trial
+from .publishing import PublishingGuard
 
 # A fork point that cannot be put off. The others are named by their loader's key.
 _LAST_CHANCE = "last-chance"
@@ -70,6 +71,7 @@ class Server:
         self._loop = LoopHooks(
             lambda last: self._reach(_LAST_CHANCE if last else "model"), Patches("loop")
         )
+        PublishingGuard(self._loop, patches)
         openmp.hold_at_one_thread(self._thread_hold)
         patches.call_before(DataLoader, "__iter__", self._reach_loader)
         # Schedules are built from the length, which the batch size sets.

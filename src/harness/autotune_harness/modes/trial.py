@@ -26,6 +26,7 @@ from ..loop.sample_order import SampleOrder
 from ..loop.tracked_loader import CountedLoader, TrackedLoader
 from ..loop.tracker import LoopTracker, StepObserver
 from ..loop.warm_cache import WarmCache
+from ..network import holding
 from ..probes.batch_replay import BatchReplay
 from ..probes.data_check import DataChecker
 from ..probes.lines import LineProbe
@@ -33,9 +34,11 @@ from ..probes.phases import PhaseProbe
 from ..probes.shortcuts import Shortcuts, ValidationCutter, skip_first_evaluation
 from ..probes.validation import ValidationProbe
 from ..proof.side import ProofSide
+from ..protocol.channel import flush_output
 from ..protocol.trial import FIRST_UPDATE, Collecting, Failed, Finding
 from ..reporting import failures
 from ..reporting.reporter import Reporter
+from ..rounding.check import RoundingCheck
 from ..runtime import compiler, errors, ranks
 from ..runtime.timeline import host_seconds
 
@@ -53,12 +56,16 @@ def begin(loop: LoopHooks, reporter: Reporter, on_start: OnStart, patches: Patch
         why = "its ranks are on several machines; tune the part that runs on one"
         reporter.fail(Failed("unsupported", why))
     loop.loaders.training_key = start.loader_key
-    knobs = ActiveKnobs(loop, patches)
+    knobs = ActiveKnobs(loop, patches, start.float32_layers)
     knobs.apply(start.config)
     if start.proof is not None:
         return ProofSide(loop, reporter, knobs, on_start, patches).iterators
     warm = WarmCache(start.cache, start.cache_hits, loop.loaders) if start.cache else None
-    order = SampleOrder(start.seed, start.shuffle_seed, loop.loaders, patches, warm)
+    # cuDNN times its kernels once for each shape in a process, which a repeated batch would hide.
+    times_kernels = reporter.in_block and loop.device.has_cudnn and torch.backends.cudnn.benchmark
+    order = SampleOrder(
+        start.seed, start.shuffle_seed, loop.loaders, patches, warm, not times_kernels
+    )
     observer: LoaderObserver
     if start.probe == "validation":
         observer = ValidationProbe(loop, reporter, knobs, patches)
@@ -85,7 +92,7 @@ class _Trial(Listener, StepObserver):
         self._patches = patches
         self._probe = reporter.start.probe
         self._tracker = LoopTracker(loop, self, told_size=reporter.start.batch_size)
-        shortcuts = Shortcuts(reporter)
+        shortcuts = Shortcuts(reporter, patches)
         is_brief = reporter.in_block and not reporter.start.inspect and self._probe != "lines"
         self._cutter = ValidationCutter(loop, shortcuts, 0.0 if is_brief else _VALIDATION_S)
         if reporter.in_block and reporter.start.loader_key is None:
@@ -96,7 +103,7 @@ class _Trial(Listener, StepObserver):
         self._pid, self._began_at = os.getpid(), mark_time()
         self._graphs, self._compile_s = compiler.graphs(), 0.0
         self._reported_accumulation = 1
-        self._has_collected = self._collected_in_step = False
+        self._has_collected = self._has_one_off_work = False
         self._collecting: Collecting | None = None
         self.loader_observer: LoaderObserver = self
         if self._probe in ("model", "phases"):
@@ -112,6 +119,8 @@ class _Trial(Listener, StepObserver):
             self.loader_observer = LineProbe(self, loop, reporter, patches)
         gc.callbacks.append(self._note_collection)
         patches.on_undo("gc.callbacks", lambda: gc.callbacks.remove(self._note_collection))
+        if reporter.start.check_rounding:
+            RoundingCheck(loop, reporter, knobs, self._note_one_off_work, patches)
         if reporter.start.check_data:
             self.loader_observer = DataChecker(self, loop, reporter, shortcuts, patches)
 
@@ -169,8 +178,8 @@ class _Trial(Listener, StepObserver):
             self._graphs, last = compiler.graphs(), steps[-1]
             last.one_off = True
             self._compile_s += host_seconds(last.training) - host_seconds(last.waiting)
-        if self._collected_in_step:
-            steps[-1].one_off, self._collected_in_step = True, False
+        if self._has_one_off_work:
+            steps[-1].one_off, self._has_one_off_work = True, False
         if (warm := self._order.warm_cache) and loader:
             for index, step in enumerate(steps, self._reporter.steps):
                 step.one_off |= index < warm.cold_steps(loader)
@@ -196,7 +205,11 @@ class _Trial(Listener, StepObserver):
     def _note_collection(self, _phase: str, details: dict[str, int]) -> None:
         """The first full garbage collection in a fork also copies every page that holds objects."""
         if details["generation"] == 2 and not self._has_collected:
-            self._has_collected, self._collected_in_step = True, True
+            self._has_collected = True
+            self._note_one_off_work()
+
+    def _note_one_off_work(self) -> None:
+        self._has_one_off_work = True
 
     def _before_first_step(self, load: Call) -> Call:
         if self._tracker.started:
@@ -236,21 +249,27 @@ class _Trial(Listener, StepObserver):
         self._reporter.read_losses()
 
     def _send_ready(self) -> None:
-        ready, loader = self._knobs.read_back(), self._tracker.loader
-        self._reported_accumulation = self._tracker.accumulation
-        if loader is not None:
-            ready.loader = loader.shape(self._tracker.accumulation)
-            ready.loader_key = loader.origin.key if loader.origin else None
+        self._reported_accumulation, loader = self._tracker.accumulation, self._tracker.loader
+        ready = self._knobs.read_back(self._tracker.accumulation)
         ready.counts_samples, self._collecting = (
             self._tracker.counts_samples,
             self._loop.inference.collecting,
         )
         ready.collecting = self._collecting if loader is None else None
-        ready.compile_s, ready.other_ranks = self._compile_s or None, ranks.count() - 1
+        ready.compile_s = self._compile_s or None
         self._reporter.ready(ready)
 
     def _crash(self, original: Call, kind: type, error: BaseException, traceback: Any) -> None:
         original(kind, error, traceback)
+        if (
+            os.getpid() == self._pid
+            and not self._reporter.in_block
+            and holding.may_have_caused(error)
+        ):
+            # Its steps so far count, as if the script had ended here.
+            self._patches.run_exit_actions()
+            flush_output()
+            os._exit(0)
         if os.getpid() == self._pid:
             failure = failures.classify(error, self._reporter.start.config)
             if ranks.has_peers() and errors.is_loss_of_a_peer(error):

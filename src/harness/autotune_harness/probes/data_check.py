@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 from time import perf_counter
-from typing import Any, NoReturn
+from typing import Any
 
 from torch.utils.data import DataLoader
 
@@ -81,7 +81,7 @@ class DataChecker:
         self._cutter.restart(tracked)
         if tracked is self._loop.loader:
             self._forward.begin_epoch()
-        self._forward.call_trusted(build)
+        build()
 
     def fetch(self, tracked: TrackedLoader, iterator: Any, take: Call) -> Any:
         trains = tracked is self._loop.loader and tracked in self._watches
@@ -93,7 +93,7 @@ class DataChecker:
             return self._trial.fetch(tracked, iterator, take)
         self._cutter.before_fetch(tracked, iterator)
         if not trains:
-            return self._forward.call_trusted(take, iterator)
+            return take(iterator)
         self._pace(self._forward, tracked)
         batch = self._forward.fetch(tracked, iterator, take)
         if not self._forward.within_epoch:
@@ -133,7 +133,7 @@ class DataChecker:
         self._send()
         self._hurried_at = perf_counter()
         self._patches.wrap(sys, "excepthook", self._crash)
-        self._forward = FastForward(self._loop, self._shortcuts, self._leave, self._patches)
+        self._forward = FastForward(self._loop, self._shortcuts, self._patches)
         self._forward.begin_epoch(given)
 
     def _read_source(self) -> None:
@@ -175,10 +175,6 @@ class DataChecker:
             self._result.done = True
             self._send()
         self._reporter.end()
-
-    def _leave(self) -> NoReturn:
-        self._finish()
-        self._reporter.end_at_once()
 
     def _crash(self, _original: Call, kind: type, error: BaseException, traceback: Any) -> None:
         """The trial itself has not failed."""

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -16,7 +15,6 @@ from ..loop.route import Route
 from ..loop.tracked_loader import TrackedLoader
 from ..runtime import ranks, tensors
 from ..standalone.identity_map import IdentityMap
-from .publishing import PublishingGuard
 from .shortcuts import SHORT_EPOCHS, SKIP_MODEL, Shortcuts
 from .skipped_model import SkippedModel, StandInGradients
 
@@ -26,11 +24,9 @@ _BATCHES_IN_SHORT_EPOCH = 2
 
 class FastForward:
     """Every step gets the same batch and skips the model. Epochs keep their length, and so the
-    script its schedule, until `short` is set. `leave` is for the `PublishingGuard`."""
+    script its schedule, until `short` is set."""
 
-    def __init__(
-        self, loop: LoopHooks, shortcuts: Shortcuts, leave: Callable[[], NoReturn], patches: Patches
-    ) -> None:
+    def __init__(self, loop: LoopHooks, shortcuts: Shortcuts, patches: Patches) -> None:
         self._loaders, self._shortcuts = loop.loaders, shortcuts
         # DDP needs every gradient, and ranks must agree on each epoch's length.
         self.skips = not ranks.has_peers() and shortcuts.allows(SKIP_MODEL)
@@ -57,7 +53,6 @@ class FastForward:
         loop.models.for_each(skip, patches)
         if self.skips:
             loop.subscribe(StandInGradients(loop), patches)
-        self.call_trusted = PublishingGuard(loop, shortcuts, leave, patches).call_trusted
 
     def trains(self, tracked: TrackedLoader) -> bool:
         return tracked.origin is not None and self._loaders.is_training(tracked.origin)
@@ -85,7 +80,7 @@ class FastForward:
             # New containers, since scripts take items out of theirs.
             batch = tensors.convert(self._batch[0], torch.Tensor.detach)
         else:
-            batch = self.call_trusted(take, iterator)
+            batch = take(iterator)
             self._batch = [copy.deepcopy(batch)] if self.skips else []
         self.steps += 1
         self._given[iterator] = self.steps_in_epoch = self.steps_in_epoch + 1

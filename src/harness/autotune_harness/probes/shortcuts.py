@@ -13,6 +13,7 @@ from ..base.patches import Patches
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
 from ..loop.tracked_loader import TrackedLoader
+from ..network import holding
 from ..protocol.trial import TookShortcut
 from ..reporting.reporter import Reporter
 from ..runtime import ranks
@@ -28,8 +29,8 @@ _BATCHES_ON_RANKS = 8
 class Shortcuts:
     """If the script fails after one, `autotune` repeats the trial without it."""
 
-    def __init__(self, reporter: Reporter) -> None:
-        self._reporter, self.in_block = reporter, reporter.in_block
+    def __init__(self, reporter: Reporter, patches: Patches) -> None:
+        self._reporter, self._patches, self.in_block = reporter, patches, reporter.in_block
         self.taken: set[str] = set()
 
     def allows(self, kind: str) -> bool:
@@ -40,6 +41,9 @@ class Shortcuts:
         if kind not in self.taken and self.allows(kind):
             self.taken.add(kind)
             self._reporter.send(TookShortcut(kind))
+            if kind != CUT_VALIDATION:
+                # A hurried script soon gets to publishing its model, which nobody would allow.
+                holding.begin(self._patches)
         return kind in self.taken
 
 

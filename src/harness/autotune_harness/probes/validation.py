@@ -6,12 +6,11 @@ A round is all the validation between two training steps, which may be passes ov
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import sys
 from statistics import median
 from time import perf_counter
-from typing import Any, NoReturn
+from typing import Any
 
 from ..base.patches import Call, Patches
 from ..checks import loader_profile
@@ -21,6 +20,7 @@ from ..loop.listener import Listener
 from ..loop.loaders import streams
 from ..loop.tracked_loader import TrackedLoader
 from ..loop.turns import Turns
+from ..network import holding
 from ..protocol.inspection import Inspection
 from ..protocol.trial import VALIDATION_PREFIX, Failed, Finished, Schedule
 from ..reporting.reporter import Reporter
@@ -43,7 +43,7 @@ class ValidationProbe(Listener):
         self, loop: LoopHooks, reporter: Reporter, knobs: ActiveKnobs, patches: Patches
     ) -> None:
         self._loop, self._reporter, self._knobs = loop, reporter, knobs
-        shortcuts, config = Shortcuts(reporter), reporter.start.config
+        shortcuts, config = Shortcuts(reporter, patches), reporter.start.config
         options = {
             name.removeprefix(VALIDATION_PREFIX): value
             for name, value in config.items()
@@ -54,7 +54,7 @@ class ValidationProbe(Listener):
             lambda loader, origin: origin.key != key and not streams(loader), options, patches
         )
         self._has_loader = key is not None
-        self._forward = FastForward(loop, shortcuts, self._leave, patches)
+        self._forward = FastForward(loop, shortcuts, patches)
         self._rounds = Rounds(loop, reporter, shortcuts, self._position, patches)
         self._steps = HurriedSteps(self._forward)
         self._search = Search(
@@ -76,7 +76,6 @@ class ValidationProbe(Listener):
         patches.at_exit(self._end)
 
     def restart(self, tracked: TrackedLoader, loader: Any, build: Call) -> None:
-        build = functools.partial(self._forward.call_trusted, build)
         if self._forward.trains(tracked):
             self._steps.end_epoch()
             self._rounds.close_pass()
@@ -99,15 +98,13 @@ class ValidationProbe(Listener):
             self._validate_on_training_loader(tracked)
         if rounds.is_reading(tracked, iterator):
             try:
-                return rounds.fetch(
-                    tracked, iterator, functools.partial(forward.call_trusted, take)
-                )
+                return rounds.fetch(tracked, iterator, take)
             finally:
                 self._steps.after_validation()
         if not forward.trains(tracked):
             if forward.within_epoch and tracked.origin is not None:
                 self._interleaved.add(tracked.origin.key)
-            return forward.call_trusted(take, iterator)
+            return take(iterator)
         self._steps.end_step()
         rounds.close_pass()
         self._pace()
@@ -205,10 +202,6 @@ class ValidationProbe(Listener):
         others = (loader for loader, origin in self._loop.loaders.built() if origin.key not in used)
         return min(others, key=cadence.is_shuffled, default=None)
 
-    def _leave(self) -> NoReturn:
-        self._finish()
-        self._reporter.end_at_once()
-
     def _finish(self, script_ended: bool = False) -> None:
         if not self._reporter.leads:
             why = "it left before rank 0 did"
@@ -264,7 +257,9 @@ class ValidationProbe(Listener):
 
     def _crash(self, original: Call, kind: type, error: BaseException, traceback: Any) -> None:
         original(kind, error, traceback)
-        if os.getpid() == self._pid:
+        if os.getpid() == self._pid and holding.may_have_caused(error):
+            self._finish()
+        elif os.getpid() == self._pid:
             self._reporter.fail(Failed("unsupported", errors.cause(error)))
 
     def _end(self) -> None:

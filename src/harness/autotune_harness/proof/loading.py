@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import math
 from typing import Any
 
 import torch
@@ -24,13 +25,13 @@ from .stopwatch import Stopwatch
 
 
 class Loading:
-    def __init__(
-        self, planner: Planner, stopwatch: Stopwatch, call_trusted: Call, patches: Patches
-    ) -> None:
-        self._planner, self._stopwatch, self._call_trusted = planner, stopwatch, call_trusted
+    def __init__(self, planner: Planner, stopwatch: Stopwatch, patches: Patches) -> None:
+        self._planner, self._stopwatch = planner, stopwatch
         # By iterator, its latest pass.
         self.passes: IdentityMap[Pass] = IdentityMap()
         self.checked: list[Batch] = []
+        # The most that any loader's queue of batches holds once it is full.
+        self.queue_bytes = 0
         # The length of the epoch, as a framework was last told it.
         self._told_length: int | None = None
         patches.wrap(dataloader._BaseDataLoaderIter, "_next_index", self._draw)
@@ -48,7 +49,7 @@ class Loading:
                 # New containers, since scripts take items out of theirs.
                 return tensors.convert(current.source.spare[0], torch.Tensor.detach)
         is_seeded = current.given < current.seeded
-        batch = self.load(take, iterator) if is_seeded else self._call_trusted(take, iterator)
+        batch = self.load(take, iterator) if is_seeded else take(iterator)
         with self._stopwatch.stopped():
             samples = tracked.count(iterator, batch)
             if current.given < current.real:
@@ -56,6 +57,13 @@ class Loading:
             if current.given < current.checked and current.order and current.source.name:
                 step = current.first_step + current.given
                 self.checked.append(summaries.of_batch(batch, current.source.name, step))
+            if current.given < current.seeded and tracked.workers:
+                queued = min(
+                    tracked.workers * (tracked.prefetch_factor or 0) + 1,
+                    current.batches or math.inf,
+                )
+                size_bytes = sum(each.nbytes for each in tensors.dense(batch))
+                self.queue_bytes = max(self.queue_bytes, int(queued * size_bytes))
             if current.given == 0 and current.loaded is not None:
                 current.source.spare = [copy.deepcopy(batch)]
         return batch
@@ -66,7 +74,7 @@ class Loading:
             with self._stopwatch.stopped():
                 restoring.enter_context(own_random_state())
             try:
-                return self._call_trusted(call, *args)
+                return call(*args)
             finally:
                 with self._stopwatch.stopped():
                     restoring.close()
@@ -77,7 +85,7 @@ class Loading:
             current.order = None
             with contextlib.suppress(StopIteration):
                 while True:
-                    self._call_trusted(take, iterator)
+                    take(iterator)
 
     def _tell_length(self, current: Pass, length: int) -> None:
         """A framework that counts batches would not validate after a short epoch."""

@@ -22,14 +22,14 @@ from ..loop.loaders import Origin, streams
 from ..loop.route import Route
 from ..loop.tracked_loader import CountedLoader
 from ..loop.turns import Turns
-from ..probes.publishing import PublishingGuard
+from ..network import holding
 from ..probes.shortcuts import SKIP_MODEL, Shortcuts
 from ..probes.skipped_model import SkippedModel, StandInGradients
 from ..protocol.proof import MemoryLevel, Plan, Side, SpanTimed
 from ..protocol.trial import COMPARED_STEPS, GpuMemory
 from ..reporting import failures
 from ..reporting.reporter import Reporter
-from ..runtime import cuda, ranks
+from ..runtime import cuda
 from ..standalone.memory_level import memory_level
 from .batch_order import BatchOrder
 from .loading import Loading
@@ -69,12 +69,11 @@ class ProofSide(Listener):
         start = reporter.start
         self._loop, self._reporter, self._knobs, self._on_start = loop, reporter, knobs, on_start
         self._plan = Plan.of(start.proof or {})
-        self._shortcuts = Shortcuts(reporter)
+        self._shortcuts = Shortcuts(reporter, patches)
         self._planner, self._time = Planner(self._plan, loop, self._shortcuts), Timesheet(loop)
         stopwatch = self._time.stopwatch
         self._record = TrainingRecord(loop, stopwatch, start.seed, patches)
-        guard = PublishingGuard(loop, self._shortcuts, self._leave, patches)
-        self._loading = Loading(self._planner, stopwatch, guard.call_trusted, patches)
+        self._loading = Loading(self._planner, stopwatch, patches)
         self._open: list[Pass] = []
         # The passes that gave a batch since the latest backward pass, and the latest to train.
         self._fed: list[tuple[Pass, _Loader]] = []
@@ -160,7 +159,7 @@ class ProofSide(Listener):
                 if loss is not None and not self._is_skipping:
                     self._reporter.add_loss(loss, True)
                 if step <= 2:
-                    self._send_ready()
+                    self._reporter.ready(self._knobs.read_back())
         if not self._loop.optimizers:
             self.after_update(None)
 
@@ -296,21 +295,14 @@ class ProofSide(Listener):
         if current.given == current.span.timed_until:
             self._reporter.send(SpanTimed())
 
-    def _send_ready(self) -> None:
-        ready, loader = self._knobs.read_back(), self._loop.loader
-        ready.other_ranks = ranks.count() - 1
-        if loader is not None:
-            ready.loader = loader.shape(1)
-            ready.loader_key = loader.origin.key if loader.origin else None
-        self._reporter.ready(ready)
-
     def _crash(self, original: Call, kind: type, error: BaseException, traceback: Any) -> None:
         """An error after the timing may come from hurrying, and then the other side has it too."""
         original(kind, error, traceback)
         if os.getpid() != self._pid:
             return
         failure, main = failures.classify(error, self._reporter.start.config), self._planner.main
-        if main is None or self._planner.needs_timing(main) or not self._reporter.leads:
+        is_early = main is None or self._planner.needs_timing(main)
+        if (is_early and not (main and holding.may_have_caused(error))) or not self._reporter.leads:
             self._reporter.fail(failure)
         else:
             self._report("error", failure.message)
@@ -350,5 +342,6 @@ class ProofSide(Listener):
             learning_rates=record.learning_rates,
             first_update=record.first_update,
             memory=self._memory,
+            queue_bytes=self._loading.queue_bytes,
         )
         self._reporter.send(side)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .data_check import WorkerChange
@@ -24,3 +24,4 @@ class Job:
     validation_stacks: list[Stack]
     validation_must_stay: bool
     layout: Any
+    float32_layers: list[list[str]] = field(default_factory=list)

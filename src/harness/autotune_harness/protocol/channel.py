@@ -30,7 +30,8 @@ class Channel:
     """A connection to `autotune`. The process group does not outlive it."""
 
     def __init__(self, path: str) -> None:
-        self._socket = socket.socket(socket.AF_UNIX)
+        # The compiled type, since the harness patches `socket.socket`.
+        self._socket: Any = socket.SocketType(socket.AF_UNIX)
         self._socket.settimeout(None)
         self._socket.connect(path)
         self._unread = b""
@@ -39,7 +40,7 @@ class Channel:
         self.descriptors: list[int] = []
 
     def fileno(self) -> int:
-        return self._socket.fileno()
+        return int(self._socket.fileno())
 
     def close(self) -> None:
         self._socket.close()

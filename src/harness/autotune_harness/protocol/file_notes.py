@@ -1,4 +1,4 @@
-"""What a process of the script notes about files. `src/protocol/file_notes.rs` explains them."""
+"""What a process of the script notes. `src/protocol/file_notes.rs` explains the messages."""
 
 from __future__ import annotations
 
@@ -40,6 +40,13 @@ class TooLarge(Message):
     tag = "too_large"
     path: str
     size_bytes: int
+
+
+@dataclass
+class HeldBack(Message):
+    tag = "held_back"
+    line: str | None
+    what: str
 
 
 def note(message: Message) -> None:

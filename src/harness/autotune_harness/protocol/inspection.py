@@ -51,6 +51,14 @@ class Waste:
 
 
 @dataclass
+class CopiedPages:
+    name: str
+    items: int
+    bytes: int
+    sample_bytes: float
+
+
+@dataclass
 class Inspection(Message):
     tag = "inspection"
     took_s: float = 0.0
@@ -64,5 +72,6 @@ class Inspection(Message):
     batch_norm: bool = False
     convolutions: bool = False
     wants_determinism: bool = False
+    copied_pages: CopiedPages | None = None
     waste: list[Waste] = field(default_factory=list)
     layout: Layout | None = None

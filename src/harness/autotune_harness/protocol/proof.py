@@ -114,3 +114,4 @@ class Side(Message):
     learning_rates: list[float]
     first_update: FirstUpdate
     memory: list[MemoryLevel]
+    queue_bytes: int

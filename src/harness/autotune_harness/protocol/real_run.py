@@ -18,6 +18,7 @@ class Settings(Message):
     data_is_checked: bool
     validation_config: Config
     validation_keys: list[str]
+    float32_layers: list[list[str]]
 
 
 @dataclass

@@ -35,6 +35,8 @@ class Start(Message):
     extent: str
     schedule_is_known: bool
     proof: dict[str, Any] | None
+    check_rounding: Config
+    float32_layers: list[list[str]]
 
 
 @dataclass
@@ -84,6 +86,7 @@ class DeviceInfo:
     cpu_reason: str | None = None
     cpu_reason_code: str | None = None
     torch_version: str | None = None
+    capability: int | None = None
 
 
 @dataclass
@@ -122,6 +125,7 @@ class Ready(Message):
     cudnn_tf32: bool | None = None
     counts_samples: bool = False
     collecting: Collecting | None = None
+    float32_layers: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -201,6 +205,14 @@ class Finished(Message):
 class TookShortcut(Message):
     tag = "took_shortcut"
     kind: str
+
+
+@dataclass
+class Rounding(Message):
+    tag = "rounding"
+    knob: str
+    harm: str | None
+    float32_layers: list[list[str]]
 
 
 @dataclass

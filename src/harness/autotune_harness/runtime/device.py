@@ -87,6 +87,8 @@ class Cuda(Device):
     def compile_obstacle(self) -> str | None:
         if find_spec("triton") is None:
             return "torch.compile needs Triton, which is not installed"
+        if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+            return "Triton, which torch.compile needs, finds no C compiler"
         if self._capability() < _TRITON_CAPABILITY:
             return "this card is too old for Triton, which torch.compile needs"
         return None
@@ -95,6 +97,7 @@ class Cuda(Device):
         card, info = torch.cuda.get_device_properties(self.place), super().describe()
         info.id, info.name, info.memory_bytes = str(self.place), card.name, card.total_memory
         info.uuid = str(card.uuid) if hasattr(card, "uuid") else None
+        info.capability = self._capability()
         return info
 
     def _capability(self) -> int:

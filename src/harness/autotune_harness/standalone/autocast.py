@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.hooks import RemovableHandle
 
 from .nested_tensors import convert_tensors
 
@@ -26,6 +27,18 @@ def autocast_model(model: nn.Module, device_type: str, dtype: torch.dtype) -> No
     if id(model) not in _autocast_models:
         _autocast_models[id(model)] = model
         vars(model)["_compiled_call_impl"] = _AutocastCall(model, device_type, dtype)
+        pass_type_to_threads(model, dtype)
+
+
+def pass_type_to_threads(model: nn.Module, dtype: torch.dtype) -> RemovableHandle | None:
+    """`DataParallel` tells its threads only whether autocast is on, so they would use float16."""
+    if not isinstance(model, nn.DataParallel) or dtype == torch.float16:
+        return None
+    return model.module.register_forward_pre_hook(_autocast_to_bfloat16)
+
+
+def _autocast_to_bfloat16(*_: Any) -> None:
+    torch.set_autocast_dtype("cuda", torch.bfloat16)
 
 
 def call_with_autocast(

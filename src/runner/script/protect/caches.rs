@@ -166,7 +166,8 @@ mod tests {
         fs::create_dir_all(path(value)).unwrap();
         let env = [(variable, value), ("HOME", "home")];
         let env = env.map(|(name, value)| (name.to_owned(), path(value).display().to_string()));
-        let script = Script { command: Vec::new(), env: env.into(), folder: path("project") };
+        let script =
+            Script { command: Vec::new(), env: env.into(), folder: path("project"), ..Script::default() };
         let caches = Caches::find(&script.folder, &script, &path("scratch")).unwrap();
         let found = caches.folders.iter().filter(|folder| folder.starts_with(path("me")));
         found.map(|folder| folder.strip_prefix(path("")).unwrap().display().to_string()).collect()

@@ -3,13 +3,17 @@
 use std::fmt;
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use tempfile::TempDir;
 
+use crate::runner::guardian::IfKilled;
 use crate::runner::script::package::private_folder;
+
+pub const SHM: &str = "/dev/shm";
+pub const IN_MEMORY: &str = "memory";
 
 /// A handle on one layer, which is deleted with its last handle. It displays as its folder's name.
 #[derive(Clone, PartialEq)]
@@ -19,16 +23,33 @@ pub struct Layer(Rc<Folder>);
 struct Folder {
     number: u64,
     path: PathBuf,
+    /// Its part for [`SHM`], where there is one.
+    in_memory: Option<PathBuf>,
 }
 
 pub struct Layers {
     scratch: TempDir,
+    /// What a trial writes to [`SHM`] has to be as fast and as limited as it is there. So that part of each layer
+    /// is kept there too, and must not outlast `autotune`.
+    in_memory: Option<(TempDir, IfKilled)>,
     created: u64,
 }
 
 impl Layers {
     pub fn open() -> io::Result<Self> {
-        Ok(Self { scratch: private_folder()?, created: 0 })
+        Ok(Self { scratch: private_folder()?, in_memory: None, created: 0 })
+    }
+
+    /// Gives later layers a part in [`SHM`], which the scratch folder's link [`IN_MEMORY`] leads to.
+    pub fn extend_into_memory(&mut self) -> io::Result<()> {
+        let folder = tempfile::Builder::new()
+            .prefix(".autotune-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(SHM)?;
+        symlink(folder.path(), self.scratch().join(IN_MEMORY))?;
+        let remover = IfKilled::remove([folder.path()]);
+        self.in_memory = Some((folder, remover));
+        Ok(())
     }
 
     pub fn scratch(&self) -> &Path {
@@ -39,7 +60,10 @@ impl Layers {
         self.created += 1;
         let path = self.scratch().join(self.created.to_string());
         fs::create_dir(&path)?;
-        Ok(Layer(Rc::new(Folder { number: self.created, path })))
+        let in_memory =
+            self.in_memory.as_ref().map(|(folder, _)| folder.path().join(self.created.to_string()));
+        in_memory.iter().try_for_each(fs::create_dir)?;
+        Ok(Layer(Rc::new(Folder { number: self.created, path, in_memory })))
     }
 }
 
@@ -48,9 +72,13 @@ impl Layer {
         &self.0.path
     }
 
+    pub fn parts(&self) -> impl Iterator<Item = &Path> {
+        self.0.parts()
+    }
+
     /// Deletes what was changed after `time`, in seconds since 1970, and says whether a file is left.
     pub fn keep_until(&self, time: f64) -> bool {
-        prune(self.path(), &|_, changed| changed > time)
+        self.0.parts().filter(|part| prune(part, &|_, changed| changed > time)).count() > 0
     }
 
     pub fn bytes(&self) -> u64 {
@@ -62,7 +90,7 @@ impl Layer {
             };
             entries.filter_map(size).sum()
         }
-        sum(self.path())
+        self.0.parts().map(sum).sum()
     }
 
     pub fn has_files(&self) -> bool {
@@ -70,7 +98,7 @@ impl Layer {
             let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
             entries.any(|entry| !entry.file_type().is_ok_and(|kind| kind.is_dir()) || any(&entry.path()))
         }
-        any(self.path())
+        self.0.parts().any(any)
     }
 }
 
@@ -80,9 +108,15 @@ impl fmt::Display for Layer {
     }
 }
 
+impl Folder {
+    fn parts(&self) -> impl Iterator<Item = &Path> {
+        std::iter::once(self.path.as_path()).chain(self.in_memory.as_deref())
+    }
+}
+
 impl Drop for Folder {
     fn drop(&mut self) {
-        for folder in [self.path.clone(), self.path.with_extension("work")] {
+        for folder in self.parts().flat_map(|part| [part.to_owned(), part.with_extension("work")]) {
             prune(&folder, &|_, _| true);
             let _ = fs::remove_dir(folder);
         }

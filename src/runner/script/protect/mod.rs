@@ -215,7 +215,8 @@ impl Protection {
         match (&self.method, stack) {
             (Method::Overlay(overlay), [top, below @ ..]) => {
                 // The harness looks into the top layer to see which files are copies already.
-                let ours = [self.notes_folder(), top.path().to_owned()];
+                let ours = top.parts().map(Path::to_owned).chain([self.notes_folder()]);
+                let ours: Vec<PathBuf> = ours.chain(overlay.shared_memory()).collect();
                 let direct = [&self.caches.folders, direct, &ours].concat();
                 overlay
                     .plan(self.layers.scratch(), top, below, &direct)

@@ -3,6 +3,7 @@
 //! All disks become read-only, and overlays on top take the writes. Landlock would give the first
 //! half too, but it forbids the mounts that each forked trial makes.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::OsString;
 use std::fs;
@@ -11,9 +12,9 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::layers::{Layer, Layers};
+use super::layers::{IN_MEMORY, Layer, Layers, SHM};
 use crate::platform::mount_flags::*;
-use crate::platform::{self, Mount, Plan};
+use crate::platform::{self, Mount, Plan, proc};
 
 /// Devices and sockets live here, and they do not work through an overlay.
 const UNTOUCHED: [&str; 3] = ["/dev", "/proc", "/sys"];
@@ -35,6 +36,7 @@ pub struct Overlay {
     roots: Vec<(usize, PathBuf)>,
     /// The writable mounts, each with the flags that a remount has to repeat.
     disks: Vec<(PathBuf, libc::c_ulong)>,
+    in_use: OnceCell<BTreeSet<PathBuf>>,
 }
 
 impl Overlay {
@@ -76,7 +78,10 @@ impl Overlay {
                 inside.filter(|path| !listed(path) && !points.contains(path) && path.to_str().is_some()),
             );
         }
-        Self { project: project.into(), roots, disks }
+        if !roots.iter().any(|(_, root)| root == Path::new(SHM)) && layers.extend_into_memory().is_ok() {
+            roots.push((roots.len(), SHM.into()));
+        }
+        Self { project: project.into(), roots, disks, in_use: OnceCell::new() }
             .keep_what_works(layers)
             .map_err(|error| format!("overlays cannot be mounted here: {error}"))
     }
@@ -94,6 +99,7 @@ impl Overlay {
             project: project.clone(),
             roots: vec![root.clone()],
             disks: Vec::new(),
+            in_use: OnceCell::new(),
         };
         self.roots
             .iter()
@@ -114,7 +120,13 @@ impl Overlay {
         command.status().map(drop)
     }
 
-    /// Writes go to `top`, and `direct` folders stay as they are. Everything is first mounted
+    /// The files through which programs that were running before the first trial share memory, as CUDA's
+    /// multi-process service does. A private copy would cut a trial off from them.
+    pub fn shared_memory(&self) -> impl Iterator<Item = PathBuf> {
+        self.in_use.get_or_init(|| proc::shared_mappings(Path::new(SHM))).iter().cloned()
+    }
+
+    /// Writes go to `top`, and `direct` folders and files stay as they are. Everything is first mounted
     /// aside, while the real folders are still in view, and then moved into place.
     pub fn plan(&self, scratch: &Path, top: &Layer, below: &[Layer], direct: &[PathBuf]) -> io::Result<Plan> {
         let harmless =
@@ -134,28 +146,36 @@ impl Overlay {
         let mut mounts: Vec<Mount> = remount(0).collect();
         let (mut staged, mut copies) = (BTreeMap::new(), BTreeMap::new());
         for (number, root) in &self.roots {
-            let lowers = below.iter().map(|layer| format!("{layer}/{number}"));
+            let is_memory = root == Path::new(SHM) && top.parts().count() > 1;
+            let place =
+                |layer: &Layer| if is_memory { format!("{IN_MEMORY}/{layer}") } else { layer.to_string() };
+            let (lowers, top) = (below.iter().map(|layer| format!("{}/{number}", place(layer))), place(top));
             let used = |lower: &String| {
                 fs::read_dir(scratch.join(lower)).is_ok_and(|mut inside| inside.next().is_some())
             };
             let lowers: String = lowers.filter(used).map(|lower| lower + ":").collect();
             let mut real = format!("real-{number}");
-            if !lowers.is_empty() && scratch.starts_with(root) {
+            if !lowers.is_empty() && (is_memory || scratch.starts_with(root)) {
                 // The kernel refuses a lower layer inside another, unless an overlay lies between.
                 let between = format!("between-{number}");
-                mounts.push(overlay(scratch, &real, &format!("{top}.work/{between}"), top, &between)?);
+                mounts.push(overlay(scratch, &real, &format!("{top}.work/{between}"), &top, &between)?);
                 real = format!("aside/{between}");
             }
             let upper = format!("{top}/{number}");
-            let mount = overlay(scratch, &(lowers + &real), &upper, top, &number.to_string())?;
+            let mount = overlay(scratch, &(lowers + &real), &upper, &top, &number.to_string())?;
             mounts.push(Mount { harmless_errors: harmless(root, &DELETED), ..mount });
             copies.insert(root.to_string_lossy().into_owned(), Some(scratch.join(upper)));
             staged.insert(root, format!("aside/{number}"));
         }
         for (number, folder) in direct.iter().enumerate() {
-            if folder.is_dir() && !staged.contains_key(folder) {
-                let aside = format!("aside/direct-{number}");
-                fs::create_dir_all(scratch.join(&aside))?;
+            if folder.exists() && !staged.contains_key(folder) {
+                let aside =
+                    format!("aside/direct-{}-{number}", if folder.is_dir() { "folder" } else { "file" });
+                if folder.is_dir() {
+                    fs::create_dir_all(scratch.join(&aside))?
+                } else {
+                    fs::write(scratch.join(&aside), "")?
+                }
                 mounts.push(plain(folder, Path::new(&aside), MS_BIND | MS_REC));
                 copies.insert(folder.to_string_lossy().into_owned(), None);
                 staged.insert(folder, aside);
@@ -177,7 +197,7 @@ impl Overlay {
 }
 
 /// An overlay that is mounted at `aside/<name>`.
-fn overlay(scratch: &Path, lowers: &str, upper: &str, top: &Layer, name: &str) -> io::Result<Mount> {
+fn overlay(scratch: &Path, lowers: &str, upper: &str, top: &str, name: &str) -> io::Result<Mount> {
     let (work, aside) = (format!("{top}.work/work-{name}"), format!("aside/{name}"));
     [upper, &work, &aside].into_iter().try_for_each(|folder| fs::create_dir_all(scratch.join(folder)))?;
     // `volatile` spares each trial a sync of the whole disk at its end, and `index=off` lets it

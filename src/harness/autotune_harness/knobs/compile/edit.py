@@ -17,7 +17,15 @@ from ...protocol.layout import Model
 
 def edit(editor: Editor, _knob: str, mode: Any) -> None:
     keyword = "torch_compile_mode" if isinstance(mode, str) else "torch_compile"
-    if trainers.set_arguments(editor, {trainers.HUGGING_FACE: {keyword: mode}}):
+    arguments, job = {keyword: mode}, editor.job
+    # The Trainer turns TF32 on when it compiles, unless it is told not to.
+    if (
+        mode
+        and job.device == "cuda"
+        and job.settings.get("precision", job.own.get("precision")) == "fp32"
+    ):
+        arguments["tf32"] = False
+    if trainers.set_arguments(editor, {trainers.HUGGING_FACE: arguments}):
         return
     own = [call for call in editor.project.calls_named("compile") if _compiles_a_model(call)]
     was_on, wants_mode = editor.job.own.get("compile") is not False, isinstance(mode, str)

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import ast
+import functools
+import json
 import re
 
 from ...adoption import fixes_file, process, trainers
 from ...adoption.editor import Editor
 from ...adoption.library_options import Library
-from ...adoption.model import forward_calls, models
+from ...adoption.model import add_after_building, forward_calls, models
 from ...adoption.settings import Wanted
-from ...adoption.source import around, inside, last_name, loops_around, source_of, statement_of
+from ...adoption.source import (
+    Source,
+    around,
+    inside,
+    last_name,
+    loops_around,
+    source_of,
+    statement_of,
+)
 from ...adoption.text import Unsafe
 from ...protocol.layout import Model
 from . import own_autocast
@@ -18,11 +28,14 @@ from .own_autocast import DTYPES, SET_BY
 from .scaler_edit import add_scaler, use_own_scaler
 
 _LIGHTNING_WORDS = {"bf16": "bf16-mixed", "fp16": "16-mixed", "fp32": "32-true"}
-_TF32_SET_BY = "allow_tf32|set_float32_matmul_precision|tf32"
+_TF32_SET_BY = "allow_tf32|fp32_precision|set_float32_matmul_precision|tf32"
 
 
 def edit(editor: Editor, knob: str, value: str) -> None:
     own = editor.job.own.get(knob)
+    for model, layers in zip(editor.layout.models, editor.job.float32_layers):
+        if layers:
+            add_after_building(editor, model, functools.partial(_keep_in_float32, editor, layers))
     if trainers.in_use(editor) is trainers.HUGGING_FACE:
         _set_for_hugging_face(editor, own, value)
         return
@@ -30,6 +43,11 @@ def edit(editor: Editor, knob: str, value: str) -> None:
         _set_half_precision(editor, own in DTYPES, value if value in DTYPES else "fp32")
     if value not in DTYPES and "tf32" in (own, value):
         _set_tf32(editor, value == "tf32")
+
+
+def _keep_in_float32(editor: Editor, layers: list[str], source: Source, model: str) -> str:
+    function = fixes_file.use(editor.project, source, "float32_layers", "keep_in_float32")
+    return f"{function}({model}, {', '.join(json.dumps(each) for each in layers)})"
 
 
 def _set_half_precision(editor: Editor, is_on: bool, value: str) -> None:
@@ -141,6 +159,11 @@ def _set_tf32(editor: Editor, on: bool) -> None:
     calls = [
         each for each in editor.project.calls_named("set_float32_matmul_precision") if each.args
     ]
+    # The newer flag overrules the older ones.
+    for value in process.assigned_to(editor, ".fp32_precision"):
+        editor.set_value(value, Wanted("tf32" if on else "ieee", set_by=_TF32_SET_BY), [])
+    if process.assigned_to(editor, "matmul.fp32_precision"):
+        return
     code = [*flags, *calls]
     if on and any(editor.switch(each, True, _TF32_SET_BY) for each in code):
         return

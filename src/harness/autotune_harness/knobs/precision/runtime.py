@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +16,8 @@ from ...loop.route import Route
 from ...protocol.trial import Ready
 from ...runtime import tensors, tf32
 from ...runtime.device import Device
-from ...standalone.autocast import call_with_autocast
+from ...standalone.autocast import call_with_autocast, pass_type_to_threads
+from ...standalone.float32_layers import is_kept_in_float32, keep_in_float32
 from ..knob import Knob
 from .loss_scaling import LossScaler, updates_during_backward
 
@@ -22,6 +26,17 @@ _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 # Autocast runs these in the lower precision, so their outputs show whether it is on.
 _AUTOCAST_LAYERS = (nn.Linear, nn.modules.conv._ConvNd, nn.MultiheadAttention)
 _CUDNN_LAYERS = (nn.modules.conv._ConvNd, nn.RNNBase)
+# Of a backward graph that are looked at. A compiled model has few.
+_MOST_NODES = 256
+
+
+def keep_layers(model: nn.Module, names: list[str], patches: Patches) -> None:
+    """Keeps them in float32 until `patches` is undone."""
+    for name in names:
+        layer = model.get_submodule(name)
+        if not is_kept_in_float32(layer):
+            keep_in_float32(model, name)
+            patches.on_undo_of(layer, f"the layer {name}", lambda it: delattr(it, "forward"))
 
 
 class Precision(Knob):
@@ -29,6 +44,8 @@ class Precision(Knob):
     failure_signs = ("half", "bfloat16", "autocast")
     plain_values = ("fp32",)
     _wanted: str | None = None
+    # For each model in turn, the layers that stay in float32 when a value is applied.
+    float32_layers: Sequence[list[str]] = ()
 
     def __init__(self, loop: LoopHooks, patches: Patches) -> None:
         super().__init__(loop, patches)
@@ -59,6 +76,30 @@ class Precision(Knob):
             return "fp16 without loss scaling"
         return "tf32" if name == "fp32" and self.loop.device.has_tf32 and tf32.in_matmul() else name
 
+    def in_use(self) -> str:
+        """For a model's call that is about to begin."""
+        device = self.loop.device
+        if device.is_autocasting:
+            return _NAMES.get(torch.get_autocast_dtype(device.place.type), "fp32")
+        return self.read()
+
+    @contextlib.contextmanager
+    def computing_in(self, value: str) -> Iterator[None]:
+        """For a while, whatever the script and the trial have set."""
+        patches, device = Patches("another precision"), self.loop.device
+        patches.set(self, "_wanted", value)
+        patches.set(self, "_autocast", self._autocast)
+        patches.wrap(torch.autocast, "__enter__", self._overrule)
+        if device.has_tf32:
+            tf32.allow(value == "tf32", patches)
+        # The cache of an outer region holds the weights in that region's type.
+        region = torch.autocast(device.place.type, _DTYPES.get(value), value in _DTYPES, False)
+        try:
+            with region:
+                yield
+        finally:
+            patches.undo()
+
     def obstacle(self) -> str | None:
         if self._weights != torch.float32:
             return f"the model's weights are {self._weights}"
@@ -69,6 +110,8 @@ class Precision(Knob):
         layers = (layer for route in routes for layer in route.module.modules())
         if device.has_cudnn and any(isinstance(layer, _CUDNN_LAYERS) for layer in layers):
             ready.cudnn_tf32 = device.has_tf32 and tf32.in_cudnn()
+        named = (each for route in routes for each in route.uncompiled.named_modules())
+        ready.float32_layers = [name for name, layer in named if is_kept_in_float32(layer)]
 
     def _apply_to(self, route: Route, value: str, patches: Patches) -> None:
         if value not in _DTYPES:
@@ -76,6 +119,10 @@ class Precision(Knob):
                 tf32.allow(value == "tf32", patches)
         elif self._weights == torch.float32:
             route.wrap(self.name, _Autocast(self.loop.device, _DTYPES[value]), patches)
+            if hook := pass_type_to_threads(route.uncompiled, _DTYPES[value]):
+                patches.on_undo("the type for DataParallel's threads", hook.remove)
+            for names in self.float32_layers[self.loop.models.routes().index(route) :][:1]:
+                keep_layers(route.uncompiled, names, patches)
 
     def _overrule(self, original: Call, region: Any) -> Any:
         """A region that the script disabled stays so: it guards a delicate computation."""
@@ -114,14 +161,30 @@ class Precision(Knob):
                 if isinstance(layer, _AUTOCAST_LAYERS):
                     once.hook(layer.register_forward_hook, self._note_output)
             try:
-                return call(*args, **kwargs)
+                output = call(*args, **kwargs)
             finally:
                 once.undo()
+            if route.is_compiled and self._autocast is None:
+                self._outputs |= _types_in_compiled_graph(output)
+            return output
 
         route.wrap("precision read-back", observed, once)
 
     def _note_output(self, _layer: nn.Module, _inputs: Any, output: Any) -> None:
         self._outputs.update(each.dtype for each in tensors.dense(output)[:1])
+
+
+def _types_in_compiled_graph(output: Any) -> set[torch.dtype]:
+    """A compiled model enters none of the autocast regions inside it, such as accelerate's. What it
+    has saved for the backward pass shows their type."""
+    nodes, types = [each.grad_fn for each in tensors.dense(output)], set()
+    for node in itertools.islice(nodes, _MOST_NODES):
+        if node is not None:
+            types |= {each.dtype for each in getattr(node, "_input_metadata", ())}
+            if node.name().startswith("CompiledFunction"):
+                types |= {each.dtype for each in tensors.dense(node.saved_tensors)}
+            nodes += (earlier for earlier, _ in node.next_functions)
+    return types & _NAMES.keys()
 
 
 class _Autocast:

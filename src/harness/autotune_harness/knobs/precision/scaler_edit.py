@@ -43,8 +43,7 @@ def add_scaler(editor: Editor) -> None:
         raise Unsafe("the script's own scaler is turned off in a way that was not found")
     if any(each.attr == "grad" for each in inside(scope, ast.Attribute)):
         raise Unsafe("the loop reads gradients, which would be scaled")
-    scaler, optimizer = source.unused_name("scaler"), source.code(vars(step.func)["value"])
-    source.insert_at_top(f'{scaler} = torch.amp.GradScaler("{editor.job.device}")')
+    scaler, optimizer = _build_scaler(editor, step), source.code(vars(step.func)["value"])
     for backward in backwards:
         loss = vars(backward.func)["value"]
         start, end = source.span(backward.func)
@@ -56,6 +55,23 @@ def add_scaler(editor: Editor) -> None:
         source.insert_before(statement_of(clip), f"{scaler}.unscale_({optimizer})")
     source.rewrite(step, f"{scaler}.step({optimizer})")
     source.insert_after(statement_of(step), f"{scaler}.update()")
+
+
+def _build_scaler(editor: Editor, step: ast.Call) -> str:
+    """Gives the expression for it. Building one starts CUDA's driver, after which a script can no
+    longer choose its card. So it is built with the optimizer, or else at its first use."""
+    source = source_of(step)
+    name, code = source.unused_name("scaler"), f'torch.amp.GradScaler("{editor.job.device}")'
+    source.import_torch()
+    for calls in filter(None, editor.project.calls_in(editor.layout.optimizers[0].built)):
+        built = statement_of(calls[0])
+        is_in_reach = scope_of(built) in (scope_of(step), source.tree)
+        if is_in_reach and isinstance(built, ast.Assign):
+            source.insert_after(built, f"{name} = {code}")
+            return name
+    source.add_import(["import functools"])
+    source.insert_at_top(f"{name} = functools.cache(lambda: {code})")
+    return f"{name}()"
 
 
 def _own_call(editor: Editor, stack: Stack, method: str) -> ast.Call:

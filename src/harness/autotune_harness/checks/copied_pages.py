@@ -1,0 +1,86 @@
+"""Measures how much of the data set's Python objects a forked worker copies as it reads them.
+
+Reading an object changes its reference count, so the system gives the worker its own copy of that
+page. A burst shows little of what a long epoch copies.
+"""
+
+from __future__ import annotations
+
+import itertools
+import mmap
+import random
+import re
+import sys
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from ..datasets.forking import become_worker, in_fork
+from ..loop import reachable
+from ..loop.loaders import length, streams
+from ..protocol.inspection import CopiedPages
+
+_FEWEST_ITEMS, _MEASURED_ITEMS = 10_000, 32
+_LEAST_BYTES = 32 << 20
+# For each half of the reading. The first lets the allocators settle.
+_HALF_S = 0.15
+_OWN_PAGES = Path("/proc/self/smaps_rollup")
+
+
+def measure(loader: Any) -> CopiedPages | None:
+    """`None` unless the data set or the script's globals hold many Python objects."""
+    found = list(reachable.walk([loader.dataset, *reachable.project_globals()]))
+    sizes = [(_size(each), each) for each in found if _is_long(each)]
+    total_bytes = sum(size for size, _ in sizes)
+    if total_bytes < _LEAST_BYTES or streams(loader) or not _OWN_PAGES.exists():
+        return None
+    _, largest = max(sizes, key=lambda pair: pair[0])
+    tables = (each for each in found if type(each) is dict and not _is_long(each))
+    names = (str(name) for table in tables for name, value in table.items() if value is largest)
+    sample_bytes = in_fork(lambda: _copied_for_a_sample(loader), lambda _: 0.0)
+    return CopiedPages(next(names, type(largest).__name__), len(largest), total_bytes, sample_bytes)
+
+
+def _is_long(found: Any) -> bool:
+    is_array = type(found).__name__ == "ndarray" and found.dtype.hasobject and found.ndim == 1
+    return (type(found) in (list, tuple, dict) or is_array) and len(found) >= _FEWEST_ITEMS
+
+
+def _size(container: Any) -> int:
+    """Of a large object, only the page with its reference count is copied."""
+    every = len(container) // _MEASURED_ITEMS
+    items = container.items() if type(container) is dict else container
+    parts = [part for item in itertools.islice(items, 0, None, every) for part in _parts(item)]
+    distinct = {id(part): min(sys.getsizeof(part), mmap.PAGESIZE) for part in parts}
+    return sum(distinct.values()) * every
+
+
+def _parts(item: Any, depth: int = 3) -> list[Any]:
+    fields = getattr(item, "__dict__", None) if type(item).__dictoffset__ else None
+    inner = item.values() if type(item) is dict else item if type(item) in (list, tuple) else ()
+    nested = [*itertools.islice(inner, 1024), *([fields] if fields else [])] if depth else []
+    return [item, *(part for each in nested for part in _parts(each, depth - 1))]
+
+
+def _copied_for_a_sample(loader: Any) -> float:
+    def read() -> int:
+        count, deadline = 0, perf_counter() + _HALF_S
+        while not count or perf_counter() < deadline:
+            loader.dataset[indices.randrange(length(loader.dataset) or 1)]
+            count += 1
+        return count
+
+    indices = random.Random(0)
+    try:
+        become_worker(loader, 0, 0)
+        read()
+        before_bytes = _own_bytes()
+        count = read()
+    except Exception:
+        # Its keys may not be numbers.
+        return 0.0
+    return max(_own_bytes() - before_bytes, 0) / count
+
+
+def _own_bytes() -> int:
+    return 1024 * sum(map(int, re.findall(r"Private_Dirty: +(\d+)", _OWN_PAGES.read_text())))

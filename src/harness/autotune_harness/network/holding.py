@@ -1,0 +1,109 @@
+"""Knows whether this process holds back what it sends, and notes each line that it has held."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import posix
+import re
+import sys
+import threading
+import traceback
+
+from ..base import callsites, env
+from ..base.patches import Patches
+from ..protocol import file_notes
+
+IS_ALLOWED = env.ALLOW_NETWORK in os.environ
+_LOADER_FILES = "/torch/utils/data/"
+_OF_A_CONNECTION = re.compile("connect|socket|server|descriptor|pipe", re.IGNORECASE)
+
+
+class _State:
+    # From then on the script has a model that it could publish.
+    has_optimizer = False
+    is_training = False
+    # Since the latest backward pass.
+    has_held = False
+    has_closed_connection = False
+
+
+state = _State()
+# This process and those that it descends from. A helper holds back once any of them trains.
+_lineage = [*os.environ.get(env.LINEAGE, "").split(), str(os.getpid())]
+_noted: set[tuple[str | None, str]] = set()
+
+
+def install(patches: Patches) -> None:
+    def join_lineage() -> None:
+        _lineage.append(str(os.getpid()))
+        os.environ[env.LINEAGE] = " ".join(_lineage)
+
+    def pass_on_loading(thread: threading.Thread) -> None:
+        vars(thread)["_autotune_loads"] = is_loading()
+
+    os.environ[env.LINEAGE] = " ".join(_lineage)
+    patches.after_fork(join_lineage)
+    patches.call_before(threading.Thread, "start", pass_on_loading)
+
+
+def begin(patches: Patches) -> None:
+    """Holds back until `patches` is undone."""
+    if not state.is_training:
+        patches.set(state, "is_training", True)
+        with contextlib.suppress(OSError):
+            os.close(posix.open(_mark(_lineage[-1]), os.O_WRONLY | os.O_CREAT))
+            patches.on_undo("the mark of training", lambda: posix.unlink(_mark(_lineage[-1])))
+
+
+def is_on() -> bool:
+    return state.is_training or any(posix.access(_mark(pid), os.F_OK) for pid in _lineage[:-1])
+
+
+def is_loading() -> bool:
+    """Whether a `DataLoader` runs this code, in any process or thread."""
+    worker = sys.modules.get("torch.utils.data._utils.worker")
+    if getattr(worker, "_worker_info", None) is not None:
+        return True
+    return vars(threading.current_thread()).get("_autotune_loads") or is_called_from(_LOADER_FILES)
+
+
+def is_called_from(*folders: str) -> bool:
+    files = (frame.f_code.co_filename for frame in callsites.frames())
+    return any(folder in file for file in files for folder in folders)
+
+
+def own_lines() -> list[str]:
+    """The user's lines in the call stack, innermost first."""
+    return [callsites.place(file, line) for file, line, _ in callsites.own(callsites.positions())]
+
+
+def note(what: str) -> None:
+    """Of a function that only sends, such as `post`, the lines that call it say more."""
+    state.has_held = True
+    _note(" from ".join(own_lines()[:2]) or None, what)
+
+
+def note_closed_connection() -> None:
+    state.has_closed_connection = True
+    _note(None, "whatever a compiled library sends over a connection that was open")
+
+
+def may_have_caused(error: BaseException) -> bool:
+    """A script may need more of an answer than the stand-in gives."""
+    frames = traceback.extract_tb(error.__traceback__)
+    if not isinstance(error, Exception) or not frames or "/torch/" in frames[-1].filename:
+        return False
+    is_of_connection = _OF_A_CONNECTION.search(f"{type(error).__name__} {error}") is not None
+    return state.has_held or (state.has_closed_connection and is_of_connection)
+
+
+def _note(line: str | None, what: str) -> None:
+    if (line, what) not in _noted:
+        _noted.add((line, what))
+        file_notes.note(file_notes.HeldBack(line, what))
+
+
+def _mark(pid: str) -> str:
+    """A file that exists while that process trains. Outside of a sweep it cannot be made."""
+    return os.path.join(os.path.dirname(file_notes.LOG or os.devnull + "/"), f"training-{pid}")

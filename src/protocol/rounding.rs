@@ -1,0 +1,23 @@
+//! What the harness finds when it checks that a knob's other rounding adds no more than noise.
+
+use serde::{Deserialize, Serialize};
+
+/// For each of a script's models, in the order of their first calls, the names of some of its layers.
+pub type Layers = Vec<Vec<String>>;
+
+/// Of one knob's value. It is sent again for each further model or optimizer.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rounding {
+    pub knob: String,
+    /// What the value does beyond noise, as a clause that can follow "since".
+    pub harm: Option<String>,
+    /// Keeping these in float32 cures the harm. The trial has done so.
+    pub float32_layers: Layers,
+}
+
+impl Rounding {
+    /// The harm, unless it is cured.
+    pub fn failure(&self) -> Option<&str> {
+        self.harm.as_deref().filter(|_| self.float32_layers.is_empty())
+    }
+}
