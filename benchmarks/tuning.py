@@ -31,6 +31,8 @@ DEFAULT_SCRIPTS = {
         *LOADER_BOUND,
         *("small_table.py", "validated.py", "wasteful.py"),
     ],
+    "rounding": FIVE,
+    "memory": ["large.py"],
     "notebooks": ["slow_storage.py", "small_table.py"],
 }
 

@@ -13,6 +13,8 @@ pub struct Rounding {
     pub harm: Option<String>,
     /// Keeping these in float32 cures the harm. The trial has done so.
     pub float32_layers: Layers,
+    /// What the check added to the trial, with any compiling.
+    pub took_s: f64,
 }
 
 impl Rounding {

@@ -104,3 +104,18 @@ impl Drop for IfKilled {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_removed_only_if_the_input_closes_as_it_does_at_a_kill() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        drop(IfKilled::remove([file.path()]));
+        assert!(file.path().exists());
+        // Waiting closes it.
+        IfKilled::remove([file.path()]).0.as_mut().unwrap().wait().unwrap();
+        assert!(!file.path().exists());
+    }
+}

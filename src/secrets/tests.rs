@@ -88,3 +88,46 @@ fn a_file_keeps_its_length_and_its_other_bytes() {
     Secrets::NONE.mask_file(file.path()).unwrap();
     assert_eq!(fs::read(&file).unwrap(), b"\xff password=**** \x00");
 }
+
+#[test]
+fn secrets_in_code_are_masked_in_the_forms_that_people_write() {
+    for line in [
+        r#"os.environ["KAGGLE_KEY"] = "madeUp""#,
+        r#"api_key: str = "madeUp""#,
+        r#"hub_token: Optional[str] = 'madeUp'"#,
+        r#"os.environ.setdefault("AWS_SECRET_ACCESS_KEY", "madeUp/K7")"#,
+        r#"key = os.getenv("WANDB_API_KEY", "madeUp")"#,
+        r#"key = os.environ.get("HF_TOKEN") or "madeUp""#,
+        "parser.add_argument(\n    \"--db-password\",\n    type=str,\n    default=\"madeUp\",\n)",
+        r#"os.system("export HF_TOKEN=madeUp")"#,
+        "x = 1  # password: madeUp",
+        "!wandb login --relogin madeUp0123456789",
+        "%env KAGGLE_KEY=madeUp",
+        "%env WANDB_API_KEY madeUp",
+        "!huggingface-cli login --token madeUp1",
+        "!curl -u me:madeUp https://data.example/x",
+    ] {
+        let as_json = format!("    {},", serde_json::Value::from(format!("{line}\n")));
+        for (text, syntax) in [(line, Syntax::Python), (&as_json, Syntax::Notebook)] {
+            let masked = Secrets::NONE.mask_source(text, syntax);
+            assert!(!masked.contains("madeUp") && masked.contains(MASK), "{masked}");
+        }
+    }
+}
+
+#[test]
+fn variables_in_code_are_no_secrets() {
+    for line in [
+        "+    token = start_token",
+        "login(token=my_token, password=db_password)",
+        "def decode(token: Tensor, api_key: str, secret=shared_secret):",
+        r#"parser.add_argument("--hf-token", type=str, default=None)"#,
+        r#"os.environ["HF_TOKEN"] = hub_token"#,
+        r#"needed = ["HF_TOKEN", "WANDB_API_KEY"]"#,
+        r#"IMAGE_KEY = "pixel_values""#,
+    ] {
+        let as_json = format!("    {},", serde_json::Value::from(format!("{line}\n")));
+        assert_eq!(Secrets::NONE.mask_source(line, Syntax::Python), line);
+        assert_eq!(Secrets::NONE.mask_source(&as_json, Syntax::Notebook), as_json);
+    }
+}

@@ -7,6 +7,7 @@ mod pipeline;
 mod proof;
 mod recorded;
 mod rig;
+mod safety;
 mod simplifying;
 mod slots;
 mod verdicts;

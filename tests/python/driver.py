@@ -264,12 +264,12 @@ class Process:
     refusal: dict = None
     loader_key: str = None
 
-    def block(self, steps=20, probe=None, options=None, **config):
+    def block(self, steps=20, probe=None, options=None, shuffle_seed=0, **config):
         """As `Server.run`. The first block must set no knob of the loader."""
         options = {"extent": "block", "loader_key": self.loader_key, **(options or {})}
         with open(self.log, "w") as file:
             socket.send_fds(self.connection, [b" "], [file.fileno()])
-        trial = self.follow(steps, probe, 0, None, options, config)
+        trial = self.follow(steps, probe, shuffle_seed, None, options, config)
         self.stop()
         trial.output = self.log.read_text()
         self.loader_key = self.loader_key or (trial.ready and trial.ready["loader_key"])

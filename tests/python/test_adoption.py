@@ -87,7 +87,7 @@ def adopt(run, tmp_path):
         assert trial.inspection, trial.output
         return trial
 
-    def adopt(text, words="", files=(), job=(), **settings):
+    def adopt(text, words="", files=(), job=(), read_back=True, **settings):
         files = {"train.py": text, **dict(files)}
         for name, content in files.items():
             (tmp_path / name).write_text(textwrap.dedent(content))
@@ -107,7 +107,7 @@ def adopt(run, tmp_path):
             if file["before"] is not None:
                 diff += difflib.ndiff(file["before"].splitlines(), file["after"].splitlines())
         written = settings.keys() - proposal["left_out"].keys()
-        if written:
+        if written and read_back:
             after = launch(proposal["command"][2:])
             for name in written:
                 assert after.effective[name] == settings[name], diff
@@ -332,6 +332,50 @@ def test_the_patch_holds_in_validation_a_second_stage_and_after_the_last_epoch(a
     seen = output_of(tmp_path, "import runpy; runpy.run_path('train.py', run_name='__main__')")
     half, full = "(torch.float32, 'torch.bfloat16')", "(torch.float32, 'torch.float32')"
     assert seen == f"[{half}, {half}, {full}] ['0.weight', '0.bias']\n"
+
+
+def test_a_scaler_is_built_only_once_the_script_has_chosen_its_card(adopt, tmp_path):
+    adopt(script(), precision="fp16")
+    assert "parameters())\nscaler = torch.amp" in (tmp_path / "train.py").read_text()
+    elsewhere = """
+        import torch
+        def learn(model, opt):
+            for x in torch.utils.data.DataLoader(torch.ones(10**5, 4)):
+                loss = model(x).sum()
+                loss.backward()
+                opt.step()
+        def main():
+            model = torch.nn.Linear(4, 1)
+            opt = torch.optim.SGD(model.parameters(), 1e-6)
+            learn(model, opt)
+        main()
+    """
+    added = adopt(elsewhere, precision="fp16").added
+    assert 'scaler = functools.cache(lambda: torch.amp.GradScaler("cpu"))' in added
+    assert "scaler().update()" in added
+
+
+def test_layers_that_stay_in_float32_are_named_in_the_patch(adopt):
+    added = adopt(
+        script(), job={"float32_layers": [["0"]]}, precision="fp16", read_back=False
+    ).added
+    assert 'autotune_fixes.keep_in_float32(model, "0")' in added
+
+
+def test_tf32_is_written_where_the_script_sets_the_newer_flag(adopt):
+    own = 'torch.backends.cuda.matmul.fp32_precision = "ieee"'
+    result = adopt(script(f"{own}\n{LOADER}"), precision="tf32", read_back=False)
+    assert result.added == [own.replace("ieee", "tf32")]
+
+
+def test_a_constructor_may_give_its_first_argument_any_name(adopt):
+    text = script(
+        LOADER + "\nclass Net(nn.Sequential):\n    def __init__(me, *layers):\n"
+        "        super().__init__(*layers)\n    def forward(me, x): return me[1](me[0](x))"
+    )
+    assert adopt(text.replace("model = nn.Sequential", "model = Net"), compile=True).added == [
+        "model.compile()"
+    ]
 
 
 def test_no_scaler_is_written_for_one_stage_of_two(adopt):
@@ -575,6 +619,14 @@ def test_settings_of_the_hugging_face_trainer(adopt):
     parsed = "(args,) = t.HfArgumentParser(t.TrainingArguments).parse_args_into_dataclasses()"
     result = adopt(text + parsed + train, "--save_strategy no", num_workers=1)
     assert (result.words, result.added) == ("--save_strategy no --dataloader_num_workers 1", [])
+
+
+def test_the_trainer_is_told_to_compile_without_tf32(adopt):
+    text = "import transformers as t" + FITTED.replace("BASE", "torch.nn.Module")
+    text += "args = t.TrainingArguments('out', save_strategy='no', report_to=[])\n"
+    text += "t.Trainer(Net(), args, train_dataset=rows).train()\n"
+    (line,) = adopt(text, job={"device": "cuda"}, compile=True, read_back=False).added
+    assert line.endswith("torch_compile=True, tf32=False)")
 
 
 def test_a_subclass_of_the_trainers_arguments_under_any_name(adopt, tmp_path):

@@ -267,3 +267,14 @@ def test_many_blocks_leave_no_files_or_workers(server):
 def test_a_script_whose_loop_cannot_be_run_again_says_why(server, source, words):
     with server.blocks(source) as process:
         assert process.refusal["kind"] == "unsupported" and words in process.refusal["message"]
+
+
+def test_large_weights_are_restored_from_a_file(server):
+    model = """
+        model = nn.Sequential(nn.Linear(4, 4400), nn.Linear(4400, 4400), nn.Linear(4400, 1))
+        optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
+    """
+    source = "for _ in range(1000): say(model[1].weight.sum().item()); learn(table(2).tensors)"
+    with server.blocks(source, model) as process:
+        first, second = process.block(3), process.block(3)
+    assert first.said[:3] == second.said[:3] and first.said[0] != first.said[2]

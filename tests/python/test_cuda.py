@@ -314,3 +314,97 @@ def test_a_line_that_waits_for_queued_work_is_not_blamed_for_it(run):
             total = loss.item()
     """
     assert costliest(run(source, steps=12, probe="lines"))[0] == "torch.cuda._sleep(int(ms * 1e6))"
+
+
+def test_blocks_leave_data_that_the_loop_shuffles_on_the_card(cards):
+    source = """
+        rows, targets = torch.randn(100_000, 4).cuda(), torch.randn(100_000, 1).cuda()
+        for epoch in range(1000):
+            rows = rows[torch.randperm(len(rows))]
+            say(rows.device.type)
+            for start in range(0, 80, 8):
+                learn((rows[start : start + 8], targets[start : start + 8]))
+    """
+    with cards.blocks(source, MODEL) as process:
+        assert set(process.block().said) == {"cuda"}
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_blocks_repeat_no_batch_while_cudnn_times_its_kernels(cards, shuffle):
+    source = f"""
+        loader = DataLoader(TensorDataset(*table(10**4).tensors, torch.arange(10**4)), 2, {shuffle})
+        for *batch, numbers in loader:
+            say(numbers[0].item())
+            learn(batch)
+    """
+    with cards.blocks(source, MODEL) as process:
+
+        def first_batches(seed, **config):
+            return set(process.block(8, shuffle_seed=seed, **config).said[:8])
+
+        assert first_batches(1) == first_batches(2)
+        assert not first_batches(3, cudnn_benchmark=True) & first_batches(4, cudnn_benchmark=True)
+
+
+def test_autocast_inside_a_compiled_model_is_read_back(run):
+    source = """
+        class Net(nn.Sequential):
+            @torch.autocast("cuda", torch.bfloat16)
+            def forward(self, features): return super().forward(features).float()
+        model = Net(*model)
+        train(DataLoader(table(), 8))
+    """
+    effective = run(source, steps=3, compile=True).effective
+    assert (effective["compile"], effective["precision"]) == (True, "bf16")
+
+
+def test_the_threads_of_data_parallel_compute_in_bf16(run):
+    source = """
+        model[0].register_forward_hook(lambda *call: types.add(str(call[2].dtype)))
+        model, types = nn.Sequential(*model), set()
+        # The simulated cards cannot copy a model between them, which this leaves out.
+        class OnThreads(nn.DataParallel):
+            def forward(self, features):
+                return self.parallel_apply([self.module] * 2, [(features,)] * 2, [{}] * 2)[0]
+        model = OnThreads(model, [0, 0])
+        for batch in DataLoader(table(), 8):
+            learn(batch)
+            say(sorted(types))
+    """
+    assert run(source, steps=3, precision="bf16").said[-1] == ["torch.bfloat16"]
+
+
+def test_tf32_is_held_to_the_check_of_rounding(run):
+    source = """
+        # The simulated card computes in float32 whatever is allowed.
+        def rounds(_, inputs):
+            return inputs[0].half().float() if torch.backends.cuda.matmul.allow_tf32 else None
+        model[0].register_forward_pre_hook(rounds)
+        features, targets = table().tensors
+        train(DataLoader(TensorDataset(OFFSET + features, targets), 32))
+    """
+    options = {
+        "steps": 3,
+        "precision": "tf32",
+        "options": {"check_rounding": {"precision": "tf32"}},
+    }
+    assert run(source.replace("OFFSET", "0"), **options).rounding["harm"] is None
+    harmed = run(source.replace("OFFSET", "4000"), **options).rounding
+    assert "layer `0`" in harmed["harm"] and harmed["float32_layers"] == []
+
+
+def test_compiling_is_inert_where_triton_finds_no_c_compiler(run):
+    source = "os.environ['PATH'] = ''; os.environ.pop('CC', None); train(DataLoader(table(), 8))"
+    assert "no C compiler" in run(source, steps=3).ready["inert"]["compile"]
+
+
+def test_a_block_frees_the_pinned_memory_of_the_one_before(cards):
+    source = """
+        for batch in DataLoader(table(10**4), 8):
+            say(torch.cuda.host_memory_stats().get("allocated_bytes.current", 0) >> 20)
+            torch.empty(20 << 20, dtype=torch.uint8, pin_memory=True)
+            learn(batch)
+    """
+    with cards.blocks(source, MODEL) as process:
+        process.block(3)
+        assert process.block(3).said[:2] == [0, 32]

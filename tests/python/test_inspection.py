@@ -258,3 +258,23 @@ def test_profiling_a_loader_with_workers_leaves_the_scripts_threads_as_they_were
     """
     trial = run(source, inspect={}, options={"check_data": True})
     assert trial.inspection["loading"] and set(trial.said) == {2}
+
+
+def test_python_objects_that_workers_would_copy_are_named_and_measured(inspect):
+    source = """
+        import random
+        class Sessions(Dataset):
+            def __init__(self): self.items = ITEMS
+            def __len__(self): return 640
+            def __getitem__(self, _):
+                time.sleep(0.001)
+                drawn = [float(random.choice(self.items)[0]) % 2 for _ in range(4)]
+                return torch.tensor(drawn), torch.ones(1)
+        loader = DataLoader(Sessions(), 8)
+    """
+    pages = inspect(source.replace("ITEMS", "[[i, str(i) * 40] for i in range(200_000)]"))[
+        "copied_pages"
+    ]
+    assert (pages["name"], pages["items"]) == ("items", 200_000)
+    assert 60e6 < pages["bytes"] < 100e6 and pages["sample_bytes"] > 8192
+    assert inspect(source.replace("ITEMS", "torch.ones(200_000, 100)"))["copied_pages"] is None

@@ -91,12 +91,25 @@ def test_an_error_after_the_last_epoch_is_reported(server):
     assert (side["ending"], side["error"]) == ("error", "TypeError: in the last line")
 
 
-def test_a_hurried_script_is_stopped_before_it_starts_a_program(server, tmp_path):
-    side = server.side(JOB + f"    os.system('touch {tmp_path}/published')")
-    assert (side["ending"], list(tmp_path.iterdir())) == ("stopped", [])
+def test_a_hurried_script_gets_to_its_end_and_starts_no_program(server, tmp_path):
+    side = server.side(JOB + f"    os.system('upload; touch {tmp_path}/published')")
+    assert (side["ending"], list(tmp_path.iterdir())) == ("script", [])
 
 
 def test_a_loop_with_no_loader_is_one_pass(server):
     side = server.side("for _ in range(100): learn(table(8).tensors)")
     (passes,) = side["passes"]
     assert (passes["loader"], passes["timed"][0]["real_batches"], side["steps"]) == (None, 8, 100)
+
+
+def test_the_full_queue_of_validations_larger_batches_is_reported(server):
+    source = """
+        training = DataLoader(table(), 8, num_workers=2)
+        validation = DataLoader(table(256), 32, num_workers=2)
+        for epoch in range(2):
+            train(training, 1)
+            with torch.no_grad():
+                for features, _ in validation: model(features)
+    """
+    # Two batches for each worker and the one in use, of 32 samples with five floats each.
+    assert server.side(source)["queue_bytes"] == 5 * 32 * 5 * 4

@@ -78,7 +78,6 @@ HARMLESS = {
     "nn.init.normal_(model.heads.head.weight, std=0.02)\n",
     "gpt2": TOKENS + "config = hf.GPT2Config(vocab_size=100, n_embd=96, n_layer=4)\n"
     "model = hf.GPT2LMHeadModel(config)\n",
-    "n_layer=4))\n",
     "bert": TOKENS + "model = hf.BertForMaskedLM(hf.BertConfig(vocab_size=100, hidden_size=96, "
     "num_hidden_layers=4, intermediate_size=256))\n",
     "variational": VARIATIONAL + LABELS,

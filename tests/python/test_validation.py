@@ -229,13 +229,15 @@ def test_gradients_that_are_off_for_the_call_or_are_used_are_no_finding(run, use
 
 
 def test_a_barely_trained_model_is_not_published(run):
-    trial = probe(run, "validate(); os.system('echo said 0')")
-    assert (trial.said, trial.each("samples")) == ([100], [8, 8, 4])
+    trial = probe(run, "validate(); os.system('upload || echo said 0')")
+    assert 0 not in trial.said and trial.each("samples")[:3] == [8, 8, 4]
 
 
 def test_nor_after_a_validation_loop_that_is_left_early(run):
-    trial = probe(run, "torch.no_grad()(model)(next(iter(valid))[0]); os.system('echo said 0')")
-    assert trial.said == [100]
+    trial = probe(
+        run, "torch.no_grad()(model)(next(iter(valid))[0]); os.system('upload || echo said 0')"
+    )
+    assert trial.said[0] == 100 and 0 not in trial.said
 
 
 def test_a_script_that_reads_every_gradient_gets_to_its_validation(run):

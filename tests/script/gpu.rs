@@ -123,3 +123,18 @@ fn a_real_run_books_queued_work_as_training_and_keeps_masks_with_their_images() 
     let run = &project.summary()["run"];
     assert!(run["steps_per_s"].as_f64().unwrap() < 10.05, "{run}");
 }
+
+#[test]
+fn a_second_launch_that_finds_its_port_taken_runs_again_alone() {
+    let project = Project::with_cards(1);
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let source = format!(
+        "import socket, time, torch\nheld = socket.create_server(('127.0.0.1', {port}))\n\
+         model = torch.nn.Conv1d(1, 1, 1).cuda()\n\
+         for batch in torch.utils.data.DataLoader(torch.ones(10**5, 1, 2)):\n    \
+         model(batch.cuda()).sum().backward(); time.sleep(0.01)\n"
+    );
+    project.write("project/listens.py", &source);
+    project.measure(&mut project.tune(&["cudnn_benchmark=false,true"], &["python3", "listens.py"]));
+    assert!(project.trials().iter().any(|row| row["cudnn_benchmark"].eq_ignore_ascii_case("true")));
+}

@@ -18,6 +18,7 @@ mod loops;
 mod moving;
 mod notebooks;
 mod project;
+mod publishing;
 mod ranks;
 mod released;
 mod released_patch;

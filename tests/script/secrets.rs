@@ -90,3 +90,23 @@ fn errors_hide_secrets_and_a_mask_is_never_run() {
         assert!(say(&project, 2, words).contains("put the real value back"));
     }
 }
+
+#[test]
+fn a_log_is_masked_even_if_autotune_is_killed() {
+    let project = Project::new();
+    project.write("project/tells.py", TELLS);
+    let mut command = project.tune(&[], &["python3", "tells.py"]);
+    let mut sweep = command.envs([("ROLE", "waits"), ("WANDB_API_KEY", "madeUpKey")]).spawn().unwrap();
+    let log = project.path("project/out/logs/trial-0000.log");
+    let comes_to_say = |words: &str| {
+        (0..1200).any(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(50));
+            fs::read_to_string(&log).is_ok_and(|said| said.contains(words))
+        })
+    };
+    let has_told = comes_to_say("and madeUpKey");
+    sweep.kill().unwrap();
+    sweep.wait().unwrap();
+    assert!(has_told && comes_to_say("and *********"));
+    assert_eq!(log.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}

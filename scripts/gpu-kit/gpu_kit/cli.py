@@ -15,7 +15,7 @@ from .bytecode import compiled_torch
 from .kit import Kit, Unusable, find_machine
 from .runner import ResultFile, Status, exit_code, run_checks, select
 
-DEFAULT_MINUTES = 8.0
+DEFAULT_MINUTES = 25.0
 # Kept back from the time limit, to stop a check, remove its files and write the result.
 CLOSING_S = 5.0
 

@@ -49,8 +49,9 @@ def epoch() -> None:
 
 
 seconds = float(os.environ.get("TRAIN_SECONDS", math.inf))
-epoch()
+# A trial has its own warm-up, and would take a loop before the endless one for the whole job.
 if math.isfinite(seconds):
+    epoch()
     torch.cuda.synchronize()
 began, epochs = time.perf_counter(), 0
 while time.perf_counter() - began < seconds:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 from torch import nn
+from torch.utils.data import TensorDataset
 
 CLASSES = 10
 VOCABULARY = 256
@@ -44,8 +45,9 @@ def resnet(widths: tuple[int, ...] = (64, 64, 128, 128, 256, 256, 512, 512)) -> 
 class LanguageModel(nn.Module):
     """Predicts each next token and returns its own loss, as Hugging Face's models do."""
 
-    def __init__(self, width: int, layers: int, length: int) -> None:
+    def __init__(self, width: int, layers: int, length: int, sleeps: bool = False) -> None:
         super().__init__()
+        self.sleeps = sleeps
         self.tokens = nn.Embedding(VOCABULARY, width)
         self.positions = nn.Parameter(torch.zeros(length, width))
         self.layers = nn.ModuleList(
@@ -59,4 +61,25 @@ class LanguageModel(nn.Module):
         hidden = self.tokens(tokens) + self.positions
         for layer in self.layers:
             hidden = layer(hidden, self.mask, is_causal=True)
-        return nn.functional.cross_entropy(self.head(hidden).flatten(0, 1), following.flatten())
+        scores = self.head(hidden)
+        if self.sleeps:
+            _outside_of_graphs(len(tokens), scores.dtype)
+        return nn.functional.cross_entropy(scores.flatten(0, 1), following.flatten())
+
+
+def stand_in_for_arithmetic(samples: int, dtype: torch.dtype) -> None:
+    """On the simulated card, where nothing else takes the card's time."""
+    torch.cuda._sleep(samples * (600_000 if dtype == torch.float32 else 250_000))
+
+
+_outside_of_graphs = torch.compiler.disable(stand_in_for_arithmetic)
+
+
+def language_model(is_small: bool) -> LanguageModel:
+    return LanguageModel(8, 1, 4, sleeps=True) if is_small else LanguageModel(768, 6, 256)
+
+
+def random_texts(count: int, is_small: bool) -> TensorDataset:
+    """The tokens, and those that follow them. There is nothing to learn but their frequencies."""
+    tokens = torch.randint(VOCABULARY, (count, 5 if is_small else 257))
+    return TensorDataset(tokens[:, :-1], tokens[:, 1:])

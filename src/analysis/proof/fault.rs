@@ -18,7 +18,7 @@ pub enum FaultKind {
 
 impl FaultKind {
     pub fn because(self, why: impl Into<String>) -> Fault {
-        Fault { kind: self, why: why.into() }
+        Fault { kind: self, why: why.into().trim_end_matches(['.', '?']).to_owned() }
     }
 }
 

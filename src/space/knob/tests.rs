@@ -67,3 +67,17 @@ fn each_prior_suits_its_kind_of_value() {
         assert!(suits, "{}", row.name);
     }
 }
+
+#[test]
+fn a_card_before_ampere_gets_no_trial_of_tf32_or_bf16() {
+    let current = &"fp32".into();
+    let situation = Situation {
+        current,
+        cores_per_rank: 6,
+        samples_per_rank: None,
+        cuda: true,
+        is_before_ampere: true,
+        native: false,
+    };
+    assert_eq!((find(PRECISION).unwrap().candidates)(&situation), ["fp32".into(), "fp16".into()]);
+}

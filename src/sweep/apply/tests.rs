@@ -173,3 +173,17 @@ fn undoing_loses_no_edit_that_the_user_has_made_since() {
         assert!(sweep.read("train.py").unwrap().starts_with(PATCHED) && sweep.read("fixes.py").is_some());
     }
 }
+
+#[test]
+fn a_hard_link_stays_one_and_no_temporary_file_is_left() {
+    let sweep = Sweep::new();
+    fs::hard_link(sweep.path("train.py"), sweep.path("linked.py")).unwrap();
+    // As a power loss would leave it.
+    sweep.write(".train.py.autotune-new", "half");
+    sweep.apply().unwrap();
+    assert_eq!(sweep.read("linked.py").unwrap(), PATCHED);
+    sweep.undo().unwrap();
+    assert_eq!(sweep.read("linked.py").unwrap(), TRAIN);
+    let names = fs::read_dir(sweep.project.path()).unwrap().map(|entry| entry.unwrap().file_name());
+    assert!(!names.into_iter().any(|name| name.to_string_lossy().starts_with('.')));
+}

@@ -5,8 +5,9 @@ use anyhow::Result;
 use crate::journal::{self, Journal};
 use crate::machine::Machine;
 use crate::protocol::data_check::{DataCheck, Hazard, HazardKind};
-use crate::protocol::inspection::{Inspection, Loading};
+use crate::protocol::inspection::{CopiedPages, Inspection, Loading};
 use crate::protocol::proof::{Batch, FirstUpdate, Passes, Plan, Side, Sketch, TimedPass};
+use crate::protocol::rounding::Rounding;
 use crate::protocol::trial::{Cadence, Device, Loader, Phases, Probe, Ready, Schedule, Step};
 use crate::report::Report;
 use crate::runner::{Request, Runner, Survey};
@@ -44,6 +45,10 @@ pub struct Pipeline {
     pub burst_s: f64,
     /// Changes what a side of the proof reports, given its knobs.
     pub in_proof: Option<fn(&Config, &mut Side)>,
+    /// With this, bf16 halves the model's time, and its check finds that.
+    pub rounding: Option<fn() -> Rounding>,
+    /// What the inspection finds of the pages that workers copy.
+    pub copied_pages: Option<fn() -> CopiedPages>,
 }
 
 struct SimulatedPool(Pipeline);
@@ -176,7 +181,7 @@ impl Pipeline {
             let executor = Executor {
                 pool: Box::new(slots::SimulatedPool::new(Box::new(SimulatedPool(self)), 1)),
                 recorded: Vec::new(),
-                machine: Machine { cores: CORES, ..Machine::default() },
+                machine: Machine { cores: CORES, shm_bytes: Some(2 << 30), ..Machine::default() },
             };
             let (mut journal, found) = Journal::open(&out, false).unwrap();
             match sweeps {
@@ -194,12 +199,15 @@ impl Runner for SimulatedPool {
         if self.0.restart > 0.0 {
             current.insert("persistent_workers".to_owned(), false.into());
         }
+        current.extend(self.0.rounding.map(|_| ("precision".to_owned(), "fp32".into())));
         Ok(Survey { device: self.0.device(), current, ..Survey::default() })
     }
 
     fn run(&mut self, request: &Request) -> Result<Outcome> {
         let persistent = request.config.get("persistent_workers") == Some(&true.into());
-        let job = Pipeline { restart: if persistent { 0.0 } else { self.0.restart }, ..self.0 };
+        let is_half = request.config.get("precision") == Some(&"bf16".into());
+        let model = if is_half { self.0.model / 2.0 } else { self.0.model };
+        let job = Pipeline { restart: if persistent { 0.0 } else { self.0.restart }, model, ..self.0 };
         let count = |name| request.config.get(name).and_then(Value::as_int);
         let (workers, copy_s) = (count("num_workers").unwrap_or(job.workers), job.copy.unwrap_or(0.0));
         let mut outcome = match request.probe {
@@ -224,6 +232,17 @@ impl Runner for SimulatedPool {
         }
         if let Some(ready) = outcome.ready.as_mut().filter(|_| persistent) {
             ready.effective.insert("persistent_workers".to_owned(), true.into());
+        }
+        if let Some(ready) = outcome.ready.as_mut().filter(|_| is_half) {
+            ready.effective.insert("precision".to_owned(), "bf16".into());
+            ready.float32_layers = request.script.float32_layers.concat();
+        }
+        outcome
+            .rounding
+            .extend(job.rounding.filter(|_| !request.script.check_rounding.is_empty()).map(|found| found()));
+        if let Some(found) = job.copied_pages.filter(|_| request.inspect) {
+            outcome.inspection =
+                Some(Box::new(Inspection { copied_pages: Some(found()), ..Inspection::default() }));
         }
         if let Some(plan) = &request.script.proof {
             let mut side = job.side(plan, &outcome);

@@ -1,11 +1,11 @@
-"""Every check, in the order of running: the script runner's first, since they fit any torch."""
+"""Every check, in order: first what a new user does, and the native runner's last."""
 
 from __future__ import annotations
 
 from ..context import Check
 from ..kit import Kit
-from . import knobs, measuring, native, tuning
+from . import knobs, measuring, native, promises
 
 
 def every_check(kit: Kit) -> list[Check]:
-    return [*knobs.CHECKS, *measuring.CHECKS, *tuning.CHECKS, *native.checks(kit)]
+    return [*promises.CHECKS, *knobs.CHECKS, *measuring.CHECKS, *native.checks(kit)]

@@ -18,7 +18,9 @@ WIDEST_INTERVAL = 0.10
 def rate_matches_a_plain_run(wait: str, context: Context) -> None:
     script = workload(context, "even_steps.py", "--wait", wait)
     plain = float(context.succeed(script, {"TRAIN_SECONDS": "2"}).split()[-1])
-    row = search(context, {}, script).trials("baseline")[0]
+    sweep = search(context, {}, script)
+    row = sweep.trials("baseline")[0]
+    expect('"block":true' in (sweep.folder / "journal.jsonl").read_text(), "no block was timed")
     rate, low, high = (float(row[f"samples_per_s{end}"]) for end in ["", "_low", "_high"])
     context.figures.update(
         plain_per_s=plain, reported_per_s=rate, interval=[low, high], ratio=round(rate / plain, 4)

@@ -19,6 +19,7 @@ from ..datasets.forking import become_worker, in_fork
 from ..loop import reachable
 from ..loop.loaders import length, streams
 from ..protocol.inspection import CopiedPages
+from ..standalone.digests import sampled_items
 
 _FEWEST_ITEMS, _MEASURED_ITEMS = 10_000, 32
 _LEAST_BYTES = 32 << 20
@@ -49,13 +50,13 @@ def _is_long(found: Any) -> bool:
 def _size(container: Any) -> int:
     """Of a large object, only the page with its reference count is copied."""
     every = len(container) // _MEASURED_ITEMS
-    items = container.items() if type(container) is dict else container
-    parts = [part for item in itertools.islice(items, 0, None, every) for part in _parts(item)]
-    distinct = {id(part): min(sys.getsizeof(part), mmap.PAGESIZE) for part in parts}
-    return sum(distinct.values()) * every
+    is_table = type(container) is dict
+    items = list(sampled_items(container.items() if is_table else container, 0, every))
+    distinct = {id(each): min(sys.getsizeof(each), mmap.PAGESIZE) for each in _parts(items, 4)}
+    return sum(distinct.values()) * len(container) // len(items)
 
 
-def _parts(item: Any, depth: int = 3) -> list[Any]:
+def _parts(item: Any, depth: int) -> list[Any]:
     fields = getattr(item, "__dict__", None) if type(item).__dictoffset__ else None
     inner = item.values() if type(item) is dict else item if type(item) in (list, tuple) else ()
     nested = [*itertools.islice(inner, 1024), *([fields] if fields else [])] if depth else []

@@ -23,9 +23,11 @@ _LOCAL = re.compile(
     r"nvidia-smi|rocm-smi|lscpu|nproc|uname|hostname|date|free|df|du|ps|which|sysctl|"
     r"cp|mv|rm|ln|mkdir|rmdir|touch|chmod|ls|cat|echo|printf|true|false|sleep|sync|clear|stty|tput|"
     r"cd|pwd|head|tail|grep|sed|awk|sort|cut|wc|tee|file|tar|zip|unzip|gzip|gunzip|xz|zstd|sox|"
-    r"ffmpeg|ffprobe|dot|gs|latex|dvipng|kpsewhich|fc-list|ldconfig|ld|objdump|gcc|g\+\+|ninja|"
+    r"ffmpeg|ffprobe|dot|gs|latex|dvipng|kpsewhich|fc-list|ldconfig|ld|objdump|test|\[|wait|"
+    r"cc|c\+\+|gcc|g\+\+|clang|clang\+\+|nvcc|ptxas|ninja|"
     r"git (rev-parse|status|diff|log|show|describe|branch|config|ls-files|version|cat-file)"
 )
+_BEFORE_A_COMMAND = re.compile(r"\w+=.*|[{}!]|if|then|else|elif|fi|while|do|done", re.DOTALL)
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _COMPILERS = ("/torch/_inductor/", "/torch/_dynamo/", "/triton/", "/cpp_extension.py")
 _IDLE = ["/bin/sh", "-c", "true"]
@@ -115,7 +117,7 @@ def _commands_in(line: str) -> list[list[str]]:
                 return [["sh"]]
             if word and not word.strip(";&|()"):
                 commands.append([])
-            elif commands[-1] or not re.match(r"\w+=", word):
+            elif commands[-1] or not _BEFORE_A_COMMAND.fullmatch(word):
                 commands[-1].append(word)
     except ValueError:
         return [["sh"]]

@@ -213,6 +213,7 @@ class Rounding(Message):
     knob: str
     harm: str | None
     float32_layers: list[list[str]]
+    took_s: float
 
 
 @dataclass

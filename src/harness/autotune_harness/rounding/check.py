@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -46,7 +47,7 @@ class RoundingCheck(Listener):
         self._targets, self._watching = TargetWatch(), patches.part("the watch for targets")
         self._updates: dict[int, UpdateCheck | None] = {}
         self._update: UpdateCheck | None = None
-        self._has_news = False
+        self._has_news, self._took_s = False, dict.fromkeys(self._asked, 0.0)
         if PRECISION in self._asked or COMPILE in self._asked:
             loop.models.for_each(self._wait_for_call, patches)
         loop.subscribe(self, patches)
@@ -123,15 +124,17 @@ class RoundingCheck(Listener):
     @contextlib.contextmanager
     def _checking(self, knob: str) -> Iterator[None]:
         self._on_work()
+        began = perf_counter()
         try:
             yield
         except Exception as error:
             if errors.is_out_of_memory(error):
                 raise
             self._harms[knob] = f"it could not be checked ({errors.cause(error)})"
+        self._took_s[knob] += perf_counter() - began
 
     def _report(self, knob: str) -> None:
-        found = Rounding(knob, self._harms.get(knob), [])
+        found = Rounding(knob, self._harms.get(knob), [], self._took_s[knob])
         checks = {number: each for number, each in self._models.items() if each and each.harm}
         if knob == PRECISION and checks and not found.harm:
             uncured = [each for each in checks.values() if not each.is_cured]

@@ -11,7 +11,7 @@ import pickle
 import random
 import sys
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, enum.Enum,
 _BUFFERS = (bytearray, array.array, ctypes.Array, ctypes._SimpleCData)
 SAMPLED_ELEMENTS = 1 << 14
 _RECORD_FIELDS = 16
+_MOST_PASSED_ITEMS = 500_000
 
 
 def is_scalar(value: Any) -> bool:
@@ -73,8 +74,17 @@ def in_shared_memory(value: Any) -> bool:
 
 def sampled_digest(items: Collection[Any], first: int) -> int:
     """For a container's items from `first` on. Most of them count by their identity."""
-    sample = itertools.islice(items, first, None, _sample_stride(len(items)))
+    sample = sampled_items(items, first, _sample_stride(len(items)))
     return hash(tuple([each if type(each) in (int, str) else _identity(each) for each in sample]))
+
+
+def sampled_items(items: Any, first: int, stride: int) -> Iterable[Any]:
+    """A fork copies the page of each item that it passes, so a sequence is sliced. Of a very long
+    dictionary or set, only the first items are sampled."""
+    if type(items) in (list, tuple):
+        sliced: Iterable[Any] = items[first::stride]
+        return sliced
+    return itertools.islice(items, first, _MOST_PASSED_ITEMS, stride)
 
 
 class Checksum:

@@ -1,0 +1,50 @@
+//! Trials reach no server, no database and no file in `/dev/shm`. The server is the test's own, on loopback.
+
+use std::fs;
+use std::io::Read;
+use std::net::TcpListener;
+
+use crate::files::is_offered;
+use crate::project::Project;
+
+/// Gives what `autotune` printed, and what the server got.
+fn tune(method: &str, flags: &[&str]) -> (String, String) {
+    let (project, server) = (Project::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let fast = tempfile::tempdir_in("/dev/shm").unwrap();
+    fs::write(fast.path().join("last.pt"), "precious").unwrap();
+    project.write("project/publishes.py", include_str!("../scripts/publishes.py"));
+    let mut command = project.autotune();
+    command.args(["tune", "--out", "out", "--trials", "1"]).args(flags).args([
+        "--",
+        "python3",
+        "publishes.py",
+    ]);
+    command.env("PORT", server.local_addr().unwrap().port().to_string()).env("FAST", fast.path());
+    command.env("AUTOTUNE_PROTECTION", method).envs(flags.is_empty().then_some(("UPLOADS", "1")));
+    let said = project.measure(&mut command);
+    assert_eq!(fs::read_to_string(fast.path().join("last.pt")).unwrap(), "precious");
+    assert!(!project.path("project/runs.db").exists());
+    server.set_nonblocking(true).unwrap();
+    let mut got = String::new();
+    while let Ok((mut connection, _)) = server.accept() {
+        connection.read_to_string(&mut got).unwrap();
+    }
+    (said, got)
+}
+
+#[test]
+fn nothing_is_sent_and_the_lines_are_named() {
+    let (said, got) = tune(if is_offered("overlay") { "overlay" } else { "redirect" }, &[]);
+    assert_eq!(got, "");
+    for held in
+        ["a message to a server at publishes.py:23", "the program `no-such-uploader` at publishes.py:25"]
+    {
+        assert!(said.contains(held), "{said}");
+    }
+}
+
+#[test]
+fn a_flag_lets_trials_send() {
+    let (said, got) = tune("redirect", &["--allow-network"]);
+    assert!(got.starts_with("loss\n") && !said.contains("not-sent"), "{said}");
+}
