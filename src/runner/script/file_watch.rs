@@ -61,8 +61,9 @@ impl FileWatch {
         command.env("AUTOTUNE_PROJECT", serde_json::Value::from(folders).to_string());
     }
 
-    /// Takes in the new notes. Fails if a trial has stopped at a file that is too large to copy.
-    pub fn read(&mut self, script: &Script, protection: &Protection) -> Result<()> {
+    /// Takes in the new notes. Fails if a trial has stopped at a file that is too large to copy. If it
+    /// `was_patched`, its lines have other numbers than the user's.
+    pub fn read(&mut self, script: &Script, protection: &Protection, was_patched: bool) -> Result<()> {
         self.notes.read_to_end(&mut self.unread).context("cannot read the trial's notes on its files")?;
         let whole = self.unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
         let lines: Vec<u8> = self.unread.drain(..whole).collect();
@@ -75,6 +76,7 @@ impl FileWatch {
                 FileNote::OpenedForWriting { path, size_bytes, copied } => {
                     self.large.entry(self.name(&path, script)).or_insert((size_bytes, copied)).1 |= copied;
                 }
+                FileNote::HeldBack { .. } if was_patched => {}
                 FileNote::HeldBack { line, what } => {
                     self.held_back.insert(line.map_or(what.clone(), |line| format!("{what} at {line}")));
                 }

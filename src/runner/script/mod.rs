@@ -136,8 +136,8 @@ impl ScriptRunner {
             Shortcut::ShortEpochs | Shortcut::SkipModel => !self.protection.is_partial(),
         });
         let (mut shortcuts, mut request) = (std::mem::take(&mut self.shortcuts), request.clone());
-        // What is handed over must get through the job in the same way as the original has.
-        let may_retry = !request.cold;
+        // Other settings must get through the job in the same way as the script's own have.
+        let may_retry = !(request.cold || request.script.schedule_is_known);
         let outcome = shortcuts.run(&offered, may_retry, &request.log.clone(), |allowed| {
             request.script.shortcuts = allowed;
             self.run_with_retries(&request)
@@ -187,7 +187,7 @@ impl ScriptRunner {
 
     /// Fails if a trial has ended for lack of disk space. Its files must still be there.
     fn check_files(&mut self, outcome: &Outcome, request: &Request) -> Result<()> {
-        self.files.read(&self.script, &self.protection)?;
+        self.files.read(&self.script, &self.protection, request.patched.is_some())?;
         if outcome.status.has_failed() {
             self.protection.disk().check()?;
             if tracebacks::lacked_disk_space(outcome, &request.log) {

@@ -15,7 +15,10 @@ from ..base.patches import Patches
 from ..protocol import file_notes
 
 IS_ALLOWED = env.ALLOW_NETWORK in os.environ
-_LOADER_FILES = "/torch/utils/data/"
+# The files of torch's loader, and of the checks that read samples as it does.
+_LOADING = re.compile(r"/torch/utils/data/|/autotune_harness/(datasets/|checks/loader_profile)")
+# Marks a thread that a loader has started.
+_LOADS = "_autotune_loads"
 _OF_A_CONNECTION = re.compile("connect|socket|server|descriptor|pipe", re.IGNORECASE)
 
 
@@ -40,7 +43,7 @@ def install(patches: Patches) -> None:
         os.environ[env.LINEAGE] = " ".join(_lineage)
 
     def pass_on_loading(thread: threading.Thread) -> None:
-        vars(thread)["_autotune_loads"] = is_loading()
+        vars(thread)[_LOADS] = is_loading()
 
     os.environ[env.LINEAGE] = " ".join(_lineage)
     patches.after_fork(join_lineage)
@@ -61,11 +64,12 @@ def is_on() -> bool:
 
 
 def is_loading() -> bool:
-    """Whether a `DataLoader` runs this code, in any process or thread."""
+    """Whether this code reads a data set, in any process or thread."""
     worker = sys.modules.get("torch.utils.data._utils.worker")
-    if getattr(worker, "_worker_info", None) is not None:
+    if getattr(worker, "_worker_info", None) or vars(threading.current_thread()).get(_LOADS):
         return True
-    return vars(threading.current_thread()).get("_autotune_loads") or is_called_from(_LOADER_FILES)
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(each.co_name == "__getitem__" or _LOADING.search(each.co_filename) for each in codes)
 
 
 def is_called_from(*folders: str) -> bool:

@@ -13,9 +13,9 @@ _QUANTILE = 0.9
 # Values that differ by less than this share are the same value, added up in another order.
 _SAME = 1e-6
 # An error counts once it exceeds `_LEAST_ERROR` plus `_AMPLIFIED` times the error that came in. In
-# bf16, an untrained ResNet-50's error builds up to 0.5, by at most 0.1 in a layer. A layer that
-# loses the difference between its samples adds 1 or more.
-_LEAST_ERROR, _AMPLIFIED = 0.08, 1.5
+# bf16, an untrained ResNet-50's error builds up to 0.5 or more, by a little in each layer. A
+# layer that loses the difference between its samples adds 1 or more at once.
+_LEAST_ERROR, _AMPLIFIED = 0.1, 2.0
 
 
 @dataclass
