@@ -150,7 +150,9 @@ class Remote(Dataset):
 @pytest.mark.parametrize("workers", [0, 2])
 def test_set_up_downloads_and_the_loader_reads(run, workers):
     setup = REMOTE + "assert ask('/login', b'me') == ask('/data?part=1') == b'7'"
-    trial, got = run("ask('/metrics', b'1'); assert loader.dataset[0][0][0] == 7", setup, "Remote()", workers)
+    trial, got = run(
+        "ask('/metrics', b'1'); assert loader.dataset[0][0][0] == 7", setup, "Remote()", workers
+    )
     assert len(trial.steps) == 12, trial.output
     assert set(got) == {"POST /login", "GET /data?part=1", "POST /rows"} and len(got) >= 50
 
