@@ -20,6 +20,8 @@ from pathlib import Path
 
 HARNESS = Path(__file__).parents[2] / "src" / "harness"
 WITH_CARD = Path(__file__).parents[1] / "simulated-card" / "with-card"
+# The simulated card's convolutions ignore `channels_last`, which a traced backward pass relies on.
+TRACE_FORWARD_ONLY = {"TORCH_COMPILE_OVERRIDE_BACKENDS": ">=0:eager"}
 PROTOCOL = Path(__file__).parents[1] / "fixtures" / "protocol"
 # Tables whose keys depend on the script, or on the kind of thing that they describe.
 FREE_FORM = {"config", "effective", "inert", "sites", "cadence", "fork", "layout", "loader_stacks"}

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from autotune_harness.base.patches import Patches
 from autotune_harness.knobs.active import KINDS
-from driver import HARNESS, NOTHING_FOUND, WITH_CARD
+from driver import HARNESS, NOTHING_FOUND, TRACE_FORWARD_ONLY, WITH_CARD
 
 # For each knob, values that the script in `knob_contract.py` does not have.
 VALUES = {
@@ -36,7 +36,12 @@ VALUES = {
 
 @pytest.fixture(scope="module")
 def check():
-    variables = {"PYTHON": sys.executable, "PYTHONPATH": str(HARNESS), "OMP_NUM_THREADS": "1"}
+    variables = {
+        **TRACE_FORWARD_ONLY,
+        "PYTHON": sys.executable,
+        "PYTHONPATH": str(HARNESS),
+        "OMP_NUM_THREADS": "1",
+    }
     command = [WITH_CARD, sys.executable, Path(__file__).with_name("knob_contract.py")]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env={**os.environ, **variables}, **pipes) as process:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from autotune_harness.knobs.active import KINDS
-from driver import HARNESS, MODEL, NOTHING_FOUND, PRELUDE, WITH_CARD
+from driver import HARNESS, MODEL, NOTHING_FOUND, PRELUDE, TRACE_FORWARD_ONLY, WITH_CARD
 
 ACTIONS = """
     save_state save_whole_model script trace export safetensors save_pretrained moving_average
@@ -41,6 +41,7 @@ VIEWS = ("validate", "prune_through_a_view")
 @pytest.fixture(scope="module")
 def host():
     variables = {"PYTHON": sys.executable, "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+    variables |= TRACE_FORWARD_ONLY
     command = [WITH_CARD, sys.executable, Path(__file__).with_name("run_host.py"), HARNESS]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env={**os.environ, **variables}, **pipes) as process:

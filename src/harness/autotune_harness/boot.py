@@ -64,7 +64,7 @@ def _protect_files() -> None:
 def _hold_back_publishing() -> None:
     from .network import compiled_clients, holding, programs, sockets
 
-    patches = Patches("network")
+    patches = Patches("network", essential=True)
     for part in (holding, sockets, programs, compiled_clients):
         part.install(patches)
 

@@ -23,6 +23,9 @@ const SHIM: &str = include_str!("../../harness/python.sh");
 const INSTALLER_SHIM: &str = include_str!("../../harness/installer.sh");
 const INSTALLERS: [&str; 11] =
     ["pip", "pip3", "pipx", "uv", "poetry", "conda", "mamba", "micromamba", "apt", "apt-get", "brew"];
+/// Stands in for each of `TRANSFERS` on the PATH of a launcher, while tuning.
+const TRANSFER_SHIM: &str = include_str!("../../harness/transfer.sh");
+const TRANSFERS: &str = "aws az azcopy curl dvc gcloud gh gsutil hf huggingface-cli kaggle mail mc nc rclone rsync s3cmd s5cmd scp sftp ssh wandb wget";
 const CACHE_LIMIT: &str = "AUTOTUNE_CACHE_LIMIT";
 pub const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
@@ -70,6 +73,11 @@ impl Package {
             fs::write(folder.path().join("sitecustomize.py"), SITECUSTOMIZE)?;
             write_shims(&folder.path().join("bin"), &["python", "python3"], SHIM)?;
             write_shims(&folder.path().join("installers"), &INSTALLERS, INSTALLER_SHIM)?;
+            write_shims(
+                &folder.path().join("transfers"),
+                &TRANSFERS.split(' ').collect::<Vec<_>>(),
+                TRANSFER_SHIM,
+            )?;
             Ok(Self { folder })
         };
         unpack().context("cannot unpack the Python harness; set TMPDIR to a writable folder")
@@ -104,6 +112,17 @@ impl Package {
             command.env(VISIBLE_DEVICES, chosen);
         }
         Ok(command)
+    }
+
+    /// Keeps a launcher from publishing what its script has trained, as in `python train.py && aws s3 cp`. The
+    /// harness makes the file `mark` when training begins.
+    pub fn hold_back_launcher(&self, command: &mut Command, mark: &Path) {
+        let own = command
+            .get_envs()
+            .find(|(name, _)| *name == "PATH")
+            .and_then(|(_, path)| path.map(OsString::from));
+        let path = prepend(&self.path().join("transfers"), own.or_else(|| std::env::var_os("PATH")));
+        command.env("PATH", path).env("AUTOTUNE_LAUNCH_MARK", mark);
     }
 }
 

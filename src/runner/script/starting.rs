@@ -211,6 +211,8 @@ impl ScriptRunner {
             command.env("PYTHONHASHSEED", "0");
         }
         let mut stack = self.setup.stack(self.protection.new_layer()?, &[]);
+        let mark = self.protection.notes_folder().join(format!("launch-{}", stack[0]));
+        self.package.hold_back_launcher(&mut command, &mark);
         if let Some(proposal) = &request.patched {
             stack.insert(1, self.patched_layer(proposal, &mut command)?);
         }

@@ -29,6 +29,8 @@ PROJECT = "AUTOTUNE_PROJECT"
 ALLOW_NETWORK = "AUTOTUNE_ALLOW_NETWORK"
 # The ids of the Python processes from which this one descends, while tuning.
 LINEAGE = "AUTOTUNE_LINEAGE"
+# A file that exists once a launcher's script trains, after which the launcher holds back too.
+LAUNCH_MARK = "AUTOTUNE_LAUNCH_MARK"
 # The most memory that the caches of all ranks may take together.
 CACHE_BYTES = "AUTOTUNE_CACHE_BYTES"
 # The path of the notebook that this process, or one that started it, runs.

@@ -114,7 +114,7 @@ class Patches:
     """The changes of one owner, such as a knob. Owners may undo theirs in any order."""
 
     def __init__(self, owner: str, essential: bool = False) -> None:
-        """Patches that protect the user's files are `essential`, and are never lifted."""
+        """Patches that protect files and servers are `essential`, and are never lifted."""
         self._owner, self._essential = owner, essential
         self._undoers: list[tuple[str, Callable[[], object]]] = []
         self._exit_actions: list[Callable[[], object]] = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import posix
 import re
@@ -19,6 +20,7 @@ IS_ALLOWED = env.ALLOW_NETWORK in os.environ
 _LOADING = re.compile(r"/torch/utils/data/|/autotune_harness/(datasets/|checks/loader_profile)")
 # Marks a thread that a loader has started.
 _LOADS = "_autotune_loads"
+_LAUNCH_MARK = os.environ.get(env.LAUNCH_MARK, "")
 _OF_A_CONNECTION = re.compile("connect|socket|server|descriptor|pipe", re.IGNORECASE)
 
 
@@ -54,13 +56,17 @@ def begin(patches: Patches) -> None:
     """Holds back until `patches` is undone."""
     if not state.is_training:
         patches.set(state, "is_training", True)
-        with contextlib.suppress(OSError):
-            os.close(posix.open(_mark(_lineage[-1]), os.O_WRONLY | os.O_CREAT))
-            patches.on_undo("the mark of training", lambda: posix.unlink(_mark(_lineage[-1])))
+        # A process that leads its group is a fork or the command itself.
+        has_launcher = os.getpid() != os.getpgid(0)
+        for mark in (_mark(_lineage[-1]), *([_LAUNCH_MARK] if has_launcher else [])):
+            with contextlib.suppress(OSError):
+                os.close(posix.open(mark, os.O_WRONLY | os.O_CREAT))
+                patches.on_undo("a mark of training", functools.partial(_remove, mark))
 
 
 def is_on() -> bool:
-    return state.is_training or any(posix.access(_mark(pid), os.F_OK) for pid in _lineage[:-1])
+    marks = (_LAUNCH_MARK, *map(_mark, _lineage[:-1]))
+    return state.is_training or any(posix.access(mark, os.F_OK) for mark in marks)
 
 
 def is_loading() -> bool:
@@ -106,6 +112,12 @@ def _note(line: str | None, what: str) -> None:
     if (line, what) not in _noted:
         _noted.add((line, what))
         file_notes.note(file_notes.HeldBack(line, what))
+
+
+def _remove(mark: str) -> None:
+    # Another rank may have been first.
+    with contextlib.suppress(FileNotFoundError):
+        posix.unlink(mark)
 
 
 def _mark(pid: str) -> str:

@@ -26,7 +26,7 @@ class AnomalyCalls:
 
 
 def _format_own_stack(original: Call) -> Any:
-    if torch.fx.traceback.has_preserved_node_meta():
+    if torch.compiler.is_compiling() or torch.fx.traceback.has_preserved_node_meta():
         # The compiler is tracing.
         return original()
     lines = ((frame, frame.f_lineno) for frame in callsites.frames())
