@@ -60,6 +60,20 @@ class Net(nn.Module):
         return self.decode(nn.functional.dropout(mean + torch.randn_like(mean)))
 x, model = torch.randn(64, 4), Net()
 """
+COLLECTS_LOSSES = """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers, self.penalties = mlp(4), []
+    def forward(self, inputs):
+        self.penalties.append((output := self.layers(inputs)).float().square().mean())
+        return output
+x, y, model = torch.randn(64, 4), torch.zeros(64), Net()
+def loss(inputs, _):
+    total = model(inputs).mean() + sum(model.penalties)
+    model.penalties.clear()
+    return total
+"""
 LATE_ROW = "x = torch.randn(4000, 4)\nx[:, 0] = 1000 * x[:, 0].abs()\nx[-3, 0] = 90_000\n" + LABELS
 
 
@@ -81,6 +95,7 @@ HARMLESS = {
     "bert": TOKENS + "model = hf.BertForMaskedLM(hf.BertConfig(vocab_size=100, hidden_size=96, "
     "num_hidden_layers=4, intermediate_size=256))\n",
     "variational": VARIATIONAL + LABELS,
+    "collects losses": COLLECTS_LOSSES,
     "regression": "x, y, model = torch.randn(64, 4), torch.randn(64, 1), mlp(4, 1)\n" + REGRESS,
     "batch of one": "x, model = torch.randn(1, 4), mlp(4)\n" + LABELS,
 }

@@ -11,8 +11,10 @@ import torch
 from torch import nn
 
 from ..base.patches import Call, Patches
+from ..blocks.saved_objects import SavedObjects
 from ..datasets.forking import seed_global_generators
 from ..knobs.precision.runtime import Precision
+from ..loop import reachable
 from ..proof.seeding import own_random_state
 from ..runtime import cuda, tensors
 from .errors import Sample
@@ -69,18 +71,23 @@ class ModelCall:
             return self.run(self.model._call_impl, seed, scale)
 
     def run(self, call: Call, seed: int = 0, scale: float = 1.0) -> Any:
-        """It leaves the inputs and the random generators as they were."""
+        """It leaves the inputs, the model's attributes and the random generators as they were."""
 
         def copied(each: torch.Tensor) -> torch.Tensor:
             copy = each.detach() * scale if each.is_floating_point() else each.clone()
             return copy.requires_grad_(each.requires_grad).clone()
 
         args, kwargs = tensors.convert(self.inputs, copied)
+        # A model may keep a hidden state, or collect losses for the script to add.
+        attributes = SavedObjects(reachable.walk([self.model]))
         with own_random_state(), torch.random.fork_rng(cuda.cards_in_use()):
             seed_global_generators(seed)
             for card in cuda.cards_in_use():
                 torch.cuda.default_generators[card].manual_seed(seed)
-            return call(*args, **kwargs)
+            try:
+                return call(*args, **kwargs)
+            finally:
+                attributes.restore()
 
 
 class _Recorder:
