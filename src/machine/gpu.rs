@@ -54,7 +54,7 @@ fn cards() -> Vec<nvml_wrapper::Device<'static>> {
     (0..nvml.device_count().unwrap_or(0)).filter_map(|index| nvml.device_by_index(index).ok()).collect()
 }
 
-pub(super) fn list() -> Vec<Gpu> {
+pub fn list() -> Vec<Gpu> {
     let describe = |card: &nvml_wrapper::Device| Gpu {
         name: card.name().unwrap_or_else(|_| "NVIDIA GPU".to_owned()),
         memory_bytes: card.memory_info().ok().map(|memory| memory.total),

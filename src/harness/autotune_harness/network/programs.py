@@ -23,7 +23,7 @@ _LOCAL = re.compile(
     r"nvidia-smi|rocm-smi|lscpu|nproc|uname|hostname|date|free|df|du|ps|which|sysctl|"
     r"cp|mv|rm|ln|mkdir|rmdir|touch|chmod|ls|cat|echo|printf|true|false|sleep|sync|clear|stty|tput|"
     r"cd|pwd|head|tail|grep|sed|awk|sort|cut|wc|tee|file|tar|zip|unzip|gzip|gunzip|xz|zstd|sox|"
-    r"ffmpeg|ffprobe|dot|gs|latex|dvipng|kpsewhich|fc-list|ldconfig|ld|objdump|test|\[|wait|"
+    r"ffmpeg|ffprobe|dot|gs|latex|dvipng|kpsewhich|fc-list|ldconfig|ld|objdump|test|\[|wait|kill|"
     r"cc|c\+\+|gcc|g\+\+|clang|clang\+\+|nvcc|ptxas|ninja|"
     r"git (rev-parse|status|diff|log|show|describe|branch|config|ls-files|version|cat-file)"
 )

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::layers::{IN_MEMORY, Layer, Layers, SHM};
+use crate::machine::gpu;
 use crate::platform::mount_flags::*;
 use crate::platform::{self, Mount, Plan, proc};
 
@@ -123,7 +124,12 @@ impl Overlay {
     /// The files through which programs that were running before the first trial share memory, as CUDA's
     /// multi-process service does. A private copy would cut a trial off from them.
     pub fn shared_memory(&self) -> impl Iterator<Item = PathBuf> {
-        self.in_use.get_or_init(|| proc::shared_mappings(Path::new(SHM))).iter().cloned()
+        let find = || {
+            // `autotune` is one such program, once it has asked the GPU's driver about the cards.
+            gpu::list();
+            proc::shared_mappings(Path::new(SHM))
+        };
+        self.in_use.get_or_init(find).iter().cloned()
     }
 
     /// Writes go to `top`, and `direct` folders and files stay as they are. Everything is first mounted
