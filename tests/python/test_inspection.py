@@ -278,3 +278,13 @@ def test_python_objects_that_workers_would_copy_are_named_and_measured(inspect):
     assert (pages["name"], pages["items"]) == ("items", 200_000)
     assert 60e6 < pages["bytes"] < 100e6 and pages["sample_bytes"] > 8192
     assert inspect(source.replace("ITEMS", "torch.ones(200_000, 100)"))["copied_pages"] is None
+
+
+def test_a_fix_is_not_checked_where_a_copy_of_the_python_objects_would_not_fit(run):
+    source = """
+        from autotune_harness.standalone import free_memory
+        free_memory.host_memory = lambda: free_memory.HostMemory(1 << 30, 1 << 20)
+        train(DataLoader(table(), 8))
+    """
+    waste = run(source, inspect={"waits_for_data": True}).inspection["waste"]
+    assert {each["obstacle"] for each in waste} == {"too little memory is free to check it"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import random
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +14,13 @@ from ..datasets.forking import in_fork
 from ..loop.iterators import KINDS
 from ..protocol.inspection import Waste
 from ..runtime import errors
-from ..standalone import fetching
+from ..standalone import fetching, free_memory
 from ..standalone.read_stages import locate_sample
 from .fix import Fix
 from .loader_knob import LoaderKnob
+
+# The usual size of a block that Python allocates for an object.
+_BLOCK_BYTES = 64
 
 
 @dataclass
@@ -68,6 +72,10 @@ class LoaderFix(Fix, LoaderKnob):
         if self.fix_of(tracked.loader) is not None:
             return None
         if why := fetching.fetch_obstacle(tracked.loader):
+            return Waste(self.name, tracked.origin.site, 0.0, obstacle=why)
+        # The check goes through all of the data set's Python objects, so its fork copies them.
+        if _BLOCK_BYTES * sys.getallocatedblocks() > free_memory.host_memory().free_bytes:
+            why = "too little memory is free to check it"
             return Waste(self.name, tracked.origin.site, 0.0, obstacle=why)
         verdict = in_fork(functools.partial(self._check_safely, tracked.loader), Verdict)
         site = _reading_site(tracked.loader.dataset) or tracked.origin.site
