@@ -1,6 +1,5 @@
 //! What a journal's trials mean: who may win, who did, and what the user should know.
 
-pub mod adoption;
 pub mod compare;
 pub mod confirmation;
 mod copied_pages;
@@ -14,6 +13,7 @@ pub mod hot_lines;
 mod job;
 mod memory;
 mod objection;
+pub mod patch;
 pub mod proof;
 pub mod rounding;
 pub mod setup;

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::adoption::Adoption;
 use super::confirmation::Confirmation;
 use super::costs::Costs;
 use super::diagnosis::validation::{Pass, Validation};
@@ -12,6 +11,7 @@ use super::diagnosis::{Bottleneck, Diagnosis};
 use super::endurance::{self, RealRun, Verification};
 use super::hot_lines::{HotLine, LineShares};
 use super::job::Job;
+use super::patch::Adoption;
 use super::proof::{Proof, Standing};
 use super::untried_reason::Reason;
 use super::verdict::{Change, Setting, Verdict, Winner};

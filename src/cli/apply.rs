@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{answer, hide};
-use crate::analysis::adoption::Adoption;
+use crate::analysis::patch::Adoption;
 use crate::error::bad_input;
 use crate::journal::{self, Record};
-use crate::protocol::adoption::{Bytes, EditedFile};
+use crate::protocol::patch::{Bytes, EditedFile};
 use crate::report::{Report, handover, shell_word};
 use crate::sweep::apply::{self, Applied, Change};
 use crate::text::printable;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use crate::machine::Machine;
-use crate::protocol::adoption::Proposal;
+use crate::protocol::patch::Patch;
 use crate::protocol::proof;
 use crate::protocol::trial::{Device, Probe};
 use crate::space::Config;
@@ -132,7 +132,7 @@ pub struct Finalists {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Patched {
     pub config: Config,
-    pub proposal: Proposal,
+    pub proposal: Patch,
     /// Its side of the proof, if that was run.
     pub outcome: Option<Box<Outcome>>,
     pub elapsed_s: f64,

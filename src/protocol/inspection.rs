@@ -29,7 +29,7 @@ pub struct Inspection {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copied_pages: Option<CopiedPages>,
     pub waste: Vec<Waste>,
-    /// Where the script builds and runs its training. Only the harness's `adoption` package reads it.
+    /// Where the script builds and runs its training. Only the harness's `patch` package reads it.
     pub layout: Option<serde_json::Value>,
 }
 

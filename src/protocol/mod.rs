@@ -3,12 +3,12 @@
 //! The Python harness has the same messages in its `protocol` package. Both sides are tested against
 //! the examples in `tests/fixtures/protocol/`.
 
-pub mod adoption;
 pub mod control;
 pub mod data_check;
 pub mod doctor;
 pub mod file_notes;
 pub mod inspection;
+pub mod patch;
 mod probe;
 pub mod profile;
 pub mod proof;

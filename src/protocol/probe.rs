@@ -157,7 +157,7 @@ pub struct Schedule {
     pub on_training_loader: bool,
     /// Name the validation loaders, as [`super::trial::Ready::loader_key`] does the training loader.
     pub loader_keys: Vec<String>,
-    /// The call stacks that built them, for the harness's `adoption` package.
+    /// The call stacks that built them, for the harness's `patch` package.
     pub loader_stacks: Vec<serde_json::Value>,
     pub cuts: Vec<Cut>,
 }

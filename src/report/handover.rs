@@ -8,9 +8,9 @@ use serde::Serialize;
 use super::Report;
 use super::advice::{self, EditLine, shell_word};
 use super::table::table;
-use crate::analysis::adoption::Adoption;
+use crate::analysis::patch::Adoption;
 use crate::analysis::{Winner, rounding};
-use crate::protocol::adoption::EditedFile;
+use crate::protocol::patch::EditedFile;
 use crate::protocol::trial::VALIDATION_PREFIX;
 use crate::secrets::Syntax;
 use crate::text::printable;
@@ -71,7 +71,7 @@ pub fn of(report: &Report, winner: &Winner) -> Handover {
     Handover {
         command: Some(adoption.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")),
         diff: report.diff_lines(&others),
-        added: super::patch::added(&others),
+        added: super::diff::added(&others),
         cells: notebooks.iter().flat_map(|file| file.cells.iter().map(|cell| new_cell(file, cell))).collect(),
         proof: Some(proof(&adoption)),
         left_out: knobs_by_reason.into_iter().map(left_out).collect(),

@@ -4,11 +4,11 @@ mod advice;
 mod best;
 mod chart;
 pub mod comparison;
+mod diff;
 pub mod endurance;
 mod explanation;
 pub mod handover;
 mod html;
-mod patch;
 mod remedies;
 mod series;
 mod steps;
@@ -27,7 +27,7 @@ use anyhow::Result;
 
 use crate::analysis::{Standings, Summary};
 use crate::journal::{self, Record, folder};
-use crate::protocol::adoption::EditedFile;
+use crate::protocol::patch::EditedFile;
 use crate::secrets::Secrets;
 
 pub use advice::shell_word;
@@ -67,7 +67,7 @@ impl Report {
 
     /// Edited files as the lines of a diff, with their secrets masked.
     pub fn diff_lines(&self, files: &[EditedFile]) -> Vec<String> {
-        patch::lines(files, &self.secrets)
+        diff::lines(files, &self.secrets)
     }
 
     pub fn write(&self, out: &Path) -> Result<()> {
@@ -87,7 +87,7 @@ impl Report {
         }
         match self.summary.adoption.as_ref().filter(|adoption| adoption.patch.is_some()) {
             Some(adoption) => {
-                folder::replace(&out.join(folder::PATCH), &patch::diff(&adoption.files, &self.secrets))?;
+                folder::replace(&out.join(folder::PATCH), &diff::diff(&adoption.files, &self.secrets))?;
             }
             // A resumed sweep may have another winner now.
             None if !self.record.patched.is_empty() => drop(std::fs::remove_file(out.join(folder::PATCH))),

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::handover::{self, Handover};
 use super::{Report, remedies};
-use crate::analysis::adoption::Adoption;
+use crate::analysis::patch::Adoption;
 use crate::analysis::untried_reason::Reason;
 use crate::analysis::{Change, Verdict, Winner, rounding};
 use crate::figures;

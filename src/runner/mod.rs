@@ -38,7 +38,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::device::DeviceId;
 use crate::machine::Machine;
-use crate::protocol::adoption::Proposal;
+use crate::protocol::patch::Patch;
 use crate::protocol::trial::{Device, Finding, Probe, ScriptOptions, Start};
 use crate::space::Config;
 use crate::trial::Outcome;
@@ -82,7 +82,7 @@ pub struct Request {
     /// Run it from the start of a new process, and not as a block.
     pub cold: bool,
     /// Launch this command on a patched copy of the project, in place of the user's own.
-    pub patched: Option<Proposal>,
+    pub patched: Option<Patch>,
     /// Where the trial's own output goes.
     pub log: PathBuf,
 }

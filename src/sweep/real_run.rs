@@ -8,8 +8,8 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 
 use super::results;
-use crate::analysis::adoption::Adoption;
 use crate::analysis::endurance::{LongRun, RealRun, VerifyVerdict};
+use crate::analysis::patch::Adoption;
 use crate::analysis::{Standings, Summary, Winner, Workers, rounding};
 use crate::error::bad_input;
 use crate::journal::folder::{LOGS, replace};

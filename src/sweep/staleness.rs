@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::error::bad_input;
 use crate::journal::Record;
 use crate::journal::resolved;
-use crate::protocol::adoption::EditedFile;
+use crate::protocol::patch::EditedFile;
 use crate::text::printable;
 use crate::workload::Workload;
 use crate::workload::sources::Checksum;

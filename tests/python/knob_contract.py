@@ -10,7 +10,7 @@ import traceback
 
 import torch
 import torch._dynamo.mutation_guard
-from autotune_harness.base.patches import Patches
+from autotune_harness.base.monkey_patches import MonkeyPatches
 from autotune_harness.knobs.active import ActiveKnobs
 from autotune_harness.loop.hooks import LoopHooks
 from autotune_harness.loop.iterators import Iterators
@@ -58,7 +58,7 @@ def differences(before, after):
 
 
 def check(config, undo_order):
-    patches = Patches("test")
+    patches = MonkeyPatches("test")
     loop = LoopHooks(lambda _: None, patches)
     loop.activate()
     knobs, tracker = ActiveKnobs(loop, patches, []), LoopTracker(loop, StepObserver())

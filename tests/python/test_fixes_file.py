@@ -7,8 +7,8 @@ import subprocess
 import sys
 
 import pytest
-from autotune_harness.adoption import fixes_file, joined_modules
-from autotune_harness.adoption.project import Project
+from autotune_harness.patch import fixes_file, joined_modules
+from autotune_harness.patch.project import Project
 from driver import HARNESS
 
 # These stand for the real modules, and start faster without torch.

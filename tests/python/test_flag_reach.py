@@ -3,12 +3,12 @@
 import textwrap
 
 import pytest
-from autotune_harness.adoption.editor import Editor
-from autotune_harness.adoption.settings import Wanted
-from autotune_harness.adoption.tracing import Lookup
 from autotune_harness.knobs.precision.own_autocast import SET_BY
-from autotune_harness.protocol.adoption import Job
+from autotune_harness.patch.editor import Editor
+from autotune_harness.patch.settings import Wanted
+from autotune_harness.patch.tracing import Lookup
 from autotune_harness.protocol.layout import checksum
+from autotune_harness.protocol.patch import Order
 
 HARMLESS = [
     "with torch.autocast('cpu', enabled=args.amp): step()",
@@ -107,7 +107,7 @@ def changes_flag(folder, code, path=("amp",), other_path=("other",)):
         "fixes": {},
     }
     command = ["python", "train.py"]
-    fields = dict.fromkeys(Job.__dataclass_fields__)
+    fields = dict.fromkeys(Order.__dataclass_fields__)
     fields |= {
         "folder": str(folder),
         "command": command,
@@ -115,7 +115,7 @@ def changes_flag(folder, code, path=("amp",), other_path=("other",)):
         "sources": ["train.py"],
         "layout": layout,
     }
-    return Editor(Job(**fields)).set_setting([Lookup(path)], Wanted(True, False, set_by=SET_BY))
+    return Editor(Order(**fields)).set_setting([Lookup(path)], Wanted(True, False, set_by=SET_BY))
 
 
 @pytest.mark.parametrize("code", HARMLESS)

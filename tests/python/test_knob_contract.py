@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from autotune_harness.base.patches import Patches
+from autotune_harness.base.monkey_patches import MonkeyPatches
 from autotune_harness.knobs.active import KINDS
 from driver import HARNESS, NOTHING_FOUND, TRACE_FORWARD_ONLY, WITH_CARD
 
@@ -88,7 +88,7 @@ def test_wrappers_of_one_function_are_undone_in_any_order(order):
     class Child(Parent):
         pass
 
-    owners = {name: Patches(name) for name in "abc"}
+    owners = {name: MonkeyPatches(name) for name in "abc"}
     for name, patches in owners.items():
         patches.wrap(Child, "call", lambda original, self, name=name: original(self) + name)
     for name in order:

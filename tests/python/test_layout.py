@@ -8,7 +8,7 @@ import sys
 from collections import defaultdict
 
 import pytest
-from autotune_harness.adoption import joined_modules
+from autotune_harness.patch import joined_modules
 from driver import HARNESS
 
 ROOT = HARNESS / "autotune_harness"
@@ -17,17 +17,27 @@ PACKAGES = [
     "standalone",
     "base",
     "protocol",
-    "adoption",
+    "patch",
     "files",
     "network",
-    "runtime",
+    "pytorch",
     "notebooks",
     "frameworks",
     "datasets",
     "loop",
     "knobs",
 ]
-PACKAGES += ["reporting", "checks", "probes", "proof", "blocks", "rounding", "modes", "boot"]
+PACKAGES += [
+    "reporting",
+    "findings",
+    "hurry",
+    "probes",
+    "proof",
+    "blocks",
+    "rounding",
+    "modes",
+    "boot",
+]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
     for path in ROOT.rglob("*.py")
@@ -65,7 +75,7 @@ def test_a_package_is_only_a_docstring(path):
 
 def test_what_runs_before_the_script_needs_no_torch():
     early = ("base.", "files.", "protocol.", "frameworks.", "modes.launching", "boot")
-    early += ("network.", "notebooks.cells", "adoption.", "modes.propose")
+    early += ("network.", "notebooks.cells", "patch.", "modes.write_patch")
     code = "".join(
         f"import autotune_harness.{name}\n" for name in MODULES if name.startswith(early)
     )
@@ -79,9 +89,9 @@ def test_every_patch_goes_through_patches():
         r"|^\s*(torch|nn|os|sys|io|builtins|shutil)\.[\w.]+ = ",
         re.MULTILINE,
     )
-    # TF32's flags are set together, under one entry of `Patches`.
-    # `standalone` also runs in the user's project, which has no `Patches`.
-    exempt = {"base.patches", "runtime.tf32", *STANDALONE}
+    # TF32's flags are set together, under one entry of `MonkeyPatches`.
+    # `standalone` also runs in the user's project, which has no `MonkeyPatches`.
+    exempt = {"base.monkey_patches", "pytorch.tf32", *STANDALONE}
     others = {name: MODULES[name] for name in MODULES.keys() - exempt}
     assert [name for name, path in others.items() if by_hand.search(path.read_text())] == []
 

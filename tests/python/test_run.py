@@ -89,7 +89,7 @@ def test_the_outcome_is_that_of_plain_python(outcome, action, config):
 FAULTS = [
     "base.callsites.fingerprint",
     "loop.route.Route.first_weight",
-    "runtime.cuda.cards_in_use",
+    "pytorch.cuda.cards_in_use",
     "knobs.fused_optimizer.runtime._obstacle",
     "loop.hooks.LoopHooks._begin_update",
     "loop.hooks.LoopHooks._updated",

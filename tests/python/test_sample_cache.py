@@ -12,7 +12,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from autotune_harness.adoption import joined_modules
+from autotune_harness.patch import joined_modules
 from PIL import Image
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset, random_split
 from torchvision import datasets, transforms, tv_tensors

@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from autotune_harness.adoption import joined_modules
+from autotune_harness.patch import joined_modules
 from driver import HARNESS, MODEL, NOTHING_FOUND, PRELUDE, SAME_WORKERS
 
 # Each case runs in a fork, and says for each step the level and the index in its batch, and the

@@ -9,9 +9,9 @@ from types import ModuleType
 
 from .base import env, guard, log
 from .base.imports import after_import
-from .base.patches import Patches
+from .base.monkey_patches import MonkeyPatches
 
-_patches = Patches("boot")
+_patches = MonkeyPatches("boot")
 
 
 def start() -> None:
@@ -64,7 +64,7 @@ def _protect_files() -> None:
 def _hold_back_publishing() -> None:
     from .network import compiled_clients, holding, programs, sockets
 
-    patches = Patches("network", essential=True)
+    patches = MonkeyPatches("network", essential=True)
     for part in (holding, sockets, programs, compiled_clients):
         part.install(patches)
 

@@ -31,7 +31,7 @@ use self::file_watch::FileWatch;
 pub use self::interpreter::describe_python;
 use self::launch::Launch;
 use self::package::Package;
-pub use self::patched::propose;
+pub use self::patched::write_patch;
 use self::protect::Protection;
 pub use self::protect::{ProtectionKind, ProtectionSummary, protection_for};
 pub use self::real::run_for_real;

@@ -9,18 +9,18 @@ use anyhow::{Context, Result, bail};
 use super::ScriptRunner;
 use super::package::Package;
 use super::protect::{Layer, NO_SCRATCH};
-use crate::protocol::adoption::{Job, Proposal};
+use crate::protocol::patch::{Patch, PatchRequest};
 use crate::runner::Request;
 use crate::trial::Outcome;
 
 /// Runs in the Python of the script, since only that is sure to read its syntax.
-pub fn propose(job: &Job) -> Result<Proposal> {
-    let python = job.layout["python"].as_str().context("the script's Python is unknown")?;
+pub fn write_patch(request: &PatchRequest) -> Result<Patch> {
+    let python = request.layout["python"].as_str().context("the script's Python is unknown")?;
     let package = Package::unpack()?;
-    let input = package.path().join("job.json");
-    fs::write(&input, serde_json::to_vec(job)?).context(NO_SCRATCH)?;
+    let input = package.path().join("request.json");
+    fs::write(&input, serde_json::to_vec(request)?).context(NO_SCRATCH)?;
     let output = Command::new(python)
-        .args(["-BESs", "-m", "autotune_harness.modes.propose"])
+        .args(["-BESs", "-m", "autotune_harness.modes.write_patch"])
         .current_dir(package.path())
         .stdin(File::open(&input)?)
         .output()
@@ -33,7 +33,7 @@ pub fn propose(job: &Job) -> Result<Proposal> {
 
 impl ScriptRunner {
     /// Launches the proposed command, of which nothing that earlier trials have learned need hold.
-    pub(super) fn run_patched(&mut self, request: &Request, proposal: &Proposal) -> Result<Outcome> {
+    pub(super) fn run_patched(&mut self, request: &Request, proposal: &Patch) -> Result<Outcome> {
         self.end_trainings();
         self.launches.clear();
         let command = replace(&mut self.script.command, proposal.command.clone());
@@ -48,7 +48,7 @@ impl ScriptRunner {
     }
 
     /// A layer that holds the edited files, in which `command` is to find them.
-    pub(super) fn patched_layer(&mut self, proposal: &Proposal, command: &mut Command) -> Result<Layer> {
+    pub(super) fn patched_layer(&mut self, proposal: &Patch, command: &mut Command) -> Result<Layer> {
         let (layer, project) = (self.protection.new_layer()?, self.script.folder.canonicalize()?);
         let copy = self.protection.project_in(&layer, &project);
         for file in &proposal.files {

@@ -15,7 +15,7 @@ pub use self::writing::write;
 use super::staleness;
 use crate::error::bad_input;
 use crate::journal::Record;
-use crate::protocol::adoption::EditedFile;
+use crate::protocol::patch::EditedFile;
 use crate::text::printable;
 use crate::workload::sources::Checksum;
 

@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::journal::{self, folder};
-use crate::protocol::adoption::Bytes;
+use crate::protocol::patch::Bytes;
 
 const JOURNAL: &str = include_str!("../../../tests/fixtures/script-sweep-with-patch/journal.jsonl");
 const TRAIN: &str = "import data\n\nloader = load(data)\nfor batch in loader:\n    learn(batch)\n";

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Change, State, state};
 use crate::error::bad_input;
 use crate::journal::{self, Record, folder};
-use crate::protocol::adoption::EditedFile;
+use crate::protocol::patch::EditedFile;
 use crate::text::printable;
 use crate::workload::Workload;
 

@@ -15,7 +15,7 @@ use crate::analysis::diagnosis::validation::Validation;
 use crate::analysis::proof::{FaultKind, Proof, Standing};
 use crate::error::unless_out_of_time;
 use crate::journal::{Event, Original, Patched, Phase};
-use crate::protocol::adoption::Proposal;
+use crate::protocol::patch::Patch;
 use crate::protocol::proof::Plan;
 use crate::runner::Request;
 use crate::space::Config;
@@ -113,7 +113,7 @@ impl Runs {
         &mut self,
         session: &mut Session,
         candidate: &Candidate,
-        proposal: &Proposal,
+        proposal: &Patch,
     ) -> Result<Option<Outcome>> {
         let Candidate { config, attempt } = candidate;
         if self.original.is_none() {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::analysis::proof::{Fault, FaultKind, Proof};
 use crate::analysis::winners;
 use crate::journal::Attempt;
-use crate::protocol::adoption::Proposal;
+use crate::protocol::patch::Patch;
 use crate::protocol::trial::VALIDATION_PREFIX;
 use crate::space::{Config, Point, Space, Stage, knob};
 use crate::sweep::session::Session;
@@ -39,7 +39,7 @@ impl Candidate {
     }
 
     /// `None` if nothing is left to try.
-    pub fn narrowed(mut self, session: &Session, proposal: &Proposal, fault: &Fault) -> Option<Self> {
+    pub fn narrowed(mut self, session: &Session, proposal: &Patch, fault: &Fault) -> Option<Self> {
         let may_be_an_option = !matches!(
             fault.kind,
             FaultKind::NoOriginal | FaultKind::Rounding(_) | FaultKind::Memory | FaultKind::NoGain

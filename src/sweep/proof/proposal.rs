@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::narrowing::{Candidate, VALIDATION};
 use crate::analysis::{Workers, rounding, winners};
 use crate::journal::Record;
-use crate::protocol::adoption::{Job, Proposal};
+use crate::protocol::patch::{Patch, PatchRequest};
 use crate::runner::script;
 use crate::sweep::session::Session;
 use crate::trial::Outcome;
@@ -16,7 +16,7 @@ use crate::workload::Workload;
 const WORTH_A_WRAPPER: f64 = 1.1;
 
 /// Takes the minor changes that cannot be written out of `candidate`.
-pub fn write(session: &Session, candidate: &mut Candidate) -> Proposal {
+pub fn write(session: &Session, candidate: &mut Candidate) -> Patch {
     while !candidate.attempt.through_run {
         let unwritten = match propose(&session.record, candidate) {
             Ok(proposal) if proposal.left_out.is_empty() => return proposal,
@@ -42,7 +42,7 @@ pub fn write(session: &Session, candidate: &mut Candidate) -> Proposal {
         Workload::Script(script) => script.command.clone(),
         _ => Vec::new(),
     };
-    Proposal { command, files: Vec::new(), left_out: BTreeMap::new(), by_setting: Vec::new() }
+    Patch { command, files: Vec::new(), left_out: BTreeMap::new(), by_setting: Vec::new() }
 }
 
 /// Whether the trials leave it open that one of the `unwritten` knobs is worth a wrapper.
@@ -57,13 +57,13 @@ fn matter(session: &Session, candidate: &Candidate, unwritten: &BTreeMap<String,
     axes.any(|axis| gain(axis).is_none_or(|gain| gain >= WORTH_A_WRAPPER))
 }
 
-fn propose(record: &Record, candidate: &Candidate) -> Result<Proposal, String> {
-    let job = job(record, candidate).ok_or("the script's source was not followed")?;
-    script::propose(&job).map_err(|error| format!("no patch could be written: {error:#}"))
+fn propose(record: &Record, candidate: &Candidate) -> Result<Patch, String> {
+    let request = request(record, candidate).ok_or("the script's source was not followed")?;
+    script::write_patch(&request).map_err(|error| format!("no patch could be written: {error:#}"))
 }
 
 /// `None` unless a trial of a script has noted its layout.
-fn job(record: &Record, candidate: &Candidate) -> Option<Job> {
+fn request(record: &Record, candidate: &Candidate) -> Option<PatchRequest> {
     let Workload::Script(script) = &record.plan.workload else { return None };
     let inspected = record.trials.iter().find(|trial| trial.outcome.inspection.is_some())?;
     let mut own = inspected.outcome.ready.as_ref()?.effective.clone();
@@ -73,7 +73,7 @@ fn job(record: &Record, candidate: &Candidate) -> Option<Job> {
         outcome.loader().is_some_and(|loader| loader.streams)
             || outcome.data_check.as_ref().is_some_and(|check| !check.hazards.is_empty())
     };
-    Some(Job {
+    Some(PatchRequest {
         folder: script.folder.clone(),
         command: script.command.clone(),
         started_as: script.filled(&inspected.config).0.command,

@@ -4,7 +4,7 @@ use super::GRID;
 use super::diagnoses::job;
 use super::pipeline::Pipeline;
 use crate::analysis::Verdict;
-use crate::analysis::adoption::Status;
+use crate::analysis::patch::Status;
 use crate::protocol::proof::{Ending, MemoryLevel, Side};
 use crate::report::Report;
 use crate::space::{Config, describe};

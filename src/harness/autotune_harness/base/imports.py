@@ -8,9 +8,9 @@ from importlib.machinery import ModuleSpec
 from time import perf_counter
 from types import ModuleType
 
-from .patches import Call, Patches
+from .monkey_patches import Call, MonkeyPatches
 
-_patches = Patches("imports")
+_patches = MonkeyPatches("imports")
 # What each action has taken. The largest loads the harness.
 actions_s: list[float] = []
 

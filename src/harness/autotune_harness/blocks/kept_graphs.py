@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..protocol.message import Config
-from ..runtime import compiler
+from ..pytorch import compiler
 
 # After an input of another shape, the compiler makes slower graphs that take any shape.
 _SHAPE_KNOBS = ("batch_size", "channels_last")

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, dataloader
 
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..loop import reachable
 from ..loop.iterators import KINDS
 from ..standalone.identity_map import IdentityMap
@@ -40,7 +40,7 @@ class _Stopped:
 
 
 class LiveIterators:
-    def __init__(self, patches: Patches) -> None:
+    def __init__(self, patches: MonkeyPatches) -> None:
         self._iterators: IdentityMap[None] = IdentityMap()
         for kind in KINDS:
             patches.call_before(kind, "__init__", self._note)
@@ -70,7 +70,7 @@ class FirstReads:
     """Notes what the first batch changes in a data set that is read without workers. A file that
     it opens on first use would otherwise be shared by the workers of later blocks."""
 
-    def __init__(self, patches: Patches) -> None:
+    def __init__(self, patches: MonkeyPatches) -> None:
         self._read: set[int] = set()
         self._undo: list[Undo] = []
         self.threads: set[int] = set()

@@ -13,7 +13,7 @@ import torch
 from ..base import callsites
 from ..loop import reachable
 from ..loop.hooks import LoopHooks
-from ..runtime import cuda, tensors
+from ..pytorch import cuda, tensors
 from ..standalone.digests import global_generators
 from . import stopped_step
 from .saved_objects import SavedObjects

@@ -18,7 +18,7 @@ from typing import Any, Union
 
 from ..base import callsites, recompiling
 from ..base.callsites import Position
-from ..base.patches import Call
+from ..base.monkey_patches import Call
 from ..frameworks import known
 
 Loop = Union[ast.For, ast.While]

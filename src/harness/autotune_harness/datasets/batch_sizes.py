@@ -19,7 +19,7 @@ from torch.utils.data import (
     _DatasetKind,
 )
 
-from ..runtime import tensors
+from ..pytorch import tensors
 from . import inherited
 from .forking import become_worker, in_fork
 from .worker_reads import reads_stream

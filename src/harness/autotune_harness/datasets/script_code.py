@@ -15,9 +15,9 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..adoption.source import FUNCTIONS, Source, around, last_name, parent
-from ..adoption.text import Unsafe
 from ..base import callsites
+from ..patch.source import FUNCTIONS, Source, around, last_name, parent
+from ..patch.text import Unsafe
 
 SCOPES = (*FUNCTIONS, ast.Lambda)
 _LOOPS = (ast.For, ast.While)

@@ -11,8 +11,8 @@ from typing import Any
 
 from torch import nn
 
-from ..adoption.source import last_name, parent, source_of, statement_of
 from ..base import callsites
+from ..patch.source import last_name, parent, source_of, statement_of
 from ..protocol.data_check import Hazard
 from ..standalone import digests
 from ..standalone.code_names import is_users_class

@@ -6,7 +6,7 @@ import ast
 import enum
 from typing import Any
 
-from ..adoption.source import around, inside, last_name, parent
+from ..patch.source import around, inside, last_name, parent
 
 _GROWING = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "put"}
 _SHRINKING = {"remove", "discard", "clear", "pop", "popleft", "popitem", "subtract"}

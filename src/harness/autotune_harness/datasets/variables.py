@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ..adoption.source import around, last_name, parent
+from ..patch.source import around, last_name, parent
 from ..standalone import digests
 from ..standalone.code_names import is_users_class
 from ..standalone.members import own_fields

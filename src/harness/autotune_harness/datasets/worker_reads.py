@@ -17,8 +17,8 @@ import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils.data import DistributedSampler, RandomSampler, SequentialSampler, _DatasetKind
 
-from ..base.patches import Patches
-from ..runtime import errors, tensors
+from ..base.monkey_patches import MonkeyPatches
+from ..pytorch import errors, tensors
 from ..standalone import digests
 from ..standalone.state import Snapshot, StateReader, changed_paths, digests_of, general_path
 from . import inherited
@@ -93,7 +93,7 @@ class _Worker:
         reads = self._reads
         self._state = self._reader.snapshot(self._loader)
         self._inherited = inherited.Inherited(self._state)
-        Patches("data check").hook(register_module_forward_pre_hook, self._note_call)
+        MonkeyPatches("data check").hook(register_module_forward_pre_hook, self._note_call)
         try:
             reads.indices = indices or self._indices()
             become_worker(self._loader, self._id, self._seed)

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..base import env
 from ..base.imports import after_import
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from . import overlay, redirect, space
 
 _UNDER_OVERLAY = env.OVERLAY in os.environ
@@ -54,7 +54,7 @@ def on_change(file: Any, *_: Any) -> None:
         _check(file)
 
 
-def watch_libraries(patches: Patches) -> None:
+def watch_libraries(patches: MonkeyPatches) -> None:
     """These open their files in compiled code, which Python's audit events do not cover."""
     after_import("h5py", lambda h5py: patches.wrap(h5py.File, "__init__", _open_hdf5))
     after_import("lmdb", lambda lmdb: patches.wrap(lmdb, "open", _open_lmdb))

@@ -14,7 +14,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..protocol import file_notes
 from . import large_files, space
 
@@ -31,7 +31,7 @@ _noted: set[str] = set()
 _shared: set[str] = set()
 
 
-def install(numpy: Any, patches: Patches) -> None:
+def install(numpy: Any, patches: MonkeyPatches) -> None:
     patches.wrap(numpy.memmap, "__new__", lambda *args, **kwargs: _new(numpy, *args, **kwargs))
     patches.call_before(numpy.memmap, "__setitem__", _before_assignment)
 

@@ -10,7 +10,7 @@ from collections.abc import Container
 from typing import Any
 
 from ..base import env
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 
 _CLONE_NEWNS = 0x20000
 _MNT_DETACH = 2
@@ -59,7 +59,7 @@ def needs_copy(file: str) -> bool:
 def allow_renames() -> None:
     """An overlay refuses to rename a folder that was there before it, or to move a file to
     another overlay. Both work on the real disk, so they are done by copying."""
-    patches = Patches("file protection", essential=True)
+    patches = MonkeyPatches("file protection", essential=True)
     for name in ("rename", "replace"):
         # Not a function, which the pathlib of Python 3.9 would turn into a method.
         patches.set(os, name, functools.partial(_rename, getattr(os, name)))

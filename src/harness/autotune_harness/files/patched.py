@@ -13,11 +13,11 @@ from importlib.util import spec_from_file_location
 from types import CodeType
 from typing import Any
 
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 
 
 def install(files: list[str]) -> None:
-    patches = Patches("patched files", essential=True)
+    patches = MonkeyPatches("patched files", essential=True)
     names = set(map(os.path.basename, files))
 
     def get_code(original: Call, loader: Any, name: str) -> Any:

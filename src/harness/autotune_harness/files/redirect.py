@@ -16,7 +16,7 @@ from typing import Any
 
 from ..base import env
 from ..base.imports import after_import
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from .layers import Layers
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -35,7 +35,7 @@ _COMPILED = [
     ("cv2", "imread", 0, "filename", False),
 ]
 
-_patches = Patches("file protection", essential=True)
+_patches = MonkeyPatches("file protection", essential=True)
 _layers = Layers([])
 _direct: tuple[str, ...] = ()
 

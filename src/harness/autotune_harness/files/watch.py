@@ -9,7 +9,7 @@ from typing import Any
 
 from ..base import env
 from ..base.imports import after_import
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from . import large_files, memmaps
 from .sources import ENDINGS, SourceWatch
 
@@ -18,7 +18,7 @@ _CHANGES = ("os.chmod", "os.chown", "os.link", "os.setxattr", "os.truncate", "os
 
 
 def install() -> None:
-    patches = Patches("file watch")
+    patches = MonkeyPatches("file watch")
     sources = SourceWatch(json.loads(os.environ[env.PROJECT]))
 
     def on_open(file: Any, _mode: Any, flags: int) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..base.imports import after_import
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..protocol.layout import Option
 
 # Other text is not kept, since it may be a secret.
@@ -28,7 +28,7 @@ def options() -> list[Option]:
     return list(_options.values())
 
 
-def watch(patches: Patches) -> None:
+def watch(patches: MonkeyPatches) -> None:
     def note_calls(module: str, owner: str, name: str, read: Call) -> None:
         def around(original: Call, /, *args: Any, **kwargs: Any) -> Any:
             # A parser may use up the list that it is given.

@@ -6,11 +6,11 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 from ..loop.hooks import LoopHooks
 from ..protocol.message import Config
 from ..protocol.trial import Ready
-from ..runtime import ranks
+from ..pytorch import ranks
 from . import folders
 from .fix import Fix
 from .knob import Knob
@@ -31,11 +31,13 @@ KINDS = {kind.name: kind for kind in _kinds()}
 
 
 class ActiveKnobs:
-    def __init__(self, loop: LoopHooks, patches: Patches, float32_layers: list[list[str]]) -> None:
+    def __init__(
+        self, loop: LoopHooks, patches: MonkeyPatches, float32_layers: list[list[str]]
+    ) -> None:
         """`float32_layers` go with any precision that is applied."""
         self._loop, self._patches = loop, patches
         self._knobs = {name: kind(loop, patches) for name, kind in KINDS.items()}
-        self._applied: dict[str, Patches] = {}
+        self._applied: dict[str, MonkeyPatches] = {}
         self.precision = cast(Precision, self._knobs[Precision.name])
         self.precision.float32_layers = float32_layers
 

@@ -7,7 +7,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 from ..protocol.inspection import Waste
 from .knob import Knob
 
@@ -17,7 +17,7 @@ _FIXES_FILE = re.compile(r"(^|\.)autotune_fixes(_\d+)?$")
 class Fix(Knob):
     """It is searched only if the baseline's trial detects the work that it removes."""
 
-    def watch(self, patches: Patches) -> None:
+    def watch(self, patches: MonkeyPatches) -> None:
         """Called before the first step of that trial."""
 
     def detect(self, waits_for_data: bool) -> Waste | None:

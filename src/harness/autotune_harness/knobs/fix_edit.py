@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 import contextlib
 
-from ..adoption import fixes_file
-from ..adoption.editor import Editor
-from ..adoption.loader import find_call
-from ..adoption.source import argument, last_name, source_of
-from ..adoption.text import Unsafe
 from ..base import callsites
+from ..patch import fixes_file
+from ..patch.editor import Editor
+from ..patch.loader import find_call
+from ..patch.source import argument, last_name, source_of
+from ..patch.text import Unsafe
 
 
 def loader_or_dataset(editor: Editor) -> ast.expr:

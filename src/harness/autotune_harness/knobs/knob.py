@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 from ..loop.hooks import LoopHooks
 from ..protocol.trial import Ready
 
@@ -19,11 +19,11 @@ class Knob:
     # The values with which it asks nothing unusual of torch, and so is not to blame for an error.
     plain_values: ClassVar[tuple[Any, ...]] = (False,)
 
-    def __init__(self, loop: LoopHooks, patches: Patches) -> None:
+    def __init__(self, loop: LoopHooks, patches: MonkeyPatches) -> None:
         """`patches` is for watching what the script does, whether or not the knob is set."""
         self.loop = loop
 
-    def apply(self, value: Any, patches: Patches) -> None:
+    def apply(self, value: Any, patches: MonkeyPatches) -> None:
         """Makes every change through `patches`, whose `undo` restores the script's own setting."""
         raise NotImplementedError
 
@@ -38,7 +38,9 @@ class Knob:
     def add_details(self, ready: Ready) -> None:
         """Reports anything else that goes with the value."""
 
-    def catch_late_refusals(self, give_up: Callable[[Exception], None], patches: Patches) -> None:
+    def catch_late_refusals(
+        self, give_up: Callable[[Exception], None], patches: MonkeyPatches
+    ) -> None:
         """For a real run, which reaches code that no trial did. Where torch refuses the applied
         knob outside a model's call, this calls `give_up`, which undoes it, and tries again."""
 

@@ -7,23 +7,23 @@ import contextlib
 from dataclasses import replace
 from typing import Any
 
-from ..adoption import trainers
-from ..adoption.editor import Editor
-from ..adoption.library_options import Library, LibraryOption
-from ..adoption.loader import POSITIONS, builds_other_loaders, find_call, is_fastais
-from ..adoption.settings import UNKNOWN, Wanted
-from ..adoption.source import argument, last_name, source_of
-from ..adoption.text import Unsafe
-from ..adoption.tracing import Trace
+from ..patch import trainers
+from ..patch.editor import Editor
+from ..patch.library_options import Library, LibraryOption
+from ..patch.loader import POSITIONS, builds_other_loaders, find_call, is_fastais
+from ..patch.settings import UNKNOWN, Wanted
+from ..patch.source import argument, last_name, source_of
+from ..patch.text import Unsafe
+from ..patch.tracing import Trace
 from ..protocol.layout import Stack
 
 _OF_WORKERS = {"prefetch_factor": None, "persistent_workers": False}
 
 
 def set_option(editor: Editor, knob: str, value: Any) -> None:
-    job, stack = editor.job, editor.layout.loader
-    wanted = Wanted(value, job.own.get(knob, UNKNOWN), set_by=_set_by(editor, knob))
-    spares_validation = knob not in ("batch_size", "pin_memory") and job.validation_must_stay
+    request, stack = editor.request, editor.layout.loader
+    wanted = Wanted(value, request.own.get(knob, UNKNOWN), set_by=_set_by(editor, knob))
+    spares_validation = knob not in ("batch_size", "pin_memory") and request.validation_must_stay
     by_trainer = trainers.in_use(editor) is trainers.HUGGING_FACE
     option = None if by_trainer or is_fastais(stack) else _library_option(editor, knob)
     if spares_validation and (by_trainer or option or builds_other_loaders(editor)):
@@ -57,15 +57,15 @@ def set_option(editor: Editor, knob: str, value: Any) -> None:
 
 def set_for_validation(editor: Editor, knob: str, value: Any) -> None:
     """A validation loader that shares the training loader's setting keeps sharing it."""
-    job = editor.job
+    request = editor.request
     if trainers.in_use(editor) is trainers.HUGGING_FACE:
-        if knob not in job.settings:
+        if knob not in request.settings:
             raise Unsafe("the Trainer has one setting for training and validation")
         return
-    for stack in job.validation_stacks:
+    for stack in request.validation_stacks:
         call = find_call(editor, stack)
         if call is find_call(editor, editor.layout.loader):
-            if knob not in job.settings:
+            if knob not in request.settings:
                 raise Unsafe("one call builds both the training and the validation loader")
         elif not _follows_change(editor, call, knob, stack):
             # A setting that was not changed for training may still be shared with it.
@@ -80,7 +80,7 @@ def _set_by(editor: Editor, knob: str) -> str | None:
         return None
     names = [knob, "prefetch_factor", "pin_memory", "non_blocking", "multiprocessing_context"]
     # `persistent_workers=args.workers > 0` would turn them on together with the first workers.
-    if editor.job.own.get("num_workers") or editor.job.settings.get("persistent_workers"):
+    if editor.request.own.get("num_workers") or editor.request.settings.get("persistent_workers"):
         names.append("persistent_workers")
     return f"(dataloader_)?({'|'.join(names)})"
 
@@ -107,7 +107,7 @@ def _drop_worker_options(editor: Editor, call: ast.Call, stack: Stack) -> None:
             continue
         if not _follows_change(editor, call, name, stack):
             editor.uses_settings = off is not None and not is_computed
-            editor.set_value(given, Wanted(off, editor.job.own.get(name), set_by=name), stack)
+            editor.set_value(given, Wanted(off, editor.request.own.get(name), set_by=name), stack)
 
 
 def _follows_change(editor: Editor, call: ast.Call, knob: str, stack: Stack) -> bool:

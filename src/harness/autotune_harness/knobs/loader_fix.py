@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..base import callsites
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..datasets.forking import in_fork
 from ..loop.iterators import KINDS
 from ..protocol.inspection import Waste
-from ..runtime import errors
+from ..pytorch import errors
 from ..standalone import fetching, free_memory
 from ..standalone.read_stages import locate_sample
 from .fix import Fix
@@ -52,7 +52,7 @@ class LoaderFix(Fix, LoaderKnob):
         """The loader's `FetchFix`, whether `add_to` or a patch has given it that."""
         raise NotImplementedError
 
-    def apply(self, value: Any, patches: Patches) -> None:
+    def apply(self, value: Any, patches: MonkeyPatches) -> None:
         if value == self.fixed_value:
             patches.permanent("the loaders' hooks of standalone/fetching.py")
             for kind in KINDS:
@@ -90,7 +90,7 @@ class LoaderFix(Fix, LoaderKnob):
         except Exception as error:
             return Verdict(f"its check failed with {errors.cause(error)}")
 
-    def _start(self, patches: Patches, original: Call, iterator: Any, /, loader: Any) -> None:
+    def _start(self, patches: MonkeyPatches, original: Call, iterator: Any, /, loader: Any) -> None:
         origin = self.loop.loaders.origin(loader)
         if (
             origin

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 from ..loop.tracked_loader import TrackedLoader
 from .knob import Knob
 
@@ -12,7 +12,7 @@ from .knob import Knob
 class LoaderKnob(Knob):
     """It takes effect when the loader starts its next epoch."""
 
-    def apply(self, value: Any, patches: Patches) -> None:
+    def apply(self, value: Any, patches: MonkeyPatches) -> None:
         loaders = self.loop.loaders
         loaders.override(loaders.has_training_key, {self.name: value}, patches)
 

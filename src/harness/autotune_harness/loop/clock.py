@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..protocol.trial import Step
-from ..runtime.timeline import Intervals, device_seconds, host_seconds, is_on_card
+from ..pytorch.timeline import Intervals, device_seconds, host_seconds, is_on_card
 
 
 @dataclass

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from ..base.imports import after_import
-from ..base.patches import Call, Patches, all_lifted
+from ..base.monkey_patches import Call, MonkeyPatches, all_lifted
 from .models import Models
 
 
-def step_aside_for_exports(models: Models, patches: Patches) -> None:
+def step_aside_for_exports(models: Models, patches: MonkeyPatches) -> None:
     def export(original: Call, /, *args: Any, **kwargs: Any) -> Any:
         with contextlib.ExitStack() as stack:
             stack.enter_context(all_lifted())

@@ -13,11 +13,11 @@ from torch.optim.optimizer import (
 )
 
 from ..base import callsites, guard
-from ..base.patches import Call, Patches
-from ..runtime import compiler, cuda
-from ..runtime.anomalies import AnomalyCalls
-from ..runtime.device import Device, device_at
-from ..runtime.timeline import Timeline
+from ..base.monkey_patches import Call, MonkeyPatches
+from ..pytorch import compiler, cuda
+from ..pytorch.anomalies import AnomalyCalls
+from ..pytorch.device import Device, device_at
+from ..pytorch.timeline import Timeline
 from .exports import step_aside_for_exports
 from .inference import Inference, Purpose
 from .listener import Listener
@@ -39,7 +39,7 @@ class LoopHooks:
     model's first call, and with True where they cannot wait any longer.
     """
 
-    def __init__(self, before_training: Callable[[bool], None], patches: Patches) -> None:
+    def __init__(self, before_training: Callable[[bool], None], patches: MonkeyPatches) -> None:
         self._before_training, self._patches = before_training, patches
         self._set_listeners([])
         self.device: Device = device_at(torch.device("cpu"))
@@ -76,7 +76,7 @@ class LoopHooks:
         patches.call_before(torch.amp.GradScaler, "update", lambda *_: self._after_step(None))
         patches.after_fork(self._disable_in_child)
 
-    def subscribe(self, listener: Listener, patches: Patches) -> None:
+    def subscribe(self, listener: Listener, patches: MonkeyPatches) -> None:
         """Listeners hear of an event in the order in which they subscribed."""
 
         def undo() -> None:

@@ -10,7 +10,7 @@ from torch import nn
 
 from ..base import callsites
 from ..protocol.trial import Collecting
-from ..runtime import tensors
+from ..pytorch import tensors
 
 # A step may call its model a few times without gradients, as for a target or a GAN's fake batch.
 _CALLS_TO_EVALUATE = 4

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from torch.utils.data import dataloader
 
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from .hooks import LoopHooks
 from .loaders import Origin
 from .tracked_loader import TrackedLoader
@@ -41,7 +41,7 @@ class Iterators:
         loop: LoopHooks,
         observer: LoaderObserver,
         kind: Callable[[Origin | None], TrackedLoader],
-        patches: Patches,
+        patches: MonkeyPatches,
     ) -> None:
         self._loaders, self._timeline, self._models = loop.loaders, loop.timeline, loop.models
         self._observer, self._kind = observer, kind
@@ -92,7 +92,7 @@ class Iterators:
     def _nested(self) -> bool:
         return self._forked or self._busy.now
 
-    def _follow_batches(self, kind: Any, patches: Patches) -> None:
+    def _follow_batches(self, kind: Any, patches: MonkeyPatches) -> None:
         """This runs on every step, so it is spared the general wrapper's extra calls."""
         next_batch, busy, unwatched = kind.__next__, self._busy, self._models.unwatched
 

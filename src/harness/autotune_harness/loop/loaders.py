@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from ..base import callsites
 from ..base.imports import after_import
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..frameworks import known
 from ..frameworks.framework import OwnLoader
 from ..protocol.message import Config
@@ -63,7 +63,7 @@ Selector = Callable[[Any, Origin], bool]
 
 
 class Loaders:
-    def __init__(self, patches: Patches) -> None:
+    def __init__(self, patches: MonkeyPatches) -> None:
         self._origins: IdentityMap[Origin] = IdentityMap()
         self._options: IdentityMap[LoaderOptions] = IdentityMap()
         # For each call stack, how many loaders it has built, and its lines.
@@ -100,7 +100,7 @@ class Loaders:
         options = self._options.get(loader)
         return options.own if options else {}
 
-    def override(self, selects: Selector, options: Config, patches: Patches) -> None:
+    def override(self, selects: Selector, options: Config, patches: MonkeyPatches) -> None:
         """Sets options of some loaders, now and whenever one is built. A later override wins."""
         entry = selects, options
 
@@ -140,7 +140,7 @@ class Loaders:
         self._origins[loader] = origin = self._rebuilt_from(loader) or self._new_origin(loader)
         self._apply(loader, origin)
 
-    def _follow_framework(self, own: OwnLoader, patches: Patches, module: Any) -> None:
+    def _follow_framework(self, own: OwnLoader, patches: MonkeyPatches, module: Any) -> None:
         def construct(original: Call, outer: Any, /, *args: Any, **kwargs: Any) -> None:
             original(outer, *args, **kwargs)
             loader, stack = getattr(outer, own.stand_in), callsites.fingerprint()

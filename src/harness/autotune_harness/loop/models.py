@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..base import callsites, guard
-from ..base.patches import Call, Patches, Replacement
+from ..base.monkey_patches import Call, MonkeyPatches, Replacement
 from ..frameworks import known
 from ..standalone.identity_map import IdentityMap
 from .inference import Inference
@@ -44,7 +44,7 @@ class Models:
         inference: Inference,
         accept: Callable[[], bool],
         infer: Call,
-        patches: Patches,
+        patches: MonkeyPatches,
     ) -> None:
         self._optimizers, self._patches = optimizers, patches
         self._inference, self._accept, self._infer = inference, accept, infer
@@ -54,7 +54,7 @@ class Models:
         self._called: IdentityMap[None] = IdentityMap()
         self._actions: list[Callable[[Route], None]] = []
         self._built_at: dict[int, list[callsites.Position]] = {}
-        self._watching = Patches("model search")
+        self._watching = MonkeyPatches("model search")
         self._watch: Replacement | None = None
         # With no optimizer to go by, any weight counts once the script is known to train.
         self.script_trains = False
@@ -64,7 +64,7 @@ class Models:
     def routes(self) -> list[Route]:
         return [route for module in self._found.objects() if (route := Route.of(module))]
 
-    def for_each(self, action: Callable[[Route], None], patches: Patches) -> None:
+    def for_each(self, action: Callable[[Route], None], patches: MonkeyPatches) -> None:
         """Calls `action` for each model that is known, and before the first call of a later one."""
         self._actions.append(action)
         patches.on_undo("the models to come", lambda: self._actions.remove(action))

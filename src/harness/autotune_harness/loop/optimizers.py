@@ -9,7 +9,7 @@ import torch
 from torch.optim import Optimizer
 
 from ..base import callsites
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..standalone.identity_map import IdentityMap
 
 
@@ -18,7 +18,7 @@ def weights_of(optimizer: Any) -> list[torch.Tensor]:
 
 
 class Optimizers:
-    def __init__(self, on_new: Callable[[], None], patches: Patches) -> None:
+    def __init__(self, on_new: Callable[[], None], patches: MonkeyPatches) -> None:
         self._sites: IdentityMap[str | None] = IdentityMap()
         self._on_new = on_new
         self._built_at: IdentityMap[list[callsites.Position]] = IdentityMap()

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from ..base import guard
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 
 # The attribute in which `Module.compile` puts its result.
 _SLOT = "_compiled_call_impl"
@@ -21,7 +21,7 @@ class Route:
     """Sits where `Module.compile` puts its result, which leaves the model's class, its state keys
     and its pickles as they were. Only the model refers to it, so the two are freed together."""
 
-    def __init__(self, module: nn.Module, infer: Call, patches: Patches) -> None:
+    def __init__(self, module: nn.Module, infer: Call, patches: MonkeyPatches) -> None:
         self.module, self._infer = module, infer
         # The user's own module, which is another one where `torch.compile` has wrapped it.
         self.uncompiled: nn.Module = module._modules.get("_orig_mod", module)
@@ -54,18 +54,18 @@ class Route:
         weights = list(self.module.parameters())
         return next((weight for weight in weights if weight.requires_grad), weights[0])
 
-    def replace_call(self, call: Call, is_compiled: bool, patches: Patches) -> None:
+    def replace_call(self, call: Call, is_compiled: bool, patches: MonkeyPatches) -> None:
         """Has `call` run the model, inside any wrappers."""
         self._replace((call, is_compiled))
         patches.on_undo_of(self, "what runs a model", lambda route: route._replace(None))
 
-    def wrap(self, name: str, around: Call, patches: Patches) -> None:
+    def wrap(self, name: str, around: Call, patches: MonkeyPatches) -> None:
         """Makes `model(*args)` call `around(call, *args)`, in place of any wrapper of that name."""
         self._wrappers[name] = around
         self._rebuild()
         patches.on_undo_of(self, f"a model's calls, for {name}", lambda route: route._unwrap(name))
 
-    def on_error(self, recover: Call, patches: Patches) -> None:
+    def on_error(self, recover: Call, patches: MonkeyPatches) -> None:
         """If the model's call fails, `recover(error, retry)` raises or gives its result. `retry()`
         makes the same call as the script would without any knob."""
         self._recover = recover

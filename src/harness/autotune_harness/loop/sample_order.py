@@ -19,7 +19,7 @@ from torch.utils.data import (
     dataloader,
 )
 
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..protocol.trial import COMPARED_STEPS
 from ..standalone.identity_map import IdentityMap
 from .loader_options import samplers
@@ -35,7 +35,7 @@ class SampleOrder:
         seed: int,
         shuffle_seed: int,
         loaders: Loaders,
-        patches: Patches,
+        patches: MonkeyPatches,
         warm: WarmCache | None = None,
         repeats_batches: bool = True,
     ) -> None:

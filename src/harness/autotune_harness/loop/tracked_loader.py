@@ -10,7 +10,7 @@ import torch
 
 from ..frameworks import known
 from ..protocol.trial import LoaderShape
-from ..runtime import ranks, tensors
+from ..pytorch import ranks, tensors
 from .loader_options import samplers
 from .loaders import Origin, length
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from ..base.patches import Call
+from ..base.monkey_patches import Call
 from .clock import Clock, TimedStep
 from .hooks import LoopHooks
 from .listener import Listener

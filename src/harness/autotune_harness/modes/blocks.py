@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import torch
 
 from ..base import callsites
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 from ..blocks import saved_tensors
 from ..blocks.kept_graphs import KeptGraphs
 from ..blocks.live_iterators import FirstReads, LiveIterators
@@ -28,10 +28,10 @@ from ..loop.listener import Listener
 from ..network import holding
 from ..protocol.channel import end_group
 from ..protocol.trial import Failed, LoopEnded, LoopFound, Stopped
+from ..pytorch import errors, ranks
 from ..reporting import failures
 from ..reporting.connection import BlockStopped, Connection
 from ..reporting.reporter import Reporter
-from ..runtime import errors, ranks
 from . import trial
 
 # The first updates may be outside of any loop, as when a script warms its model up.
@@ -44,7 +44,7 @@ def begin(
     connection: Connection,
     reporter: Reporter,
     on_start: trial.OnStart,
-    patches: Patches,
+    patches: MonkeyPatches,
 ) -> Iterators:
     """Starts the trial that brings the script to its first update."""
     blocks = _Blocks(loop, connection)
@@ -55,7 +55,7 @@ def begin(
 
 class _FirstUpdate(Listener):
     def __init__(
-        self, loop: LoopHooks, blocks: _Blocks, reporter: Reporter, patches: Patches
+        self, loop: LoopHooks, blocks: _Blocks, reporter: Reporter, patches: MonkeyPatches
     ) -> None:
         self._loop, self._blocks, self._reporter, self._patches = loop, blocks, reporter, patches
         self._reads = FirstReads(patches)
@@ -139,11 +139,11 @@ class _Stopper(Listener):
 class _Blocks:
     def __init__(self, loop: LoopHooks, connection: Connection) -> None:
         self._loop, self._connection = loop, connection
-        self._iterators = LiveIterators(Patches("blocks"))
+        self._iterators = LiveIterators(MonkeyPatches("blocks"))
         self._graphs = KeptGraphs(loop.compile_calls)
 
     def serve(
-        self, training: TrainingLoop, first: Reporter, reads: FirstReads, patches: Patches
+        self, training: TrainingLoop, first: Reporter, reads: FirstReads, patches: MonkeyPatches
     ) -> NoReturn:
         self._undo(first, patches)
         reads.undo()
@@ -153,13 +153,13 @@ class _Blocks:
             self._connection.wait_for_stop()
             self._connection.send(Stopped())
             reporter = Reporter(self._connection, self._loop.timeline)
-            patches = Patches("block")
+            patches = MonkeyPatches("block")
             self._run(training, reporter, patches)
             self._undo(reporter, patches)
             failed = reporter.has_failed
         end_group()
 
-    def _run(self, training: TrainingLoop, reporter: Reporter, patches: Patches) -> None:
+    def _run(self, training: TrainingLoop, reporter: Reporter, patches: MonkeyPatches) -> None:
         loop = self._loop
         self._graphs.before_block(reporter.start.config)
         try:
@@ -184,7 +184,7 @@ class _Blocks:
             if ranks.has_peers():
                 end_group()
 
-    def _undo(self, reporter: Reporter, patches: Patches) -> None:
+    def _undo(self, reporter: Reporter, patches: MonkeyPatches) -> None:
         reporter.close()
         self._graphs.after_block(reporter.start.config)
         self._loop.timeline.finish()

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 
 from ..files import memmaps, redirect
-from ..runtime import cuda, ranks
+from ..pytorch import cuda, ranks
 
 # Threads that a fork may lose: tqdm's only refreshes stalled bars, and TensorBoard's is restarted.
 _BAR_MONITOR = "TMonitor"

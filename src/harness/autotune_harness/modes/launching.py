@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from ..base import env
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..protocol.channel import Channel, end_group
 from ..protocol.ranks import ChildTrains, Died
 
@@ -23,7 +23,9 @@ class RankLauncher:
     """Each rank gets `variables`, which this process may have withheld from its other children.
     While tuning, the death of a rank is reported."""
 
-    def __init__(self, subprocess: ModuleType, variables: dict[str, str], patches: Patches) -> None:
+    def __init__(
+        self, subprocess: ModuleType, variables: dict[str, str], patches: MonkeyPatches
+    ) -> None:
         self._variables, self._socket = variables, variables.get(env.RANKS)
         patches.wrap(subprocess.Popen, "__init__", self._start)
 
@@ -44,7 +46,7 @@ class RankLauncher:
         threading.Thread(target=_watch, args=arguments, name="autotune", daemon=True).start()
 
 
-def announce_training(torch: ModuleType, socket: str, patches: Patches) -> None:
+def announce_training(torch: ModuleType, socket: str, patches: MonkeyPatches) -> None:
     """Tells `autotune` of this process's first backward pass."""
     unused = [socket]
 

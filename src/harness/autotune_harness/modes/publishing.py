@@ -7,17 +7,17 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
 from ..network import compiled_clients, holding, programs
-from ..runtime import ranks
+from ..pytorch import ranks
 
 
 class PublishingGuard(Listener):
     """That is its model's first call in training, or an earlier checkpoint."""
 
-    def __init__(self, loop: LoopHooks, patches: Patches) -> None:
+    def __init__(self, loop: LoopHooks, patches: MonkeyPatches) -> None:
         self._patches = patches
         patches.call_before(torch.optim.Optimizer, "__init__", self._note_optimizer)
         patches.call_before(DataLoader, "__iter__", lambda _: compiled_clients.before_loading())

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..base import env, guard, log
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..knobs.active import KINDS, ActiveKnobs
 from ..knobs.loader_knob import LoaderKnob
 from ..loop.hooks import LoopHooks
@@ -21,9 +21,9 @@ from ..loop.route import Route
 from ..loop.tracked_loader import TrackedLoader
 from ..protocol.message import decode
 from ..protocol.real_run import Settings
+from ..pytorch import errors
 from ..reporting import failures
 from ..reporting.run_recorder import RunRecorder
-from ..runtime import errors
 from ..standalone.worker_guard import WorkerGuard
 
 # By then the model has been called with its knobs, even if no optimizer pointed to it.
@@ -37,7 +37,7 @@ class RealRun(Listener):
         of_loader = [name for name in config if issubclass(KINDS.get(name, object), LoaderKnob)]
         self._loader_config = {name: config[name] for name in of_loader}
         self._model_config = {name: config[name] for name in config if name not in of_loader}
-        self._patches = Patches("real run")
+        self._patches = MonkeyPatches("real run")
         self._has_loader_knobs = False
         self._passes = 0
         self._training = self._loader_found = self._turned_off = False

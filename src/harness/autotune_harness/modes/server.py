@@ -29,7 +29,7 @@ from torch.utils.data import DataLoader
 
 from ..base import callsites, env, log
 from ..base.imports import after_import
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..files import overlay, redirect
 from ..frameworks import known
 from ..frameworks.framework import OwnLoader
@@ -39,9 +39,9 @@ from ..loop.loaders import Origin
 from ..protocol import control as messages
 from ..protocol.channel import Channel, end_group, flush_output
 from ..protocol.trial import FIRST_UPDATE, Finding
+from ..pytorch import cuda, openmp, ranks
 from ..reporting.connection import Connection
 from ..reporting.reporter import Reporter
-from ..runtime import cuda, openmp, ranks
 from . import blocks, forking, trial
 from .publishing import PublishingGuard
 
@@ -64,12 +64,15 @@ class Server:
         # These two once this process is a trial.
         self._reporter: Reporter | None = None
         self._iterators: iterators.Iterators | None = None
-        self._patches, self._thread_hold = Patches("fork server"), Patches("fork server")
+        self._patches, self._thread_hold = (
+            MonkeyPatches("fork server"),
+            MonkeyPatches("fork server"),
+        )
 
     def attach(self) -> None:
         patches = self._patches
         self._loop = LoopHooks(
-            lambda last: self._reach(_LAST_CHANCE if last else "model"), Patches("loop")
+            lambda last: self._reach(_LAST_CHANCE if last else "model"), MonkeyPatches("loop")
         )
         PublishingGuard(self._loop, patches)
         openmp.hold_at_one_thread(self._thread_hold)
@@ -185,7 +188,7 @@ class Server:
         loop, connection = self._loop, Connection(socket, rank, self._patches)
         self._reporter = reporter = Reporter(connection, loop.timeline)
         loop.activate()
-        patches = Patches("trial")
+        patches = MonkeyPatches("trial")
         if reporter.start.extent == FIRST_UPDATE:
             self._iterators = blocks.begin(loop, connection, reporter, started, patches)
         else:

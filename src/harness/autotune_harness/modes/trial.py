@@ -12,10 +12,11 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from ..base.patches import Call, Patches
-from ..checks.duplicates import DuplicateCheck
-from ..checks.inspection import Inspector
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..files.filetime import mark_time
+from ..findings.duplicates import DuplicateCheck
+from ..findings.inspection import Inspector
+from ..hurry.shortcuts import Shortcuts, ValidationCutter, skip_first_evaluation
 from ..knobs.active import ActiveKnobs
 from ..loop.clock import TimedStep
 from ..loop.hooks import LoopHooks
@@ -31,16 +32,15 @@ from ..probes.batch_replay import BatchReplay
 from ..probes.data_check import DataChecker
 from ..probes.lines import LineProbe
 from ..probes.phases import PhaseProbe
-from ..probes.shortcuts import Shortcuts, ValidationCutter, skip_first_evaluation
 from ..probes.validation import ValidationProbe
 from ..proof.side import ProofSide
 from ..protocol.channel import flush_output
 from ..protocol.trial import FIRST_UPDATE, Collecting, Failed, Finding
+from ..pytorch import compiler, errors, ranks
+from ..pytorch.timeline import host_seconds
 from ..reporting import failures
 from ..reporting.reporter import Reporter
 from ..rounding.check import RoundingCheck
-from ..runtime import compiler, errors, ranks
-from ..runtime.timeline import host_seconds
 
 # Validation is no part of a burst's rate, so a pass is ended after this time, or in a block after
 # its first batches. The baseline always gets the time, since its pauses count for the job.
@@ -49,7 +49,9 @@ _VALIDATION_S = 0.25
 OnStart = Callable[["Origin | None", float], None]
 
 
-def begin(loop: LoopHooks, reporter: Reporter, on_start: OnStart, patches: Patches) -> Iterators:
+def begin(
+    loop: LoopHooks, reporter: Reporter, on_start: OnStart, patches: MonkeyPatches
+) -> Iterators:
     """Starts the trial that `reporter.start` describes. Undoing `patches` ends it."""
     start = reporter.start
     if ranks.spans_machines():
@@ -85,7 +87,7 @@ class _Trial(Listener, StepObserver):
         knobs: ActiveKnobs,
         order: SampleOrder,
         on_start: OnStart,
-        patches: Patches,
+        patches: MonkeyPatches,
     ) -> None:
         self._loop, self._reporter, self._knobs, self._order = loop, reporter, knobs, order
         self._on_start: OnStart | None = on_start

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..base.patches import Call
+from ..base.monkey_patches import Call
 
 _BODY = '{"autotune": "held back"}'
 HTTP = (

@@ -17,7 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from ..base.imports import after_import
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 from . import holding, sockets
 
 # The functions by which such libraries open a connection.
@@ -36,7 +36,7 @@ _TCP_INFO = struct.Struct("128xQ")
 _received: dict[int, int] | None = None
 
 
-def install(patches: Patches) -> None:
+def install(patches: MonkeyPatches) -> None:
     def guard(names: list[str], module: ModuleType) -> None:
         for name in names:
             patches.call_before(module, name, _refuse)

@@ -12,12 +12,12 @@ import threading
 import traceback
 
 from ..base import callsites, env
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 from ..protocol import file_notes
 
 IS_ALLOWED = env.ALLOW_NETWORK in os.environ
 # The files of torch's loader, and of the checks that read samples as it does.
-_LOADING = re.compile(r"/torch/utils/data/|/autotune_harness/(datasets/|checks/loader_profile)")
+_LOADING = re.compile(r"/torch/utils/data/|/autotune_harness/(datasets/|findings/loader_profile)")
 # Marks a thread that a loader has started.
 _LOADS = "_autotune_loads"
 _LAUNCH_MARK = os.environ.get(env.LAUNCH_MARK, "")
@@ -39,7 +39,7 @@ _lineage = [*os.environ.get(env.LINEAGE, "").split(), str(os.getpid())]
 _noted: set[tuple[str | None, str]] = set()
 
 
-def install(patches: Patches) -> None:
+def install(patches: MonkeyPatches) -> None:
     def join_lineage() -> None:
         _lineage.append(str(os.getpid()))
         os.environ[env.LINEAGE] = " ".join(_lineage)
@@ -52,7 +52,7 @@ def install(patches: Patches) -> None:
     patches.call_before(threading.Thread, "start", pass_on_loading)
 
 
-def begin(patches: Patches) -> None:
+def begin(patches: MonkeyPatches) -> None:
     """Holds back until `patches` is undone."""
     if not state.is_training:
         patches.set(state, "is_training", True)

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..base import env
 from ..base.imports import after_import
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from . import holding
 
 # These work on this machine alone. Python does too, as long as it loads the harness.
@@ -37,7 +37,7 @@ _READS_ALL = ["/bin/sh", "-c", "cat > /dev/null"]
 _fed: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
-def install(patches: Patches) -> None:
+def install(patches: MonkeyPatches) -> None:
     patches.wrap(os, "system", _system)
     for name in ("execv", "execve", "posix_spawn", "posix_spawnp"):
         patches.wrap(os, name, _execute)
@@ -52,7 +52,7 @@ def stop_feeding() -> None:
             holding.note(f"the input to the program `{name}`")
 
 
-def _watch_subprocess(patches: Patches, subprocess: ModuleType) -> None:
+def _watch_subprocess(patches: MonkeyPatches, subprocess: ModuleType) -> None:
     def start(original: Call, process: Any, /, args: Any, *more: Any, **options: Any) -> None:
         is_text = isinstance(args, (str, bytes, os.PathLike))
         args = args if is_text else list(args)

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from ..base.imports import after_import
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from . import answers, exchanges, holding
 from .exchanges import Exchange
 
@@ -27,7 +27,7 @@ _exchanges: weakref.WeakKeyDictionary[socket.socket, Exchange] = weakref.WeakKey
 _unread: weakref.WeakKeyDictionary[socket.socket, bytes] = weakref.WeakKeyDictionary()
 
 
-def install(patches: Patches) -> None:
+def install(patches: MonkeyPatches) -> None:
     patches.call_before(socket.socket, "__init__", lambda made, *_: known.add(made))
     for name in ("send", "sendall", "sendto", "sendmsg", "sendfile"):
         patches.wrap(socket.socket, name, _send)
@@ -37,7 +37,7 @@ def install(patches: Patches) -> None:
     after_import("json", lambda json: patches.wrap(json.JSONDecoder, "decode", answers.decode_json))
 
 
-def _watch_encrypted(patches: Patches, ssl: ModuleType) -> None:
+def _watch_encrypted(patches: MonkeyPatches, ssl: ModuleType) -> None:
     for name in ("send", "write"):
         patches.wrap(ssl.SSLSocket, name, _send)
     patches.wrap(ssl.SSLSocket, "read", _read_encrypted)

@@ -14,15 +14,15 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from ..base import notebook
+from ..base.monkey_patches import MonkeyPatches
 from ..base.notebook import Cell, Notebook
-from ..base.patches import Patches
 from . import locations, plots
 from .shell import Shell
 
 
 def run_notebook(arguments: list[str]) -> None:
     """`arguments` become `sys.argv`, and start with the notebook's path."""
-    patches, book = Patches("notebook", essential=True), Notebook(arguments[0])
+    patches, book = MonkeyPatches("notebook", essential=True), Notebook(arguments[0])
     notebook.running[book.path] = book
     patches.set(sys, "argv", [book.path, *arguments[1:]])
     locations.install(book, patches)

@@ -11,7 +11,7 @@ import sys
 
 from ..base import log
 from ..base.imports import after_import
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 
 _CHANGES = frozenset(("install", "uninstall", "remove", "update", "upgrade", "add", "sync"))
 _ONE_COMMAND = re.compile(r"(%|!!?)?\s*(pip3?|conda|mamba|micromamba|uv)\s[^&;|\n]*")
@@ -25,7 +25,7 @@ def skip(line: str) -> bool:
     return bool(is_installer) and _skip_if_changing(line.split())
 
 
-def skip_in_pip(patches: Patches) -> None:
+def skip_in_pip(patches: MonkeyPatches) -> None:
     def main(original: Call, /, args: list[str] | None = None) -> object:
         words = ["pip", *(sys.argv[1:] if args is None else args)]
         return 0 if _skip_if_changing(words) else original(args)

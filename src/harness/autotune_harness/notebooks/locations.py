@@ -12,12 +12,12 @@ from types import TracebackType
 from typing import Any
 
 from ..base import callsites, log
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..base.notebook import Notebook
-from ..base.patches import Call, Patches
-from ..runtime import errors
+from ..pytorch import errors
 
 
-def install(book: Notebook, patches: Patches) -> None:
+def install(book: Notebook, patches: MonkeyPatches) -> None:
     lines = [f"{line}\n" for line in book.text.split("\n")[:-1]]
     path = re.escape(book.path)
     in_traceback, in_warning = re.compile(f'({path}",) line (\\d+)'), re.compile(f"({path}):(\\d+)")

@@ -7,10 +7,10 @@ import sys
 from typing import Any
 
 from ..base.imports import after_import
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 
 
-def install(patches: Patches) -> None:
+def install(patches: MonkeyPatches) -> None:
     os.environ["MPLBACKEND"] = "agg"
     after_import("matplotlib.pyplot", lambda pyplot: patches.wrap(pyplot, "show", _show))
 

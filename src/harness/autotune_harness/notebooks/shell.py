@@ -12,7 +12,7 @@ from typing import Any
 
 from ..base import cell_syntax
 from ..base.imports import after_import
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 from . import installs
 
 # What only serves a person at the screen: help, plot windows, reloading and TensorBoard's server.
@@ -30,7 +30,7 @@ class IPythonMissingError(Exception):
 class Shell:
     """Gives the cells in `main` the built-in functions that Jupyter adds."""
 
-    def __init__(self, main: ModuleType, patches: Patches) -> None:
+    def __init__(self, main: ModuleType, patches: MonkeyPatches) -> None:
         self._ipython = _start_ipython(main) if find_spec("IPython") else None
         patches.set(builtins, cell_syntax.RUN_IPYTHON, self._run)
         if self._ipython is None:

@@ -9,18 +9,18 @@ from typing import Any
 
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..loop.loaders import Loaders
 from ..loop.tracked_loader import TrackedLoader
 from ..loop.tracker import LoopTracker
-from ..runtime import ranks, tensors
+from ..pytorch import ranks, tensors
 
 # More batches are kept where their shapes differ, since the cost of a step then does too.
 _BATCHES_OF_ONE_SHAPE, _BATCHES_OF_MANY_SHAPES = 3, 8
 
 
 class BatchReplay:
-    def __init__(self, loaders: Loaders, tracker: LoopTracker, patches: Patches) -> None:
+    def __init__(self, loaders: Loaders, tracker: LoopTracker, patches: MonkeyPatches) -> None:
         self._loaders, self._tracker, self._patches = loaders, tracker, patches
         self._batches: list[tuple[Any, int]] = []
         self._shapes: set[tuple[Any, ...]] = set()

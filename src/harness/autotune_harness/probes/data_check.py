@@ -14,17 +14,17 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from ..base import callsites
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..datasets.script_code import Frame, running_frames
 from ..datasets.sharing import BETWEEN_STEPS
 from ..datasets.watch import DatasetWatch
+from ..hurry.fast_forward import FastForward
+from ..hurry.shortcuts import LoaderPass, Shortcuts, ValidationCutter
 from ..loop.hooks import LoopHooks
 from ..loop.iterators import LoaderObserver
 from ..loop.tracked_loader import TrackedLoader
 from ..protocol.data_check import DataCheck
 from ..reporting.reporter import Reporter
-from .fast_forward import FastForward
-from .shortcuts import LoaderPass, Shortcuts, ValidationCutter
 
 # It is not known yet which loader trains, so the first few are all read.
 _MOST_LOADERS = 4
@@ -44,7 +44,7 @@ class DataChecker:
         loop: LoopHooks,
         reporter: Reporter,
         shortcuts: Shortcuts,
-        patches: Patches,
+        patches: MonkeyPatches,
     ) -> None:
         self._trial, self._loop, self._reporter = trial, loop, reporter
         self._shortcuts, self._patches = shortcuts, patches

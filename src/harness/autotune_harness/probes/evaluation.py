@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch.nn.modules.module import register_module_forward_hook
 
-from ..base.patches import Call, Patches
-from ..runtime import tensors
+from ..base.monkey_patches import Call, MonkeyPatches
+from ..pytorch import tensors
 
 
 class ModelCalls:
     """Any module counts, since a script may validate a copy of its model, or a part of it."""
 
-    def __init__(self, on_return: Callable[[], None], patches: Patches) -> None:
+    def __init__(self, on_return: Callable[[], None], patches: MonkeyPatches) -> None:
         self._on_return = on_return
         self._hook, self._watching = patches.part("validation"), False
         self._called = self._recorded = self._used = False

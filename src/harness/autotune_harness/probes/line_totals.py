@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ..base import callsites, notebook
 from ..base.callsites import Line
 from ..protocol.profile import Interval, Profile, SourceLine, StackTime
-from ..runtime.timeline import device_seconds, device_time
+from ..pytorch.timeline import device_seconds, device_time
 from .line_tracer import Overhead, Span, Stack
 
 # The calibration is rough, so a span keeps at least the first share of its time. The second is

@@ -17,7 +17,7 @@ import torch
 from torch.utils.data import _DatasetKind, get_worker_info
 
 from ..base import callsites
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..loop.hooks import LoopHooks
 from ..loop.iterators import LoaderObserver
 from ..loop.listener import Listener
@@ -37,7 +37,7 @@ class LineProbe(Listener):
     """It starts after the first update, and passes the loaders' events on to the trial."""
 
     def __init__(
-        self, trial: LoaderObserver, loop: LoopHooks, reporter: Reporter, patches: Patches
+        self, trial: LoaderObserver, loop: LoopHooks, reporter: Reporter, patches: MonkeyPatches
     ) -> None:
         self._trial, self._loop, self._reporter = trial, loop, reporter
         self._overhead, self._tracer = Overhead.measure(), LineTracer(self._now, OTHER)
@@ -142,7 +142,7 @@ class LineProbe(Listener):
         self._tracer.usual = self._between_passes
         return self._call_as(LOADER, call, *args)
 
-    def _watch_model(self, route: Route, patches: Patches) -> None:
+    def _watch_model(self, route: Route, patches: MonkeyPatches) -> None:
         def call_model(call: Call, /, *args: Any, **kwargs: Any) -> Any:
             # Validation that leaves gradients on shows only by the model's mode.
             evaluates = self._modes.get(id(route)) and not route.module.training

@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..loop.hooks import LoopHooks
 from ..loop.iterators import LoaderObserver
 from ..loop.listener import Listener
 from ..loop.tracked_loader import TrackedLoader
+from ..pytorch import ranks, tensors
+from ..pytorch.timeline import Intervals
 from ..reporting.reporter import Reporter
-from ..runtime import ranks, tensors
-from ..runtime.timeline import Intervals
 
 _SEND_EVERY_S = 0.02
 # The last is how DDP shares buffers before a forward pass.
@@ -95,7 +95,7 @@ class PhaseProbe(Listener):
         loop: LoopHooks,
         reporter: Reporter,
         on_any_device: bool,
-        patches: Patches,
+        patches: MonkeyPatches,
     ) -> None:
         self._trial, self._loop, self._reporter, self._patches = trial, loop, reporter, patches
         self._on_any_device = on_any_device

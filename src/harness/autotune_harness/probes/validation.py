@@ -12,8 +12,11 @@ from statistics import median
 from time import perf_counter
 from typing import Any
 
-from ..base.patches import Call, Patches
-from ..checks import loader_profile
+from ..base.monkey_patches import Call, MonkeyPatches
+from ..findings import loader_profile
+from ..hurry.fast_forward import FastForward
+from ..hurry.hurried_steps import HurriedSteps
+from ..hurry.shortcuts import LoaderPass, Shortcuts
 from ..knobs.active import ActiveKnobs
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
@@ -23,12 +26,9 @@ from ..loop.turns import Turns
 from ..network import holding
 from ..protocol.inspection import Inspection
 from ..protocol.trial import VALIDATION_PREFIX, Failed, Finished, Schedule
+from ..pytorch import errors
 from ..reporting.reporter import Reporter
-from ..runtime import errors
 from . import cadence
-from .fast_forward import FastForward
-from .hurried_steps import HurriedSteps
-from .shortcuts import LoaderPass, Shortcuts
 from .validation_rounds import Rounds
 from .validation_search import Search
 
@@ -40,7 +40,7 @@ class ValidationProbe(Listener):
     """The batches of validation are reported as the trial's steps, and its rounds as epochs."""
 
     def __init__(
-        self, loop: LoopHooks, reporter: Reporter, knobs: ActiveKnobs, patches: Patches
+        self, loop: LoopHooks, reporter: Reporter, knobs: ActiveKnobs, patches: MonkeyPatches
     ) -> None:
         self._loop, self._reporter, self._knobs = loop, reporter, knobs
         shortcuts, config = Shortcuts(reporter, patches), reporter.start.config

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..datasets.watch import validation_hazards
+from ..hurry.shortcuts import CUT_VALIDATION, LoaderPass, Shortcuts
 from ..loop.clock import TimedStep
 from ..loop.hooks import LoopHooks
 from ..loop.loaders import streams
@@ -16,11 +17,10 @@ from ..loop.tracker import LoopTracker, StepObserver
 from ..protocol.data_check import DataCheck, Hazard
 from ..protocol.layout import Stack
 from ..protocol.trial import Cut, Finding
+from ..pytorch import ranks
 from ..reporting.reporter import Reporter
-from ..runtime import ranks
 from .cadence import Position
 from .evaluation import ModelCalls
-from .shortcuts import CUT_VALIDATION, LoaderPass, Shortcuts
 
 # A pass is timed for this long, and for this many waves. The first holds the workers' start.
 _SAMPLE_S, _SAMPLE_WAVES = 0.4, 3
@@ -58,7 +58,7 @@ class Rounds:
         reporter: Reporter,
         shortcuts: Shortcuts,
         position: Callable[[], Position],
-        patches: Patches,
+        patches: MonkeyPatches,
     ) -> None:
         self._loop, self._reporter, self._shortcuts = loop, reporter, shortcuts
         self._position = position

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from time import perf_counter
 
 from ..frameworks import known
+from ..hurry.fast_forward import FastForward
+from ..hurry.hurried_steps import HurriedSteps
 from . import cadence
-from .fast_forward import FastForward
-from .hurried_steps import HurriedSteps
 from .validation_rounds import Rounds
 
 # A stage with whole epochs lasts this long after its start or its last timed round.

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, dataloader
 
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..datasets.forking import seed_global_generators
 from ..frameworks import known
 from ..loop.loaders import streams
 from ..loop.tracked_loader import CountedLoader
 from ..protocol.proof import Batch
-from ..runtime import tensors
+from ..pytorch import tensors
 from ..standalone.identity_map import IdentityMap
 from . import summaries
 from .passes import Pass, Planner
@@ -25,7 +25,7 @@ from .stopwatch import Stopwatch
 
 
 class Loading:
-    def __init__(self, planner: Planner, stopwatch: Stopwatch, patches: Patches) -> None:
+    def __init__(self, planner: Planner, stopwatch: Stopwatch, patches: MonkeyPatches) -> None:
         self._planner, self._stopwatch = planner, stopwatch
         # By iterator, its latest pass.
         self.passes: IdentityMap[Pass] = IdentityMap()

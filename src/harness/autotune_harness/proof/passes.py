@@ -10,12 +10,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..hurry.shortcuts import CUT_VALIDATION, SHORT_EPOCHS, SKIP_MODEL, Shortcuts
 from ..loop.hooks import LoopHooks
 from ..loop.loaders import length, streams
 from ..loop.optimizers import weights_of
-from ..probes.shortcuts import CUT_VALIDATION, SHORT_EPOCHS, SKIP_MODEL, Shortcuts
 from ..protocol.proof import Passes, Plan, Span, TimedPass
-from ..runtime import ranks
+from ..pytorch import ranks
 from .batch_order import BatchOrder
 
 # The first pass fills caches, starts workers and compiles. The second stands for all later ones.

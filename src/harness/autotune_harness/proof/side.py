@@ -11,8 +11,10 @@ from typing import Any, NoReturn
 import torch
 
 from ..base import imports
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..files.filetime import mark_time
+from ..hurry.shortcuts import SKIP_MODEL, Shortcuts
+from ..hurry.skipped_model import SkippedModel, StandInGradients
 from ..knobs.active import ActiveKnobs
 from ..knobs.cache.runtime import cached_share
 from ..loop.hooks import LoopHooks
@@ -23,13 +25,11 @@ from ..loop.route import Route
 from ..loop.tracked_loader import CountedLoader
 from ..loop.turns import Turns
 from ..network import holding
-from ..probes.shortcuts import SKIP_MODEL, Shortcuts
-from ..probes.skipped_model import SkippedModel, StandInGradients
 from ..protocol.proof import MemoryLevel, Plan, Side, SpanTimed
 from ..protocol.trial import COMPARED_STEPS, GpuMemory
+from ..pytorch import cuda
 from ..reporting import failures
 from ..reporting.reporter import Reporter
-from ..runtime import cuda
 from ..standalone.memory_level import memory_level
 from .batch_order import BatchOrder
 from .loading import Loading
@@ -64,7 +64,7 @@ class ProofSide(Listener):
         reporter: Reporter,
         knobs: ActiveKnobs,
         on_start: Callable[[Origin | None, float], None],
-        patches: Patches,
+        patches: MonkeyPatches,
     ) -> None:
         start = reporter.start
         self._loop, self._reporter, self._knobs, self._on_start = loop, reporter, knobs, on_start

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ..protocol.proof import Batch, Sketch
-from ..runtime import tensors
+from ..pytorch import tensors
 
 _SAMPLED_ELEMENTS = 4096
 _SUMS = 64

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch.optim.lr_scheduler import LRScheduler
 
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..datasets.forking import seed_global_generators
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
 from ..loop.optimizers import weights_of
 from ..loop.route import Route
 from ..protocol.proof import FirstUpdate
-from ..runtime import ranks, tensors
+from ..pytorch import ranks, tensors
 from ..standalone.identity_map import IdentityMap
 from . import summaries
 from .seeding import seed_for
@@ -33,7 +33,9 @@ _MOST_OPTIMIZERS = 8
 class TrainingRecord(Listener):
     """Also seeds the script's own draws, such as dropout's, at the same places on both sides."""
 
-    def __init__(self, loop: LoopHooks, stopwatch: Stopwatch, seed: int, patches: Patches) -> None:
+    def __init__(
+        self, loop: LoopHooks, stopwatch: Stopwatch, seed: int, patches: MonkeyPatches
+    ) -> None:
         self._loop, self._stopwatch, self._seed = loop, stopwatch, seed
         self.recipe = {"the number of ranks": str(ranks.count())}
         self.learning_rates: list[float] = []

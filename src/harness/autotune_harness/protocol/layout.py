@@ -1,6 +1,6 @@
 """Where a script builds and runs its training, and which options its command line has.
 
-A trial notes this, `autotune` stores it unread, and `adoption` writes the patch from it.
+A trial notes this, `autotune` stores it unread, and the `patch` package writes the patch from it.
 """
 
 from __future__ import annotations

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 from ..protocol import trial
 from ..protocol.channel import Channel, flush_output
 from ..protocol.message import Message
@@ -25,7 +25,7 @@ class Connection:
     """The first rank leads: a trial is timed by its steps. Commands are read on a thread, which
     also ends the process when the socket closes."""
 
-    def __init__(self, socket: str, rank: int, patches: Patches) -> None:
+    def __init__(self, socket: str, rank: int, patches: MonkeyPatches) -> None:
         self._channel, self.leads = Channel(socket), rank == 0
         self._starts: queue.SimpleQueue[trial.Start] = queue.SimpleQueue()
         # Is given the commands that belong to the running trial.

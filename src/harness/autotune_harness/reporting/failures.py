@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..knobs.active import KINDS
 from ..protocol.message import Config
 from ..protocol.trial import Failed
-from ..runtime import errors
+from ..pytorch import errors
 
 _LONGEST_MESSAGE = 400
 

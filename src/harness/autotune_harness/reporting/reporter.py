@@ -15,8 +15,8 @@ from ..loop.clock import TimedStep
 from ..protocol import trial
 from ..protocol.channel import end_group
 from ..protocol.message import Message
-from ..runtime import cuda
-from ..runtime.timeline import Intervals, Timeline, device_seconds
+from ..pytorch import cuda
+from ..pytorch.timeline import Intervals, Timeline, device_seconds
 from .connection import BlockStopped, Connection
 
 # Each message wakes `autotune`, which then competes with the training for a core.

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from ..base import guard, log
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..loop.clock import TimedStep
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
 from ..loop.tracked_loader import TrackedLoader
 from ..loop.tracker import LoopTracker, StepObserver
-from ..runtime import errors
+from ..pytorch import errors
 from .spans import SpanSender
 
 
@@ -22,7 +22,7 @@ class RunRecorder(Listener, StepObserver):
     """Passes the loop's events on to a tracker, until that fails. It can, where a script loads
     from several threads at once."""
 
-    def __init__(self, loop: LoopHooks, socket: str, patches: Patches) -> None:
+    def __init__(self, loop: LoopHooks, socket: str, patches: MonkeyPatches) -> None:
         self._timeline, self._tracker = loop.timeline, LoopTracker(loop, self)
         self._sender = SpanSender(socket, lambda: loop.device.describe())
         self._recording = True

@@ -11,7 +11,7 @@ from time import perf_counter
 from ..protocol.message import encode
 from ..protocol.real_run import Entry, Span
 from ..protocol.trial import DeviceInfo, Step
-from ..runtime import compiler, ranks
+from ..pytorch import compiler, ranks
 
 _SEND_EVERY_S = 0.25
 

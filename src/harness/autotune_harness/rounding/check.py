@@ -10,14 +10,14 @@ from typing import Any
 
 import torch
 
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..knobs.active import ActiveKnobs
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
 from ..loop.route import Route
 from ..protocol.trial import Rounding
+from ..pytorch import errors
 from ..reporting.reporter import Reporter
-from ..runtime import errors
 from . import compiled, value_range
 from .fused import UpdateCheck
 from .model_call import ModelCall
@@ -36,7 +36,7 @@ class RoundingCheck(Listener):
         reporter: Reporter,
         knobs: ActiveKnobs,
         on_work: Callable[[], None],
-        patches: Patches,
+        patches: MonkeyPatches,
     ) -> None:
         self._loop, self._reporter, self._knobs, self._patches = loop, reporter, knobs, patches
         self._asked, self._on_work = reporter.start.check_rounding, on_work
@@ -86,7 +86,14 @@ class RoundingCheck(Listener):
         route.wrap("rounding", functools.partial(self._first_call, route, number, once), once)
 
     def _first_call(
-        self, route: Route, number: int, once: Patches, call: Call, /, *args: Any, **kwargs: Any
+        self,
+        route: Route,
+        number: int,
+        once: MonkeyPatches,
+        call: Call,
+        /,
+        *args: Any,
+        **kwargs: Any,
     ) -> Any:
         if not torch.is_grad_enabled():
             return call(*args, **kwargs)

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from ..base.patches import Call
-from ..runtime import tensors
+from ..base.monkey_patches import Call
+from ..pytorch import tensors
 from .errors import Sample, error, is_more_than_noise
 from .model_call import ModelCall
 

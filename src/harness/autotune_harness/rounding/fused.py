@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..runtime import tensors
+from ..pytorch import tensors
 from .errors import is_more_than_noise
 
 # Of the weights that are copied for it.

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import nn
 
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..blocks.saved_objects import SavedObjects
 from ..datasets.forking import seed_global_generators
 from ..knobs.precision.runtime import Precision
 from ..loop import reachable
 from ..proof.seeding import own_random_state
-from ..runtime import cuda, tensors
+from ..pytorch import cuda, tensors
 from .errors import Sample
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
@@ -49,7 +49,7 @@ class ModelCall:
 
     def trace(self, precision: str, seed: int = 0, scale: float = 1.0) -> Trace:
         """`scale` multiplies the inputs that are floats."""
-        recorder, patches = _Recorder(), Patches("the check of rounding")
+        recorder, patches = _Recorder(), MonkeyPatches("the check of rounding")
         for name, layer in self.model.named_modules():
             if not isinstance(layer, torch.jit.ScriptModule):
                 recorder.watch(name, layer, patches)
@@ -95,7 +95,7 @@ class _Recorder:
         self.trace, self._has_met_matrix = Trace(), False
         self._calls: Counter[tuple[str, bool]] = Counter()
 
-    def watch(self, name: str, layer: nn.Module, patches: Patches) -> None:
+    def watch(self, name: str, layer: nn.Module, patches: MonkeyPatches) -> None:
         patches.hook(layer.register_forward_pre_hook, functools.partial(self._before, name))
         patches.hook(layer.register_forward_hook, functools.partial(self._after, name))
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 from ..knobs.precision.runtime import keep_layers
 from .errors import error, is_more_than_noise
 from .model_call import HALF_TYPES, ModelCall, Place, Trace
@@ -38,7 +38,9 @@ class _Harm(NamedTuple):
 class PrecisionCheck:
     """For one model. The layers that it keeps in float32 stay so until `patches` is undone."""
 
-    def __init__(self, call: ModelCall, precision: str, may_keep: bool, patches: Patches) -> None:
+    def __init__(
+        self, call: ModelCall, precision: str, may_keep: bool, patches: MonkeyPatches
+    ) -> None:
         self._call, self._precision = call, precision
         self._patches = patches.part("layers in float32")
         # The copies that `DataParallel` makes would not keep them.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 
 # torch's own regression losses all begin with `broadcast_tensors`.
 _PAIRING: list[tuple[Any, str]] = [(torch, "broadcast_tensors"), (torch, "sub")]
@@ -31,7 +31,7 @@ class TargetWatch:
         self.furthest: Targets | None = None
         self._is_measuring = False
 
-    def watch(self, patches: Patches) -> None:
+    def watch(self, patches: MonkeyPatches) -> None:
         for holder, name in _PAIRING:
             patches.wrap_operator(holder, name, self._around)
 

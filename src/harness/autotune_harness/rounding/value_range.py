@@ -16,7 +16,7 @@ from ..base import callsites
 from ..datasets.forking import in_fork
 from ..loop import reachable
 from ..loop.loaders import Loaders, length, streams
-from ..runtime import tensors
+from ..pytorch import tensors
 
 _READING_S = 1.0
 # Room for a first batch that is smaller than most, and for weights that grow. The second factor is

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...adoption.editor import Editor
+from ...patch.editor import Editor
 from ..loader_edit import set_option
 
 

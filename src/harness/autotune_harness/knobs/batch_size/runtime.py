@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...base.patches import Patches
+from ...base.monkey_patches import MonkeyPatches
 from ...loop.loaders import Origin
 from ...loop.tracked_loader import TrackedLoader
 from ..loader_knob import LoaderKnob
@@ -16,7 +16,7 @@ class BatchSize(LoaderKnob):
     def read_from(self, loader: TrackedLoader) -> int:
         return loader.batch_size or 1
 
-    def apply(self, value: int, patches: Patches) -> None:
+    def apply(self, value: int, patches: MonkeyPatches) -> None:
         loaders = self.loop.loaders
 
         def selects(loader: Any, origin: Origin) -> bool:

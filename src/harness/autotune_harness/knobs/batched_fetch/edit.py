@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...adoption.editor import Editor
+from ...patch.editor import Editor
 from ..fix_edit import loader_or_dataset, wrap
 
 

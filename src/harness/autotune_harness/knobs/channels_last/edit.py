@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 
-from ...adoption.editor import Editor
-from ...adoption.model import call_after_building, call_after_loading_optimizers, models
-from ...adoption.source import source_of
-from ...adoption.text import Unsafe
+from ...patch.editor import Editor
+from ...patch.model import call_after_building, call_after_loading_optimizers, models
+from ...patch.source import source_of
+from ...patch.text import Unsafe
 
 
 def edit(editor: Editor, _knob: str, on: bool) -> None:
@@ -26,5 +26,5 @@ def edit(editor: Editor, _knob: str, on: bool) -> None:
         raise Unsafe("safetensors saves only weights in the usual layout")
     for model in models(editor):
         call_after_building(editor, model, "to(memory_format=torch.channels_last)").import_torch()
-    if editor.job.own.get("fused_optimizer"):
+    if editor.request.own.get("fused_optimizer"):
         call_after_loading_optimizers(editor, "match_state_layout")

@@ -11,11 +11,11 @@ import torch
 from torch import nn
 
 from ...base.imports import after_import
-from ...base.patches import Call, Patches
+from ...base.monkey_patches import Call, MonkeyPatches
 from ...loop.listener import Listener
 from ...loop.optimizers import Optimizers, weights_of
 from ...loop.route import Route
-from ...runtime import errors, tensors
+from ...pytorch import errors, tensors
 from ...standalone.identity_map import IdentityMap
 from ...standalone.optimizer_state import match_state_layout
 from ..knob import Knob
@@ -27,7 +27,7 @@ class ChannelsLast(Knob):
     name = "channels_last"
     failure_signs = (_VIEW_REFUSED, "contiguous")
 
-    def apply(self, value: bool, patches: Patches) -> None:
+    def apply(self, value: bool, patches: MonkeyPatches) -> None:
         self._conversion = conversion = _Conversion(value, self.loop.optimizers, patches)
         self.loop.subscribe(conversion, patches)
         self.loop.models.for_each(conversion.convert_model, patches)
@@ -40,7 +40,9 @@ class ChannelsLast(Knob):
             return None
         return self._missing_model() or "the model has no 4-D weights whose layout could change"
 
-    def catch_late_refusals(self, give_up: Callable[[Exception], None], patches: Patches) -> None:
+    def catch_late_refusals(
+        self, give_up: Callable[[Exception], None], patches: MonkeyPatches
+    ) -> None:
         def view(original: Call, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
             try:
                 return original(tensor, *args, **kwargs)
@@ -58,7 +60,7 @@ class ChannelsLast(Knob):
 
 
 class _Conversion(Listener):
-    def __init__(self, last: bool, optimizers: Optimizers, patches: Patches) -> None:
+    def __init__(self, last: bool, optimizers: Optimizers, patches: MonkeyPatches) -> None:
         self._last, self._optimizers, self._patches = last, optimizers, patches
         self._layout = torch.channels_last if last else torch.contiguous_format
         # The weights that were converted, each with the strides that it had.
@@ -141,7 +143,7 @@ def _pack_for_safetensors(module: ModuleType) -> None:
         return original(tensors.convert(named, contiguous), *args, **kwargs)
 
     for name in [name for name in vars(module) if name.startswith("_flatten")]:
-        Patches(ChannelsLast.name).wrap(module, name, pack)
+        MonkeyPatches(ChannelsLast.name).wrap(module, name, pack)
 
 
 def _in_layout(layout: torch.memory_format, tensor: torch.Tensor) -> torch.Tensor:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...adoption import fixes_file
-from ...adoption.editor import Editor
-from ...adoption.source import last_name, source_of
+from ...patch import fixes_file
+from ...patch.editor import Editor
+from ...patch.source import last_name, source_of
 
 
 def edit(editor: Editor, knob: str, value: Any) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from ...base import callsites
-from ...base.patches import Call, Patches
+from ...base.monkey_patches import Call, MonkeyPatches
 from ...loop.hooks import LoopHooks
 from ...protocol.inspection import Waste
 from ...standalone import digests, thinned_cleanup
@@ -44,14 +44,14 @@ class CleanupEveryStep(Fix):
     plain_values = (False, True)
     _is_thinned = False
 
-    def __init__(self, loop: LoopHooks, patches: Patches) -> None:
+    def __init__(self, loop: LoopHooks, patches: MonkeyPatches) -> None:
         super().__init__(loop, patches)
         self._sites: dict[tuple[str, str], _Site] = {}
 
-    def watch(self, patches: Patches) -> None:
+    def watch(self, patches: MonkeyPatches) -> None:
         self._wrap_calls(self._time, patches)
 
-    def apply(self, value: bool, patches: Patches) -> None:
+    def apply(self, value: bool, patches: MonkeyPatches) -> None:
         patches.set(self, "_is_thinned", not value)
         if not value:
             self._wrap_calls(lambda _site, run: _when_needed(run), patches)
@@ -77,7 +77,7 @@ class CleanupEveryStep(Fix):
     def _regular_sites(self) -> dict[tuple[str, str], _Site]:
         return {key: s for key, s in self._sites.items() if len(s.seconds) >= _FEWEST_CALLS}
 
-    def _wrap_calls(self, around: Call, patches: Patches) -> None:
+    def _wrap_calls(self, around: Call, patches: MonkeyPatches) -> None:
         """Also where the script has imported a function by its name."""
         modules = [each for each in list(sys.modules.values()) if callsites.is_users_module(each)]
         for call, (module, name) in _CALLS.items():

@@ -6,29 +6,29 @@ import ast
 import re
 from typing import Any
 
-from ...adoption import trainers
-from ...adoption.editor import Editor
-from ...adoption.model import call_after_building, forward_calls, models
-from ...adoption.settings import Wanted
-from ...adoption.source import last_name, loops_around, source_of, statement_of
-from ...adoption.text import Unsafe
+from ...patch import trainers
+from ...patch.editor import Editor
+from ...patch.model import call_after_building, forward_calls, models
+from ...patch.settings import Wanted
+from ...patch.source import last_name, loops_around, source_of, statement_of
+from ...patch.text import Unsafe
 from ...protocol.layout import Model
 
 
 def edit(editor: Editor, _knob: str, mode: Any) -> None:
     keyword = "torch_compile_mode" if isinstance(mode, str) else "torch_compile"
-    arguments, job = {keyword: mode}, editor.job
+    arguments, request = {keyword: mode}, editor.request
     # The Trainer turns TF32 on when it compiles, unless it is told not to.
     if (
         mode
-        and job.device == "cuda"
-        and job.settings.get("precision", job.own.get("precision")) == "fp32"
+        and request.device == "cuda"
+        and request.settings.get("precision", request.own.get("precision")) == "fp32"
     ):
         arguments["tf32"] = False
     if trainers.set_arguments(editor, {trainers.HUGGING_FACE: arguments}):
         return
     own = [call for call in editor.project.calls_named("compile") if _compiles_a_model(call)]
-    was_on, wants_mode = editor.job.own.get("compile") is not False, isinstance(mode, str)
+    was_on, wants_mode = editor.request.own.get("compile") is not False, isinstance(mode, str)
     switchable = (each for each in own if not _renames_saved_keys(editor, each))
     changed = (
         own

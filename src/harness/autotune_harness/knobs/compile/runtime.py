@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...base.patches import Patches
+from ...base.monkey_patches import MonkeyPatches
 from ...loop.route import Route
-from ...runtime import compiler, errors
+from ...pytorch import compiler, errors
 from ..knob import Knob
 
 
@@ -19,7 +19,7 @@ class Compile(Knob):
     failure_signs = ("dynamo", "inductor", "cudagraph", "triton", errors.KERNEL_TOO_LARGE)
     _wanted: bool | str | None = None
 
-    def apply(self, value: bool | str, patches: Patches) -> None:
+    def apply(self, value: bool | str, patches: MonkeyPatches) -> None:
         before = compiler.graphs()
 
         def forget_graphs() -> None:
@@ -51,7 +51,7 @@ class Compile(Knob):
         modes = self.loop.compile_calls.modes
         return route.compiled_by_script and _name(modes.get(id(route.uncompiled)))
 
-    def _compile(self, route: Route, value: bool | str, patches: Patches) -> None:
+    def _compile(self, route: Route, value: bool | str, patches: MonkeyPatches) -> None:
         model = route.uncompiled
 
         # Dynamo starts at no frame inside torch, so `Module.compile` finds no graph at all in a

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ...adoption import process, trainers
-from ...adoption.editor import Editor
-from ...adoption.settings import Wanted
+from ...patch import process, trainers
+from ...patch.editor import Editor
+from ...patch.settings import Wanted
 
 _SET_BY = r"cudnn\.benchmark"
 

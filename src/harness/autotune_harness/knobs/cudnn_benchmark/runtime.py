@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import torch
 
-from ...base.patches import Patches
+from ...base.monkey_patches import MonkeyPatches
 from ..knob import Knob
 
 
 class CudnnBenchmark(Knob):
     name = "cudnn_benchmark"
 
-    def apply(self, value: bool, patches: Patches) -> None:
+    def apply(self, value: bool, patches: MonkeyPatches) -> None:
         # Just before a model's first call, by when the script has made its own choice.
         def set_flag(_route: object) -> None:
             patches.set(torch.backends.cudnn, "benchmark", value)

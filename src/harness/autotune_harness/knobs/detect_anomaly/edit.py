@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...adoption import trainers
-from ...adoption.editor import Editor
-from ...adoption.settings import Wanted
-from ...adoption.source import last_name, source_of
-from ...adoption.text import Unsafe
+from ...patch import trainers
+from ...patch.editor import Editor
+from ...patch.settings import Wanted
+from ...patch.source import last_name, source_of
+from ...patch.text import Unsafe
 
 _SET_BY = "(set_)?detect_anomaly|set_anomaly_enabled"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ...base.patches import Call, Patches
+from ...base.monkey_patches import Call, MonkeyPatches
 from ...loop.hooks import LoopHooks
 from ...loop.listener import Listener
 from ...protocol.inspection import Waste
@@ -17,12 +17,12 @@ class DetectAnomaly(Fix, Listener):
     name = "detect_anomaly"
     plain_values = (False, True)
 
-    def __init__(self, loop: LoopHooks, patches: Patches) -> None:
+    def __init__(self, loop: LoopHooks, patches: MonkeyPatches) -> None:
         super().__init__(loop, patches)
         self._was_on = False
         loop.subscribe(self, patches)
 
-    def apply(self, value: bool, patches: Patches) -> None:
+    def apply(self, value: bool, patches: MonkeyPatches) -> None:
         set_mode = torch._C.set_anomaly_enabled
         own, checks_nan = torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ...adoption import trainers
-from ...adoption.editor import Editor
-from ...adoption.model import call_after_loading_optimizers, optimizer_call
-from ...adoption.settings import Wanted
-from ...adoption.source import argument, source_of
-from ...adoption.text import Unsafe
-from ...adoption.tracing import Lookup
+from ...patch import trainers
+from ...patch.editor import Editor
+from ...patch.model import call_after_loading_optimizers, optimizer_call
+from ...patch.settings import Wanted
+from ...patch.source import argument, source_of
+from ...patch.text import Unsafe
+from ...patch.tracing import Lookup
 
 
 def edit(editor: Editor, _knob: str, on: bool) -> None:

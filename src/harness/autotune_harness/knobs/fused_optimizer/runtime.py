@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._foreach_utils import _get_fused_kernels_supported_devices
 
-from ...base.patches import Call, Patches
+from ...base.monkey_patches import Call, MonkeyPatches
 from ...loop.hooks import LoopHooks
 from ...loop.listener import Listener
 from ...loop.optimizers import weights_of
@@ -21,7 +21,7 @@ class FusedOptimizer(Knob):
     name = "fused_optimizer"
     failure_signs = ("fused",)
 
-    def apply(self, value: bool, patches: Patches) -> None:
+    def apply(self, value: bool, patches: MonkeyPatches) -> None:
         self.loop.subscribe(_Fuser(value, self.loop, patches), patches)
 
     def read(self) -> bool:
@@ -36,7 +36,7 @@ class FusedOptimizer(Knob):
 class _Fuser(Listener):
     """Waits for a backward pass, by when saved state is loaded and sparse gradients show."""
 
-    def __init__(self, fused: bool, loop: LoopHooks, patches: Patches) -> None:
+    def __init__(self, fused: bool, loop: LoopHooks, patches: MonkeyPatches) -> None:
         self._fused, self._loop, self._patches = fused, loop, patches
         self._due = True
         # The script's own options of each optimizer that was changed.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...adoption.editor import Editor
-from ...adoption.model import optimizer_call
+from ...patch.editor import Editor
+from ...patch.model import optimizer_call
 from ..fix_edit import wrap
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ...base.patches import Patches
+from ...base.monkey_patches import MonkeyPatches
 from ...loop.listener import Listener
 from ...protocol.inspection import Waste
 from ...standalone import merged_groups
@@ -22,7 +22,7 @@ _TIMED_UPDATES = 64
 class MergeParamGroups(Fix, Listener):
     name = "merge_param_groups"
 
-    def watch(self, patches: Patches) -> None:
+    def watch(self, patches: MonkeyPatches) -> None:
         self._began, self._seconds = 0.0, list[float]()
         self.loop.subscribe(self, patches)
 
@@ -35,7 +35,7 @@ class MergeParamGroups(Fix, Listener):
             self._seconds.append(perf_counter() - self._began)
         self._began = 0.0
 
-    def apply(self, value: bool, patches: Patches) -> None:
+    def apply(self, value: bool, patches: MonkeyPatches) -> None:
         if value:
             merging = _Merging(patches)
             for optimizer in self.loop.optimizers:
@@ -61,7 +61,7 @@ class MergeParamGroups(Fix, Listener):
 class _Merging(Listener):
     """Also reaches an optimizer that the script builds later."""
 
-    def __init__(self, patches: Patches) -> None:
+    def __init__(self, patches: MonkeyPatches) -> None:
         self._patches = patches
 
     def before_update(self, optimizer: Any) -> None:

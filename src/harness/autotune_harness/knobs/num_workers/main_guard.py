@@ -5,17 +5,9 @@ from __future__ import annotations
 import ast
 import itertools
 
-from ...adoption.editor import Editor
-from ...adoption.loader import find_call
-from ...adoption.source import (
-    FUNCTIONS,
-    Source,
-    argument,
-    inside,
-    last_name,
-    source_of,
-    statement_of,
-)
+from ...patch.editor import Editor
+from ...patch.loader import find_call
+from ...patch.source import FUNCTIONS, Source, argument, inside, last_name, source_of, statement_of
 
 # Unlike a test for `__main__`, this still trains when another file imports the script.
 _GUARD = 'if __name__ != "__mp_main__":  # A spawned loader worker must not train.'

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import contextlib
 
-from ...adoption import fixes_file
-from ...adoption.editor import Editor
-from ...adoption.loader import find_call
-from ...adoption.source import argument, inside, last_name, parent, source_of
-from ...adoption.text import Unsafe
+from ...patch import fixes_file
+from ...patch.editor import Editor
+from ...patch.loader import find_call
+from ...patch.source import argument, inside, last_name, parent, source_of
+from ...patch.text import Unsafe
 
 _OPTION = "persistent_workers"
 _CONDITIONS = (ast.Compare, ast.BoolOp, ast.IfExp, ast.Call)
@@ -17,7 +17,7 @@ _CONDITIONS = (ast.Compare, ast.BoolOp, ast.IfExp, ast.Call)
 
 def guard_added_workers(editor: Editor) -> None:
     """For a patch that gives workers to a loader which had none."""
-    change = editor.job.workers
+    change = editor.request.workers
     if change["starts"] and (change["data_may_change"] or _may_persist_with_workers(editor)):
         add_guard(editor)
 
@@ -26,13 +26,13 @@ def guard_placeholder(editor: Editor, knob: str, _value: object) -> None:
     """For a knob that is set by a placeholder in the command, and so has no edit of its own."""
     if knob == "num_workers":
         guard_added_workers(editor)
-    elif editor.job.workers["persists"]:
+    elif editor.request.workers["persists"]:
         add_guard(editor)
 
 
 def add_guard(editor: Editor) -> None:
     """One line at the top serves every loader, whatever has made its workers persistent."""
-    project, source, starts = editor.project, editor.main_source(), editor.job.workers["starts"]
+    project, source, starts = editor.project, editor.main_source(), editor.request.workers["starts"]
     if any(".guard_workers(" in edit.text for edit in source.edits):
         return
     of_earlier_patch = [c for c in inside(source.tree, ast.Call) if last_name(c) == "guard_workers"]

@@ -7,21 +7,13 @@ import functools
 import json
 import re
 
-from ...adoption import fixes_file, process, trainers
-from ...adoption.editor import Editor
-from ...adoption.library_options import Library
-from ...adoption.model import add_after_building, forward_calls, models
-from ...adoption.settings import Wanted
-from ...adoption.source import (
-    Source,
-    around,
-    inside,
-    last_name,
-    loops_around,
-    source_of,
-    statement_of,
-)
-from ...adoption.text import Unsafe
+from ...patch import fixes_file, process, trainers
+from ...patch.editor import Editor
+from ...patch.library_options import Library
+from ...patch.model import add_after_building, forward_calls, models
+from ...patch.settings import Wanted
+from ...patch.source import Source, around, inside, last_name, loops_around, source_of, statement_of
+from ...patch.text import Unsafe
 from ...protocol.layout import Model
 from . import own_autocast
 from .own_autocast import DTYPES, SET_BY
@@ -32,8 +24,8 @@ _TF32_SET_BY = "allow_tf32|fp32_precision|set_float32_matmul_precision|tf32"
 
 
 def edit(editor: Editor, knob: str, value: str) -> None:
-    own = editor.job.own.get(knob)
-    for model, layers in zip(editor.layout.models, editor.job.float32_layers):
+    own = editor.request.own.get(knob)
+    for model, layers in zip(editor.layout.models, editor.request.float32_layers):
         if layers:
             add_after_building(editor, model, functools.partial(_keep_in_float32, editor, layers))
     if trainers.in_use(editor) is trainers.HUGGING_FACE:
@@ -73,7 +65,7 @@ def _set_for_hugging_face(editor: Editor, own: str | None, value: str) -> None:
     names = [name for name in (value, own) if name in ("bf16", "fp16", "tf32")]
     arguments = {name: Wanted(name == value, set_by=SET_BY) for name in filter(None, names)}
     # It refuses bf16 without a GPU, unless it is told to use the CPU.
-    if value == "bf16" and editor.job.device == "cpu":
+    if value == "bf16" and editor.request.device == "cpu":
         arguments["use_cpu"] = Wanted(True, set_by=None)
     trainers.set_arguments(editor, {trainers.HUGGING_FACE: arguments})
 
@@ -112,7 +104,7 @@ def _set_library_option(editor: Editor, value: str) -> bool:
             spellings = (value, DTYPES.get(value, "float32"))
             word = next((each for each in spellings if each in option.words), None)
             types = {each.attr for each in inside(region, ast.Attribute)} & set(DTYPES.values())
-            default = "bfloat16" if editor.job.device == "cpu" else "float16"
+            default = "bfloat16" if editor.request.device == "cpu" else "float16"
             # A type that has a word of its own is not the one that `True` gives.
             types -= {DTYPES.get(each, each) for each in option.words}
             if word is None and value != "fp32" and DTYPES[value] not in (types or {default}):
@@ -140,7 +132,7 @@ def _add_autocast(editor: Editor, model: Model, value: str) -> None:
     source.import_torch()
     function = fixes_file.use(editor.project, source, "autocast", "autocast_model")
     for name in names:
-        code = f'{function}({name}, "{editor.job.device}", torch.{DTYPES[value]})'
+        code = f'{function}({name}, "{editor.request.device}", torch.{DTYPES[value]})'
         source.insert_before(place, editor.unless_imported(source, place, code))
 
 

@@ -12,11 +12,11 @@ from typing import Any
 
 import torch
 
-from ...base.patches import Call, Patches
+from ...base.monkey_patches import Call, MonkeyPatches
 from ...loop.hooks import LoopHooks
 from ...loop.listener import Listener
 from ...loop.optimizers import weights_of
-from ...runtime import tensors
+from ...pytorch import tensors
 from ...standalone.identity_map import IdentityMap
 
 _FIRST_SCALE = 65536.0
@@ -26,7 +26,9 @@ _GROWTH, _BACKOFF, _GROWTH_INTERVAL = 2.0, 0.5, 2000
 class LossScaler(Listener):
     """Like `GradScaler`, it waits for the device only where the optimizer is not fused."""
 
-    def __init__(self, loop: LoopHooks, is_needed: Callable[[], bool], patches: Patches) -> None:
+    def __init__(
+        self, loop: LoopHooks, is_needed: Callable[[], bool], patches: MonkeyPatches
+    ) -> None:
         self._loop, self._is_needed = loop, is_needed
         # Both stay on the device.
         self._scale: Any = None

@@ -7,12 +7,12 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from ...adoption import joined_modules
-from ...adoption.editor import Editor
-from ...adoption.settings import Wanted
-from ...adoption.source import argument, around, inside, last_name, scope_of, source_of
-from ...adoption.text import Unsafe
-from ...adoption.tracing import assigned
+from ...patch import joined_modules
+from ...patch.editor import Editor
+from ...patch.settings import Wanted
+from ...patch.source import argument, around, inside, last_name, scope_of, source_of
+from ...patch.text import Unsafe
+from ...patch.tracing import assigned
 
 DTYPES = {"fp16": "float16", "bf16": "bfloat16"}
 # How scripts spell fp32, fp16 and bf16 in their options.
@@ -106,7 +106,7 @@ def _regions(editor: Editor) -> Iterator[tuple[ast.Call, ast.expr | None, ast.ex
 def _set_dtype(editor: Editor, region: ast.Call, dtype: ast.expr | None, name: str) -> None:
     source = source_of(region)
     if dtype is None:
-        if name != ("bfloat16" if editor.job.device == "cpu" else "float16"):
+        if name != ("bfloat16" if editor.request.device == "cpu" else "float16"):
             source.add_keyword(region, "dtype", f"torch.{name}")
         return
     # A variable may get one type by default, and another under an option.

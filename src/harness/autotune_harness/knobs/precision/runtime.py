@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...base.patches import Call, Patches
+from ...base.monkey_patches import Call, MonkeyPatches
 from ...loop.hooks import LoopHooks
 from ...loop.route import Route
 from ...protocol.trial import Ready
-from ...runtime import tensors, tf32
-from ...runtime.device import Device
+from ...pytorch import tensors, tf32
+from ...pytorch.device import Device
 from ...standalone.autocast import call_with_autocast, pass_type_to_threads
 from ...standalone.float32_layers import is_kept_in_float32, keep_in_float32
 from ..knob import Knob
@@ -30,7 +30,7 @@ _CUDNN_LAYERS = (nn.modules.conv._ConvNd, nn.RNNBase)
 _MOST_NODES = 256
 
 
-def keep_layers(model: nn.Module, names: list[str], patches: Patches) -> None:
+def keep_layers(model: nn.Module, names: list[str], patches: MonkeyPatches) -> None:
     """Keeps them in float32 until `patches` is undone."""
     for name in names:
         layer = model.get_submodule(name)
@@ -47,7 +47,7 @@ class Precision(Knob):
     # For each model in turn, the layers that stay in float32 when a value is applied.
     float32_layers: Sequence[list[str]] = ()
 
-    def __init__(self, loop: LoopHooks, patches: Patches) -> None:
+    def __init__(self, loop: LoopHooks, patches: MonkeyPatches) -> None:
         super().__init__(loop, patches)
         self._patches, self._weights = patches, torch.float32
         # The type of the latest autocast region in training, and those that the layers gave.
@@ -56,7 +56,7 @@ class Precision(Knob):
         patches.call_before(torch.autocast, "__enter__", self._note_region)
         loop.models.for_each(self._observe, patches)
 
-    def apply(self, value: str, patches: Patches) -> None:
+    def apply(self, value: str, patches: MonkeyPatches) -> None:
         patches.set(self, "_wanted", value)
         patches.wrap(torch.autocast, "__enter__", self._overrule)
         self.loop.models.for_each(lambda route: self._apply_to(route, value, patches), patches)
@@ -86,7 +86,7 @@ class Precision(Knob):
     @contextlib.contextmanager
     def computing_in(self, value: str) -> Iterator[None]:
         """For a while, whatever the script and the trial have set."""
-        patches, device = Patches("another precision"), self.loop.device
+        patches, device = MonkeyPatches("another precision"), self.loop.device
         patches.set(self, "_wanted", value)
         patches.set(self, "_autocast", self._autocast)
         patches.wrap(torch.autocast, "__enter__", self._overrule)
@@ -113,7 +113,7 @@ class Precision(Knob):
         named = (each for route in routes for each in route.uncompiled.named_modules())
         ready.float32_layers = [name for name, layer in named if is_kept_in_float32(layer)]
 
-    def _apply_to(self, route: Route, value: str, patches: Patches) -> None:
+    def _apply_to(self, route: Route, value: str, patches: MonkeyPatches) -> None:
         if value not in _DTYPES:
             if self.loop.device.has_tf32:
                 tf32.allow(value == "tf32", patches)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import re
 
-from ...adoption.editor import Editor
-from ...adoption.settings import Wanted
-from ...adoption.source import argument, inside, last_name, scope_of, source_of, statement_of
-from ...adoption.text import Unsafe
+from ...patch.editor import Editor
+from ...patch.settings import Wanted
+from ...patch.source import argument, inside, last_name, scope_of, source_of, statement_of
+from ...patch.text import Unsafe
 from ...protocol.layout import Stack
 from .own_autocast import SET_BY
 
@@ -61,7 +61,7 @@ def _build_scaler(editor: Editor, step: ast.Call) -> str:
     """Gives the expression for it. Building one starts CUDA's driver, after which a script can no
     longer choose its card. So it is built with the optimizer, or else at its first use."""
     source = source_of(step)
-    name, code = source.unused_name("scaler"), f'torch.amp.GradScaler("{editor.job.device}")'
+    name, code = source.unused_name("scaler"), f'torch.amp.GradScaler("{editor.request.device}")'
     source.import_torch()
     for calls in filter(None, editor.project.calls_in(editor.layout.optimizers[0].built)):
         built = statement_of(calls[0])

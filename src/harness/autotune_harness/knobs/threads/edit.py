@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 
-from ...adoption import process
-from ...adoption.editor import Editor
-from ...adoption.settings import UNKNOWN, Wanted
-from ...adoption.source import FUNCTIONS, around
+from ...patch import process
+from ...patch.editor import Editor
+from ...patch.settings import UNKNOWN, Wanted
+from ...patch.source import FUNCTIONS, around
 
 
 def edit(editor: Editor, knob: str, count: int) -> None:
@@ -18,7 +18,7 @@ def edit(editor: Editor, knob: str, count: int) -> None:
     calls = [
         each for each in calls if not is_for_workers(each) and "numba" not in ast.unparse(each)
     ]
-    wanted = Wanted(count, editor.job.own.get(knob, UNKNOWN), set_by="set_num_threads")
+    wanted = Wanted(count, editor.request.own.get(knob, UNKNOWN), set_by="set_num_threads")
     process.set_once(
         editor, [each.args[0] for each in calls], wanted, f"torch.set_num_threads({count})"
     )

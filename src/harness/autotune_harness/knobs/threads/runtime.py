@@ -6,14 +6,14 @@ import os
 
 import torch
 
-from ...base.patches import Call, Patches
+from ...base.monkey_patches import Call, MonkeyPatches
 from ..knob import Knob
 
 
 class Threads(Knob):
     name = "threads"
 
-    def apply(self, value: int, patches: Patches) -> None:
+    def apply(self, value: int, patches: MonkeyPatches) -> None:
         own, process, set_count = torch.get_num_threads(), os.getpid(), torch.set_num_threads
 
         def overrule(original: Call, count: int) -> None:

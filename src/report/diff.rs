@@ -2,7 +2,7 @@
 
 use similar::{Algorithm, ChangeTag, capture_diff_slices, group_diff_ops};
 
-use crate::protocol::adoption::EditedFile;
+use crate::protocol::patch::EditedFile;
 use crate::secrets::{Secrets, Syntax};
 
 /// A diff has the files' own encodings. It takes less context where that keeps a secret out of it, and only
@@ -91,7 +91,7 @@ mod tests {
     use std::process::Command;
 
     use super::*;
-    use crate::protocol::adoption::Bytes;
+    use crate::protocol::patch::Bytes;
 
     fn edited(path: &str, before: &[u8], after: &[u8]) -> EditedFile {
         EditedFile {

@@ -1,4 +1,4 @@
-//! What the harness's `adoption` package is asked for a winner, and the command and edits that it gives.
+//! What the harness's `patch` package is asked for a winner, and the command and edits that it gives.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use super::rounding::Layers;
 use crate::space::Config;
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Job {
+pub struct PatchRequest {
     pub folder: PathBuf,
     /// With its placeholders.
     pub command: Vec<String>,
@@ -39,7 +39,7 @@ pub struct Job {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Proposal {
+pub struct Patch {
     /// With the placeholders that it had.
     pub command: Vec<String>,
     pub files: Vec<EditedFile>,

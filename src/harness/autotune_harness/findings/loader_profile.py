@@ -16,7 +16,7 @@ from torch.utils.data import _DatasetKind
 
 from ..loop.tracked_loader import TrackedLoader
 from ..protocol.inspection import Loading, Part
-from ..runtime import openmp
+from ..pytorch import openmp
 from . import frame_labels, storage
 
 _ENOUGH_S = 0.25

@@ -1,6 +1,6 @@
 """Every change that the harness makes to torch, to Python or to the script's objects.
 
-Each goes through a `Patches`, which can undo it and which lists it under `AUTOTUNE_DEBUG=1`.
+Each goes through a `MonkeyPatches`, which can undo it and which lists it under `AUTOTUNE_DEBUG=1`.
 """
 
 from __future__ import annotations
@@ -110,18 +110,18 @@ class _Operator:
         return hash(self._original)
 
 
-class Patches:
+class MonkeyPatches:
     """The changes of one owner, such as a knob. Owners may undo theirs in any order."""
 
     def __init__(self, owner: str, essential: bool = False) -> None:
-        """Patches that protect files and servers are `essential`, and are never lifted."""
+        """Monkey patches that protect files and servers are `essential`, and are never lifted."""
         self._owner, self._essential = owner, essential
         self._undoers: list[tuple[str, Callable[[], object]]] = []
         self._exit_actions: list[Callable[[], object]] = []
 
-    def part(self, owner: str) -> Patches:
-        """Patches that can be undone alone, and are undone with these at the latest."""
-        part = Patches(owner)
+    def part(self, owner: str) -> MonkeyPatches:
+        """Monkey patches that can be undone alone, and are undone with these at the latest."""
+        part = MonkeyPatches(owner)
         self._undoers.append((f"the patches of {owner}", part.undo))
         return part
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import torch
 
 from ..base.mapped_files import mapped_files
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 
 _OMP_PAUSE_HARD = 2
 
@@ -45,7 +45,7 @@ def one_thread() -> Iterator[None]:
         setter(own)
 
 
-def hold_at_one_thread(patches: Patches) -> None:
+def hold_at_one_thread(patches: MonkeyPatches) -> None:
     """Older wheels have an OpenMP that cannot stop its pool, so there it must never start. The
     script still reads back the count that it chose, and gets it when `patches` is undone."""
     openmp = ctypes.CDLL(torch._C.__file__)

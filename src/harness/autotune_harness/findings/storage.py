@@ -16,7 +16,7 @@ from torch.utils.data import ConcatDataset
 
 from ..base import callsites
 from ..base.mapped_files import mapped_files
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 from ..loop.loaders import length
 
 _NO_DATA = re.compile(r"^/(dev|proc|sys)/|\.(so[.\d]*|safetensors|ckpt|log|py)$")
@@ -63,7 +63,7 @@ class Files:
     def __init__(self) -> None:
         self._opened: Counter[str] = Counter()
         self._noting = False
-        Patches("loader profile").audit(self._audit)
+        MonkeyPatches("loader profile").audit(self._audit)
 
     @contextlib.contextmanager
     def noting(self) -> Iterator[None]:

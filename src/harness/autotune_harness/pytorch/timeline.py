@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 
 # Pairs of a beginning and an end. A pair in reverse order takes its length away.
 Intervals = list[tuple[float, float]]
@@ -98,7 +98,7 @@ class _Card:
 class Timeline:
     """Until it is given a card to follow, it is Python's clock and does everything at once."""
 
-    def __init__(self, patches: Patches) -> None:
+    def __init__(self, patches: MonkeyPatches) -> None:
         self._capture_watch = patches.part("timeline")
         self._cards: list[_Card] = []
         self._last_mark: _Mark | None = None

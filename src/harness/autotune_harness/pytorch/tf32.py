@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 
 
 def in_matmul() -> bool:
@@ -22,7 +22,7 @@ def in_cudnn() -> bool:
     return _allows_tf32(torch.backends.cudnn)
 
 
-def allow(allowed: bool, patches: Patches) -> None:
+def allow(allowed: bool, patches: MonkeyPatches) -> None:
     """Forbidding it leaves cuDNN as the script has it, which by default is with TF32."""
     own_matmul, own_cudnn = "high" if in_matmul() else "highest", in_cudnn()
     with contextlib.suppress(RuntimeError):

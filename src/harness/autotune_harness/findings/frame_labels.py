@@ -11,7 +11,7 @@ from typing import Any
 from torch import nn
 
 from ..base import callsites
-from ..base.patches import Call
+from ..base.monkey_patches import Call
 from ..protocol.inspection import Part
 
 # Pillow decodes on first use of the pixels, which may be inside any transform.

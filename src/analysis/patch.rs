@@ -8,7 +8,7 @@ use super::Standings;
 use super::proof::{Gain, Proof, Standing};
 use super::verdict::Winner;
 use crate::journal::{Record, folder};
-use crate::protocol::adoption::EditedFile;
+use crate::protocol::patch::EditedFile;
 use crate::space::Config;
 use crate::workload::{Script, Workload};
 

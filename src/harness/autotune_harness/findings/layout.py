@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from ..base import callsites
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..frameworks import command_line
 from ..knobs.fix import Fix
 from ..loop.hooks import LoopHooks
@@ -51,7 +51,7 @@ class _Calls:
 
 
 class LayoutWatch(Listener):
-    def __init__(self, loop: LoopHooks, fixes: list[Fix], patches: Patches) -> None:
+    def __init__(self, loop: LoopHooks, fixes: list[Fix], patches: MonkeyPatches) -> None:
         self._loop, self._fixes, self._patches = loop, fixes, patches
         self._models: list[Model] = []
         self._backwards: list[Stack] = []

@@ -9,14 +9,14 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
 from ..loop.tracked_loader import TrackedLoader
 from ..network import holding
 from ..protocol.trial import TookShortcut
+from ..pytorch import ranks
 from ..reporting.reporter import Reporter
-from ..runtime import ranks
 from .skipped_model import SkippedEvaluation
 
 CUT_VALIDATION, SHORT_EPOCHS, SKIP_MODEL = "cut-validation", "short-epochs", "skip-model"
@@ -29,7 +29,7 @@ _BATCHES_ON_RANKS = 8
 class Shortcuts:
     """If the script fails after one, `autotune` repeats the trial without it."""
 
-    def __init__(self, reporter: Reporter, patches: Patches) -> None:
+    def __init__(self, reporter: Reporter, patches: MonkeyPatches) -> None:
         self._reporter, self._patches, self.in_block = reporter, patches, reporter.in_block
         self.taken: set[str] = set()
 
@@ -79,14 +79,14 @@ class LoaderPass:
 
 
 class _UntilFirstBackward(Listener):
-    def __init__(self, patches: Patches) -> None:
+    def __init__(self, patches: MonkeyPatches) -> None:
         self._patches = patches
 
     def before_backward(self) -> None:
         self._patches.undo()
 
 
-def skip_first_evaluation(loop: LoopHooks, shortcuts: Shortcuts, patches: Patches) -> None:
+def skip_first_evaluation(loop: LoopHooks, shortcuts: Shortcuts, patches: MonkeyPatches) -> None:
     """A loop that validates every N steps mostly starts with that, and would in every block."""
     skipping = patches.part("first evaluation")
     for route in loop.models.routes():

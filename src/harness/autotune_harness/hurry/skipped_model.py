@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from ..base.patches import Call
+from ..base.monkey_patches import Call
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
 from ..loop.route import Route
-from ..runtime import tensors
+from ..pytorch import tensors
 from ..standalone.identity_map import IdentityMap
 
 _MOST_OUTPUTS = 8

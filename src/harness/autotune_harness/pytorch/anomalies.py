@@ -9,11 +9,11 @@ import torch
 import torch.fx.traceback
 
 from ..base import callsites
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 
 
 class AnomalyCalls:
-    def __init__(self, patches: Patches) -> None:
+    def __init__(self, patches: MonkeyPatches) -> None:
         self.site: str | None = None
         self.stack: list[callsites.Position] = []
         patches.call_before(torch, "set_anomaly_enabled", self._note)

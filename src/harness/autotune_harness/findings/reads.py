@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..base import callsites
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..protocol.inspection import Read
 
 _METHODS = {
@@ -32,7 +32,7 @@ _COMPILER_GUARD = "torch._dynamo.eval_frame"
 class Reads:
     """Watches from now on. A library's own reads are left out, since the user cannot move them."""
 
-    def __init__(self, device: torch.device, patches: Patches) -> None:
+    def __init__(self, device: torch.device, patches: MonkeyPatches) -> None:
         self._device = device.type
         self._steps: list[list[tuple[str, str]]] = [[]]
         self._patches = patches.part("reads")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 
 
 def graphs() -> int:
@@ -20,7 +20,7 @@ def graphs() -> int:
 class CompileCalls:
     """The script's own calls of `torch.compile`."""
 
-    def __init__(self, patches: Patches) -> None:
+    def __init__(self, patches: MonkeyPatches) -> None:
         # The mode that the script gave for each module that it compiled, by the module's id.
         self.modes: dict[int, str | None] = {}
         # The script has compiled a function, which may hold a whole training step.

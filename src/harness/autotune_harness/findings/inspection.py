@@ -11,7 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.conv import _ConvNd
 from torch.utils.data import BatchSampler, DataLoader
 
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..knobs.active import ActiveKnobs
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
@@ -21,8 +21,8 @@ from ..loop.optimizers import weights_of
 from ..loop.route import Route
 from ..loop.tracked_loader import TrackedLoader
 from ..protocol.inspection import Inspection, Shapes
+from ..pytorch import tensors
 from ..reporting.reporter import Reporter
-from ..runtime import tensors
 from . import copied_pages, loader_profile, spawning
 from .layout import LayoutWatch
 from .reads import Reads
@@ -56,7 +56,7 @@ class Inspector(Listener):
     """Does nothing in a trial that is not to be inspected."""
 
     def __init__(
-        self, loop: LoopHooks, reporter: Reporter, knobs: ActiveKnobs, patches: Patches
+        self, loop: LoopHooks, reporter: Reporter, knobs: ActiveKnobs, patches: MonkeyPatches
     ) -> None:
         self._loop, self._reporter, self._patches = loop, reporter, patches
         self._active = reporter.start.inspect

@@ -1,4 +1,4 @@
-"""What `autotune` asks of the `adoption` package. `src/protocol/adoption.rs` explains it."""
+"""What `autotune` asks of the `patch` package. `src/protocol/patch.rs` explains it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .layout import Stack
 
 
 @dataclass
-class Job:
+class PatchRequest:
     folder: str
     command: list[str]
     started_as: list[str]

@@ -7,8 +7,8 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..protocol.adoption import Job
 from ..protocol.layout import Layout, Stack
+from ..protocol.patch import PatchRequest
 from .command import Command
 from .config_files import Entry
 from .other_files import OtherFiles
@@ -21,11 +21,11 @@ from .tracing import Lookup, Trace
 
 
 class Editor:
-    def __init__(self, job: Job) -> None:
-        self.job, self.layout = job, Layout.from_json(job.layout)
-        self.project = Project(job.folder, job.sources)
+    def __init__(self, request: PatchRequest) -> None:
+        self.request, self.layout = request, Layout.from_json(request.layout)
+        self.project = Project(request.folder, request.sources)
         self.other_files = OtherFiles(self.project)
-        self.command = Command(job.command, job.started_as, self.layout)
+        self.command = Command(request.command, request.started_as, self.layout)
         self.settings = Settings(self.project, self.command, self.layout)
         # False where only the call itself may be edited.
         self.uses_settings = True
@@ -45,7 +45,7 @@ class Editor:
 
     def other_loader_stacks(self) -> list[Stack]:
         """The call stacks that built any loader but the training loader."""
-        return [*self.layout.other_loaders, *self.job.validation_stacks]
+        return [*self.layout.other_loaders, *self.request.validation_stacks]
 
     def main_source(self) -> Source:
         """The outermost file of the project that takes part in training."""

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from ..base.patches import Call, Patches
+from ..base.monkey_patches import Call, MonkeyPatches
 from ..frameworks import known
 from ..loop.hooks import LoopHooks
 from ..loop.loaders import Origin, streams
 from ..loop.route import Route
 from ..loop.tracked_loader import TrackedLoader
-from ..runtime import ranks, tensors
+from ..pytorch import ranks, tensors
 from ..standalone.identity_map import IdentityMap
 from .shortcuts import SHORT_EPOCHS, SKIP_MODEL, Shortcuts
 from .skipped_model import SkippedModel, StandInGradients
@@ -26,7 +26,7 @@ class FastForward:
     """Every step gets the same batch and skips the model. Epochs keep their length, and so the
     script its schedule, until `short` is set."""
 
-    def __init__(self, loop: LoopHooks, shortcuts: Shortcuts, patches: Patches) -> None:
+    def __init__(self, loop: LoopHooks, shortcuts: Shortcuts, patches: MonkeyPatches) -> None:
         self._loaders, self._shortcuts = loop.loaders, shortcuts
         # DDP needs every gradient, and ranks must agree on each epoch's length.
         self.skips = not ranks.has_peers() and shortcuts.allows(SKIP_MODEL)

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from ..base import callsites
-from ..base.patches import Call
+from ..base.monkey_patches import Call
 from ..loop.hooks import LoopHooks
 from ..loop.route import Route
 from ..protocol.inspection import Waste
-from ..runtime import tensors
+from ..pytorch import tensors
 
 _KEPT_CALLS, _MOST_ELEMENTS = 3, 1 << 24
 _SHORTEST_LENGTH = 32

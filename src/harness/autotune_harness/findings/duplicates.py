@@ -11,8 +11,8 @@ import torch
 from torch.utils.data import IterDataPipe
 from torch.utils.data._utils import worker
 
-from ..base.patches import Call, Patches
-from ..runtime import tensors
+from ..base.monkey_patches import Call, MonkeyPatches
+from ..pytorch import tensors
 
 _ENDLESS = re.compile(r"while (True|1)\b|\b(count|cycle|repeat)\(")
 _HASHED_BYTES = 1 << 16
@@ -46,7 +46,7 @@ class DuplicateCheck:
     """Two signs count. Workers may return the very same batches. Or a finite stream may never ask
     which worker it is in, which also covers one that shuffles or augments."""
 
-    def __init__(self, loader: Any, patches: Patches) -> None:
+    def __init__(self, loader: Any, patches: MonkeyPatches) -> None:
         self._workers: int = loader.num_workers
         self._name = type(loader.dataset).__name__
         self._needs_sharding = _is_finite(loader.dataset)

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from autotune_harness.adoption.cells import NotebookSource
-from autotune_harness.adoption.source import Source
-from autotune_harness.adoption.text import Unsafe
-from autotune_harness.modes.propose import propose
-from autotune_harness.protocol.adoption import Job
+from autotune_harness.modes.write_patch import propose
+from autotune_harness.patch.cells import NotebookSource
+from autotune_harness.patch.source import Source
+from autotune_harness.patch.text import Unsafe
+from autotune_harness.protocol.patch import Order
 from driver import SAME_WORKERS
 
 SCRIPT = """\
@@ -100,7 +100,7 @@ def adopt(run, tmp_path):
         fields |= {"folder": str(tmp_path), "command": command, "started_as": command}
         starts = before.effective.get("num_workers") == 0 and bool(settings.get("num_workers"))
         fields["workers"] = SAME_WORKERS | {"starts": starts}
-        proposal = propose(Job(**{**fields, **dict(job)}))
+        proposal = propose(Order(**{**fields, **dict(job)}))
         diff = []
         for file in proposal["files"]:
             (tmp_path / file["path"]).write_bytes(file["after"].encode("latin-1"))

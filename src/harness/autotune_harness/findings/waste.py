@@ -10,7 +10,7 @@ from collections.abc import Callable
 from torch.utils.data import DataLoader
 
 from ..base import callsites
-from ..base.patches import Patches
+from ..base.monkey_patches import MonkeyPatches
 from ..knobs.fix import Fix
 from ..loop.hooks import LoopHooks
 from ..loop.route import Route
@@ -24,7 +24,7 @@ _EPOCH_OVER_TAKEN = 4
 
 
 class WasteDetectors:
-    def __init__(self, loop: LoopHooks, fixes: list[Fix], patches: Patches) -> None:
+    def __init__(self, loop: LoopHooks, fixes: list[Fix], patches: MonkeyPatches) -> None:
         self._loop, self._fixes, self._patches = loop, fixes, patches
         self._paddings: list[Padding] = []
         self._iterators = 0

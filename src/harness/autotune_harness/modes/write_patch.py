@@ -1,4 +1,4 @@
-"""Reads a `Job` as JSON from stdin, and writes the command and the edited files to stdout."""
+"""Reads a `PatchRequest` from stdin, and writes the command and the edited files to stdout."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..adoption import fixes_file
-from ..adoption.cells import NotebookSource
-from ..adoption.editor import Editor
-from ..adoption.text import Text, Unsafe
 from ..knobs import folders, loader_edit
 from ..knobs.num_workers.main_guard import add_main_guard
 from ..knobs.persistent_workers.guard_edit import guard_placeholder
-from ..protocol.adoption import Job
+from ..patch import fixes_file
+from ..patch.cells import NotebookSource
+from ..patch.editor import Editor
+from ..patch.text import Text, Unsafe
+from ..protocol.patch import PatchRequest
 
 Edit = Callable[[Editor, str, Any], None]
 
@@ -27,13 +27,13 @@ _ORDER += ["precision", "merge_param_groups", "fused_optimizer"]
 EDITS = {name: folders.load(name, "edit") for name in (*_ORDER, *folders.NAMES)}
 
 
-def propose(job: Job) -> dict[str, Any]:
-    editor = Editor(job)
+def propose(request: PatchRequest) -> dict[str, Any]:
+    editor = Editor(request)
     left_out: dict[str, str] = {}
     by_setting = []
 
     def make(name: str, edit: Edit, knob: str, value: Any, may_change_nothing: bool) -> None:
-        editor.uses_settings, count = knob not in job.in_source, len(editor.settings.changed)
+        editor.uses_settings, count = knob not in request.in_source, len(editor.settings.changed)
         try:
             with editor.all_or_nothing():
                 before = _state(editor)
@@ -45,20 +45,20 @@ def propose(job: Job) -> dict[str, Any]:
         if len(editor.settings.changed) > count:
             by_setting.append(name)
 
-    for knob in filter(job.settings.__contains__, EDITS):
+    for knob in filter(request.settings.__contains__, EDITS):
         needs_workers = knob in ("prefetch_factor", "persistent_workers")
         if needs_workers and "num_workers" in left_out:
             left_out[knob] = "it needs the workers"
-        elif not needs_workers or job.settings.get("num_workers") != 0:
+        elif not needs_workers or request.settings.get("num_workers") != 0:
             may_change_nothing = getattr(EDITS[knob], "MAY_CHANGE_NOTHING", False)
-            make(knob, EDITS[knob].edit, knob, job.settings[knob], may_change_nothing)
-    left_out.update((knob, "no edit is known for it") for knob in job.settings.keys() - EDITS)
+            make(knob, EDITS[knob].edit, knob, request.settings[knob], may_change_nothing)
+    left_out.update((knob, "no edit is known for it") for knob in request.settings.keys() - EDITS)
     for knob in ("num_workers", "persistent_workers"):
-        if knob not in job.settings:
+        if knob not in request.settings:
             make(knob, guard_placeholder, knob, None, True)
-    for knob, value in job.validation.items():
+    for knob, value in request.validation.items():
         make(f"validation.{knob}", loader_edit.set_for_validation, knob, value, True)
-    starts_workers = job.own.get("num_workers") == 0 and job.settings.get("num_workers")
+    starts_workers = request.own.get("num_workers") == 0 and request.settings.get("num_workers")
     if starts_workers and "num_workers" not in (*left_out, *by_setting):
         with contextlib.suppress(Unsafe), editor.all_or_nothing():
             add_main_guard(editor)
@@ -80,4 +80,4 @@ def _state(editor: Editor) -> tuple[list[str], int]:
 
 
 if __name__ == "__main__":
-    json.dump(propose(Job(**json.load(sys.stdin.buffer))), sys.stdout)
+    json.dump(propose(PatchRequest(**json.load(sys.stdin.buffer))), sys.stdout)
