@@ -34,17 +34,17 @@ pub struct Check {
     pub fix: Option<String>,
 }
 
-type Verdict = (Level, String, Option<String>);
+type Judgement = (Level, String, Option<String>);
 
-fn ok(detail: String) -> Verdict {
+fn ok(detail: String) -> Judgement {
     (Level::Ok, detail, None)
 }
 
-fn note(detail: String, fix: &str) -> Verdict {
+fn note(detail: String, fix: &str) -> Judgement {
     (Level::Note, detail, Some(fix.to_owned()))
 }
 
-fn problem(detail: String, fix: &str) -> Verdict {
+fn problem(detail: String, fix: &str) -> Judgement {
     (Level::Problem, detail, Some(fix.to_owned()))
 }
 
@@ -66,7 +66,7 @@ fn has_gpu(facts: &Facts) -> bool {
     !facts.machine.gpus.is_empty() || facts.pci_gpus > 0
 }
 
-fn gpus(facts: &Facts) -> Verdict {
+fn gpus(facts: &Facts) -> Judgement {
     let describe = |gpu: &Gpu| {
         let memory = gpu.memory_bytes.map(|bytes| format!(", {}", ByteSize(bytes))).unwrap_or_default();
         let level =
@@ -121,7 +121,7 @@ fn is_older(version: &str, than: (u32, u32)) -> bool {
     parts.next().flatten().zip(parts.next().flatten()).is_some_and(|version| version < than)
 }
 
-fn script_runner(facts: &Facts) -> Verdict {
+fn script_runner(facts: &Facts) -> Judgement {
     const ACTIVATE: &str =
         "Activate the environment that you train in, or name its interpreter with --python.";
     let python = match &facts.script_runner {
@@ -167,7 +167,7 @@ fn script_runner(facts: &Facts) -> Verdict {
 }
 
 /// The worker's own messages name the fix after the cause.
-fn native_runner(facts: &Facts) -> Verdict {
+fn native_runner(facts: &Facts) -> Judgement {
     const WITHOUT: &str = "Only the built-in models need it; `autotune tune` uses your own torch.";
     let device = match &facts.native_runner {
         Found::Yes(device) => device,
@@ -191,7 +191,7 @@ fn native_runner(facts: &Facts) -> Verdict {
     }
 }
 
-fn cores(facts: &Facts) -> Verdict {
+fn cores(facts: &Facts) -> Judgement {
     let usable = facts.machine.cores;
     let name = facts.machine.cpu.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
     match facts.online_cores.filter(|&online| online > usable) {
@@ -203,7 +203,7 @@ fn cores(facts: &Facts) -> Verdict {
     }
 }
 
-fn memory(facts: &Facts) -> Verdict {
+fn memory(facts: &Facts) -> Judgement {
     match facts.machine.memory_bytes {
         None => note("unknown".to_owned(), "Set limits.host_memory in the sweep file."),
         Some(bytes @ ..LEAST_MEMORY_BYTES) => problem(
@@ -214,7 +214,7 @@ fn memory(facts: &Facts) -> Verdict {
     }
 }
 
-fn shm(facts: &Facts) -> Verdict {
+fn shm(facts: &Facts) -> Judgement {
     const ENLARGE: &str = "Start the container with `--shm-size=8g` or `--ipc=host`, or clear /dev/shm.";
     match facts.machine.shm_bytes {
         None if !facts.machine.os.starts_with("linux") => ok("not used on this system".to_owned()),
@@ -226,7 +226,7 @@ fn shm(facts: &Facts) -> Verdict {
     }
 }
 
-fn temporary(facts: &Facts) -> Verdict {
+fn temporary(facts: &Facts) -> Judgement {
     const MOVE: &str = "Set TMPDIR to a writable folder on a disk with free space.";
     match &facts.free_temporary_bytes {
         Found::No { error } => problem(error.clone(), MOVE),
@@ -237,7 +237,7 @@ fn temporary(facts: &Facts) -> Verdict {
     }
 }
 
-fn protection(facts: &Facts) -> Verdict {
+fn protection(facts: &Facts) -> Judgement {
     const OVERLAY: &str = "The strongest, overlay, needs Linux 5.11 and root or user namespaces.";
     match &facts.file_protection {
         Found::No { error } => {

@@ -125,8 +125,7 @@ fn pci_gpus(bus: &Path) -> usize {
 
 fn free_temporary_bytes() -> Result<u64> {
     let folder = std::env::temp_dir();
-    let file =
-        tempfile::tempfile_in(&folder).with_context(|| format!("cannot write in {}", folder.display()))?;
-    let disk = rustix::fs::fstatvfs(&file)?;
-    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+    tempfile::tempfile_in(&folder).with_context(|| format!("cannot write in {}", folder.display()))?;
+    let free = crate::platform::files::free_space(&folder);
+    Ok(free.with_context(|| format!("the free space in {} is unknown", folder.display()))?.bytes)
 }

@@ -53,5 +53,5 @@ impl Machine {
 }
 
 pub fn free_shm_bytes() -> Option<u64> {
-    rustix::fs::statvfs("/dev/shm").ok().map(|shm| shm.f_bavail * shm.f_frsize)
+    crate::platform::files::free_space("/dev/shm".as_ref()).map(|shm| shm.bytes)
 }

@@ -21,7 +21,7 @@ use rustix::thread::{
     set_capabilities, unshare_unsafe,
 };
 
-use super::Plan;
+use super::Mounts;
 
 pub mod mount_flags {
     pub use libc::{MS_BIND, MS_MOVE, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY, MS_REC, MS_REMOUNT};
@@ -40,7 +40,7 @@ fn c_path(path: &Path) -> io::Result<CString> {
 }
 
 /// Makes `command` run in `folder` with the plan's mounts.
-pub fn mount_before(command: &mut Command, plan: &Plan, folder: &Path) -> io::Result<()> {
+pub fn mount_before(command: &mut Command, plan: &Mounts, folder: &Path) -> io::Result<()> {
     let mut mounts = Vec::new();
     for mount in &plan.mounts {
         mounts.push((

@@ -1,4 +1,5 @@
-//! The system calls that only Linux has, and what stands in for them elsewhere.
+//! Every call that depends on the operating system: files, processes, signals and sockets on Unix, the calls that
+//! only Linux has, and what stands in for those elsewhere.
 //!
 //! Code outside this module may read `/proc` and `/sys`, as long as it can do without them.
 
@@ -12,6 +13,13 @@ mod system;
 #[cfg_attr(not(target_os = "linux"), path = "no_proc.rs")]
 pub mod proc;
 
+pub mod cuda_driver;
+pub mod files;
+pub mod guardian;
+pub mod link;
+pub mod process;
+pub mod signals;
+
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -19,12 +27,19 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 pub use system::*;
 
+pub type MountFlags = libc::c_ulong;
+
+/// The errors of a mount whose folder has been deleted.
+pub const DELETED: [i32; 3] = [libc::ENOENT, libc::ENOTDIR, libc::ESTALE];
+/// The errors of moving or changing a mount that is hidden or no longer there.
+pub const NOT_MOUNTED: [i32; 5] = [libc::ENOENT, libc::ENOTDIR, libc::ESTALE, libc::EINVAL, libc::EACCES];
+
 /// One call of `mount`. Relative paths start at the scratch folder.
 #[derive(Serialize, Deserialize)]
 pub struct Mount {
     pub source: PathBuf,
     pub target: PathBuf,
-    pub flags: libc::c_ulong,
+    pub flags: MountFlags,
     pub options: String,
     /// The error numbers which only mean that the folder has gone since the mount was planned.
     pub harmless_errors: Vec<i32>,
@@ -32,7 +47,7 @@ pub struct Mount {
 
 /// The mounts of one process.
 #[derive(Serialize, Deserialize)]
-pub struct Plan {
+pub struct Mounts {
     pub scratch: PathBuf,
     /// What a forked trial unmounts first: its server's overlays.
     pub detach: Vec<PathBuf>,

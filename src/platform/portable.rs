@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::Plan;
+use super::Mounts;
 
 /// Nothing is ever mounted with these.
 pub mod mount_flags {
@@ -20,7 +20,7 @@ pub mod mount_flags {
     pub const MS_REMOUNT: c_ulong = 0;
 }
 
-pub fn mount_before(_: &mut Command, _: &Plan, _: &Path) -> io::Result<()> {
+pub fn mount_before(_: &mut Command, _: &Mounts, _: &Path) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::platform::Plan;
+use crate::platform::Mounts;
 
 /// The exit code of a forked trial that could not mount the overlays of its [`View`].
 pub const MOUNT_FAILED_EXIT_CODE: i32 = 119;
@@ -45,9 +45,9 @@ pub enum Report {
     Workers {
         pids: Vec<u32>,
     },
-    /// The trial's raw wait status.
+    /// The forked trial's exit code, which is negative for a death by signal.
     Exited {
-        status: i32,
+        code: i32,
     },
 }
 
@@ -74,6 +74,6 @@ pub struct CudaCheck {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum View {
-    Overlay(Plan),
+    Overlay(Mounts),
     Layers(Vec<PathBuf>),
 }

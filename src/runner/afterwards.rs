@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::link::{Link, Received};
 use super::ranks::OtherRanks;
 use super::{Request, interrupt};
+use crate::platform::link::{Link, Received};
 use crate::protocol::data_check::{DataCheck, Hazard, HazardKind};
 use crate::protocol::inspection::Inspection;
 use crate::protocol::trial::{Command, Event};

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::gpu_log::GpuLog;
-use super::link::{Link, Received};
 use super::ranks::OtherRanks;
 use super::resource_guard::ResourceGuard;
 use super::sustain::Sustained;
@@ -15,6 +14,7 @@ use super::usage::{self, UsageSnapshot};
 use super::{Request, afterwards, interrupt, process, rank_totals, readback};
 use crate::error::{Interrupted, OutOfTime};
 use crate::machine::gpu;
+use crate::platform::link::{Link, Received};
 use crate::protocol::proof;
 use crate::protocol::trial::{
     self as protocol, Command, Event, Extent, Loader, Phases, Probe, Ready, Start, Step,

@@ -4,19 +4,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::signals::is_ignored;
 use crate::error::Interrupted;
+use crate::platform::signals;
 
 static RAISED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 pub fn watch() -> Result<()> {
-    // Under `nohup`, SIGHUP is ignored so that the sweep outlives its terminal. Leave it so.
-    for signal in [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)) {
-        signal_hook::flag::register(signal, Arc::clone(&RAISED)).context("cannot watch for Ctrl-C")?;
-    }
-    Ok(())
+    signals::flag_stop_requests(&RAISED).context("cannot watch for Ctrl-C")
 }
 
 /// Has the effect of a signal.

@@ -2,22 +2,22 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 
 use crate::known_errors::KnownError;
+use crate::platform::files;
 
 const MAX_BYTES: u64 = 4 << 20;
 /// What stays at each end of a log that has grown past its limit.
 const KEPT_BYTES: u64 = 256 << 10;
 const TAIL_BYTES: u64 = 8192;
 
-/// For appending. Only its owner can read it, since it is masked only once its trial has ended.
+/// Opens a log for appending. Only its owner can read it, since it is masked only once its trial has ended.
 pub fn open(log: &Path) -> Result<File> {
-    let file = File::options().create(true).append(true).mode(0o600).open(log);
+    let file = files::create_private().append(true).open(log);
     file.with_context(|| format!("cannot write {}", log.display()))
 }
 

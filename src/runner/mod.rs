@@ -3,9 +3,7 @@
 mod afterwards;
 mod burst;
 mod gpu_log;
-pub mod guardian;
 pub mod interrupt;
-mod link;
 pub mod log;
 mod masking;
 pub mod native;
@@ -19,7 +17,6 @@ mod recorder;
 pub mod replay;
 mod resource_guard;
 pub mod script;
-pub mod signals;
 mod stop_progress;
 mod stopping;
 mod sustain;
@@ -38,6 +35,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::device::DeviceId;
 use crate::machine::Machine;
+pub use crate::platform::{guardian, signals};
 use crate::protocol::patch::Patch;
 use crate::protocol::trial::{Device, Finding, Probe, ScriptOptions, Start};
 use crate::space::Config;
@@ -70,7 +68,6 @@ pub struct Request {
     pub rival: Option<Rival>,
     /// The loop's periodic work, as far as it is known.
     pub periodic: Vec<PeriodicWork>,
-    #[serde(rename = "patience")]
     pub timeouts: Timeouts,
     /// The end of the budget, at which the trial is dropped with [`crate::error::OutOfTime`].
     #[serde(skip)]

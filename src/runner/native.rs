@@ -8,13 +8,13 @@ use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
 use super::burst::{self, Watchdog};
-use super::link::{Link, Listener, Received};
 use super::outside_stop;
 use super::process::{Process, outcome_of_exit};
 use super::{Request, Runner, Survey};
 use crate::device::DeviceId;
 use crate::error::bad_input;
 use crate::known_errors::KnownError;
+use crate::platform::link::{Link, Listener, Received};
 use crate::protocol::trial::{Command, Event, NativeJob, SOCKET_VARIABLE, Start};
 use crate::trial::Outcome;
 

@@ -31,7 +31,7 @@ impl Paging {
         Usage {
             memory_stall_share: per_s(later.stalled_us, self.stalled_us).map(|us| (us / 1e6).min(1.0)),
             swap_bytes_per_s: per_s(later.swapped_pages, self.swapped_pages)
-                .map(|pages| pages * rustix::param::page_size() as f64),
+                .map(|pages| pages * crate::platform::process::page_size() as f64),
             ..Usage::default()
         }
     }
@@ -53,6 +53,6 @@ mod tests {
         };
         let usage = at(0, 100, 5).until(&at(2, 500_100, 105));
         assert_eq!(usage.memory_stall_share, Some(0.25));
-        assert_eq!(usage.swap_bytes_per_s, Some(100.0 * rustix::param::page_size() as f64));
+        assert_eq!(usage.swap_bytes_per_s, Some(100.0 * crate::platform::process::page_size() as f64));
     }
 }

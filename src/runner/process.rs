@@ -1,16 +1,14 @@
 //! A worker in its own process group, and the outcome of a trial whose worker has exited.
 
 use std::io;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal};
-
-use super::guardian::{self, Guarded};
 use super::{interrupt, log};
 use crate::platform;
+use crate::platform::guardian::{self, Guarded};
+use crate::platform::process::{Death, lead_group};
 use crate::trial::{Outcome, OutsideStop, Status};
 
 /// A running worker. Dropping it kills its whole group.
@@ -26,11 +24,11 @@ impl Process {
         // Trials that are forked from the worker may write to the same log.
         let output = log::open(log).map_err(io::Error::other)?;
         output.set_len(0)?;
-        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).process_group(0);
+        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         platform::prefer_for_oom_kill(command);
         guardian::start();
-        let child = command.spawn()?;
-        Ok(Self { group: Guarded::new(Pid::from_child(&child)), child, log: log.to_owned() })
+        let child = lead_group(command).spawn()?;
+        Ok(Self { group: Guarded::new(child.id()), child, log: log.to_owned() })
     }
 
     /// For a worker that lives on after the trial that launched it.
@@ -66,24 +64,22 @@ impl Drop for Process {
 }
 
 fn outside_stop(exit: Option<ExitStatus>) -> Option<OutsideStop> {
-    // A launcher passes its child's death by a signal on as 128 plus the signal's number.
-    match exit.and_then(|exit| exit.signal().or(exit.code().map(|code| code - 128))) {
-        Some(libc::SIGTERM | libc::SIGINT | libc::SIGHUP) => Some(OutsideStop::Likely),
-        Some(_) if exit.is_some_and(|exit| exit.signal().is_some()) => None,
+    let death = exit.and_then(Death::of);
+    match death.or(exit.and_then(Death::passed_on_by)) {
+        Some(death) if death.is_stop_request() => Some(OutsideStop::Likely),
+        _ if death.is_some() => None,
         _ => Some(OutsideStop::Possible),
     }
 }
 
 /// The outcome of a worker that ended without reporting a failure.
 pub fn outcome_of_exit(exit: Option<ExitStatus>, log: &Path) -> Outcome {
-    let signal = exit.and_then(|exit| exit.signal());
-    if signal == Some(Signal::KILL.as_raw()) {
+    let death = exit.and_then(Death::of);
+    if death.is_some_and(Death::is_kill) {
         return Outcome::failed(Status::Oom, "killed by the system, most likely for lack of memory");
     }
-    let cause = match (signal, exit.and_then(|exit| exit.code())) {
-        (Some(signal), _) => {
-            format!("died of {}", signal_hook::low_level::signal_name(signal).unwrap_or("a signal"))
-        }
+    let cause = match (death, exit.and_then(|exit| exit.code())) {
+        (Some(death), _) => format!("died of {}", death.name()),
         (_, Some(0)) => "ended before enough steps could be timed".to_owned(),
         (_, Some(code)) => format!("exited with code {code}"),
         _ => "stopped answering".to_owned(),

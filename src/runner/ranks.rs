@@ -3,16 +3,15 @@
 //! The others get the same settings and speak the trial protocol, but never decide when it ends. All
 //! ranks are in one process group, so they end together.
 
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
 
 use anyhow::Result;
 
-use super::link::{Link, Listener, Received};
 use super::rank_totals::{self, RankTotals};
 use super::stop_progress::StopProgress;
 use super::{Request, log, process, readback};
+use crate::platform::link::{Link, Listener, Received};
+use crate::platform::process::exit_status;
 use crate::protocol::ranks::{RankEvent, RankMessage};
 use crate::protocol::trial::{Command, Event, Extent, Start, Step};
 use crate::trial::{Outcome, Status};
@@ -199,7 +198,5 @@ impl RankConnection {
 fn died(code: i32, log: &Path) -> Outcome {
     // A rank that exits has printed why. After a signal, the log's last line may be from any rank, so it
     // is not quoted.
-    let (status, log) =
-        if code < 0 { (code.saturating_neg(), Path::new("")) } else { ((code & 0xff) << 8, log) };
-    process::outcome_of_exit(Some(ExitStatus::from_raw(status)), log)
+    process::outcome_of_exit(Some(exit_status(code)), if code < 0 { Path::new("") } else { log })
 }

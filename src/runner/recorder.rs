@@ -3,12 +3,11 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use rustix::time::{ClockId, clock_gettime};
-
 use super::usage::{self, UsageSnapshot};
 use crate::machine::Machine;
 use crate::machine::gpu::Sensor;
 use crate::platform;
+use crate::platform::process::thread_time;
 use crate::protocol::span::Span;
 use crate::trial::timeline::{CAPACITY, Gauge, Timeline};
 
@@ -29,11 +28,6 @@ fn lock(timeline: &Mutex<Timeline>) -> MutexGuard<'_, Timeline> {
 fn period(age: Duration, cost: Duration) -> Duration {
     let affordable = (age / 20).clamp(PERIOD_OVER_COST.0 * cost, PERIOD_OVER_COST.1 * cost);
     affordable.max(SHORTEST_PERIOD).max(age / CAPACITY as u32)
-}
-
-/// The CPU time of this thread. Unlike the wall clock, it leaves out the wait for a core.
-fn thread_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 impl Recorder {

@@ -8,9 +8,9 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::interrupt;
-use super::link::{Link, Received};
 use super::ranks::OtherRanks;
 use super::stop_progress::StopProgress;
+use crate::platform::link::{Link, Received};
 use crate::protocol::trial::Command;
 
 /// False if a rank has gone, or is not ready for the next block by `deadline`.

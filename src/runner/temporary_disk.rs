@@ -76,9 +76,9 @@ impl TemporaryDisk {
 
     /// `None` where the file system does not say.
     fn free_bytes(&self) -> Option<u64> {
-        let disk = rustix::fs::statvfs(&self.scratch).ok().filter(|disk| disk.f_blocks > 0)?;
-        let out_of_inodes = disk.f_files > 0 && disk.f_favail < LEAST_INODES;
-        Some(if out_of_inodes { 0 } else { disk.f_bavail.saturating_mul(disk.f_frsize) })
+        let disk = crate::platform::files::free_space(&self.scratch)?;
+        let out_of_inodes = disk.files.is_some_and(|files| files < LEAST_INODES);
+        Some(if out_of_inodes { 0 } else { disk.bytes })
     }
 }
 

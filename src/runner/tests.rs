@@ -10,8 +10,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::burst::{self, Watchdog};
-use super::link::{Link, Listener, Received};
 use super::{Request, Timeouts};
+use crate::platform::link::{Link, Listener, Received};
 use crate::protocol::trial::{Device, Event, Failure, Finding, Loader, Ready, Step};
 use crate::seeded::{self, damage};
 use crate::space::Config;

@@ -45,7 +45,8 @@ impl UsageSnapshot {
 
     pub fn cpu_until(&self, now: &Self) -> Usage {
         let ours = now.ours.zip(self.ours).map(|(now, then)| now.saturating_sub(then) as f64);
-        let ticks = (now.at - self.at).as_secs_f64() * rustix::param::clock_ticks_per_second() as f64;
+        let ticks =
+            (now.at - self.at).as_secs_f64() * crate::platform::process::clock_ticks_per_second() as f64;
         // A few ticks are too coarse to divide.
         let ours = ours.filter(|_| ticks >= 10.0);
         let background_share = ours.zip(now.cores.zip(self.cores)).and_then(|(ours, (now, then))| {

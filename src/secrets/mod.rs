@@ -10,9 +10,8 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use memchr::memmem;
@@ -132,10 +131,11 @@ impl Secrets {
         if secrets.is_empty() {
             return Ok(());
         }
-        let file = File::options().write(true).open(path)?;
-        secrets
-            .into_iter()
-            .try_for_each(|secret| file.write_all_at(&vec![b'*'; secret.len()], secret.start as u64))
+        let mut file = File::options().write(true).open(path)?;
+        secrets.into_iter().try_for_each(|secret| {
+            file.seek(SeekFrom::Start(secret.start as u64))?;
+            file.write_all(&vec![b'*'; secret.len()])
+        })
     }
 
     /// Where the secrets are, in order and with no overlap.

@@ -2,16 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, BufReader};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
-
 use super::wire::{self, Answer, Instruction};
-use crate::runner::guardian::{self, Guarded};
+use crate::platform::guardian::{self, Guarded};
+use crate::platform::process;
 use crate::runner::interrupt;
 
 /// For a slot to delete its files, which `srun` gives it no time for once it is signalled.
@@ -33,10 +31,10 @@ pub struct SlotProcess {
 
 impl SlotProcess {
     pub fn start(mut command: Command, log: &Path, replies: Sender<Reply>) -> io::Result<Self> {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(log)?).process_group(0);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(log)?);
         guardian::start();
-        let mut child = command.spawn()?;
-        let queued = Some(Guarded::ended_by(Pid::from_child(&child), Signal::TERM));
+        let mut child = process::lead_group(&mut command).spawn()?;
+        let queued = Some(Guarded::gently(child.id()));
         let (id, output) = (child.id(), child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
         std::thread::spawn(move || {
             let answers = wire::read(BufReader::new(output)).map(Some).chain([None]);
@@ -71,7 +69,7 @@ impl SlotProcess {
 
     /// Never SIGKILL, after which `srun` would leave its job behind.
     fn terminate(&self) {
-        let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
+        process::terminate(self.id());
     }
 
     fn ends_within(&mut self, more: Duration) -> bool {

@@ -6,11 +6,11 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use signal_hook::consts::SIGCONT;
 
 use super::wire::{self, Answer, Instruction, Order, SlotInfo};
 use crate::error::{BadInput, OutOfTime};
 use crate::machine::Machine;
+use crate::platform::signals;
 use crate::runner::{self, Request, Runner, interrupt};
 
 const MOST_SUSPENSIONS: usize = 3;
@@ -21,7 +21,7 @@ const TICK: Duration = Duration::from_millis(50);
 pub fn serve() -> Result<()> {
     interrupt::watch()?;
     let resumed = Arc::new(AtomicBool::new(false));
-    signal_hook::flag::register(SIGCONT, Arc::clone(&resumed)).context("cannot watch for signals")?;
+    signals::flag_resumptions(&resumed).context("cannot watch for signals")?;
     let (sender, orders) = mpsc::channel();
     std::thread::spawn(move || {
         wire::read::<Instruction>(io::stdin().lock()).for_each(|order| drop(sender.send(order)));

@@ -48,7 +48,7 @@ enum Executor {
     Graph { graph: cuda::Graph, loss: Tensor, capture_time: Duration },
 }
 
-pub struct Outcome {
+pub struct StepResult {
     /// On the device, and valid until the next step.
     pub loss: Tensor,
     pub compiling: bool,
@@ -89,7 +89,7 @@ impl Trainer {
     }
 
     /// Trains on one batch, and updates the weights if that completes an accumulation.
-    pub fn step(&mut self, batch: &Batch) -> Result<Outcome> {
+    pub fn step(&mut self, batch: &Batch) -> Result<StepResult> {
         self.watch.start();
         let batch = self.stage(batch)?;
         if self.staged.is_some() {
@@ -114,7 +114,7 @@ impl Trainer {
         if self.device().is_cuda() {
             cuda::limit_lead(MAX_LEAD)?;
         }
-        Ok(Outcome { loss, compiling, phases: self.watch.take() })
+        Ok(StepResult { loss, compiling, phases: self.watch.take() })
     }
 
     fn stage(&mut self, batch: &Batch) -> Result<Batch> {

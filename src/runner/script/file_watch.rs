@@ -4,9 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
@@ -91,8 +91,8 @@ impl FileWatch {
     fn note_source(&mut self, path: &Path, modified_ns: i64, script: &Script) {
         // A file that is not on the real disk was made by the trial.
         let (Some(sum), Ok(about)) = (Checksum::read(path), path.metadata()) else { return };
-        let is_newer =
-            about.mtime().saturating_mul(1_000_000_000).saturating_add(about.mtime_nsec()) > modified_ns;
+        let as_read = UNIX_EPOCH + Duration::from_nanos(modified_ns.try_into().unwrap_or(0));
+        let is_newer = about.modified().is_ok_and(|modified| modified > as_read);
         let name = self.name(path, script);
         match self.sources.get(&name) {
             Some(&known) if known == sum || known == Checksum::UNKNOWN => {}

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -13,6 +12,7 @@ use tempfile::TempDir;
 
 use crate::device::DeviceId;
 use crate::error::bad_input;
+use crate::platform::files;
 use crate::workload::{Script, notebook};
 
 const MODULE: &str = "autotune_harness";
@@ -143,16 +143,13 @@ fn write_shims(folder: &Path, names: &[&str], shim: &str) -> std::io::Result<()>
     fs::create_dir(folder)?;
     names.iter().filter(|name| on_path(name)).try_for_each(|name| {
         fs::write(folder.join(name), shim)?;
-        fs::set_permissions(folder.join(name), fs::Permissions::from_mode(0o700))
+        fs::set_permissions(folder.join(name), files::private_executable())
     })
 }
 
 pub fn private_folder() -> std::io::Result<TempDir> {
     let parent = std::env::temp_dir().canonicalize()?;
-    tempfile::Builder::new()
-        .prefix("autotune-")
-        .permissions(fs::Permissions::from_mode(0o700))
-        .tempdir_in(parent)
+    tempfile::Builder::new().prefix("autotune-").permissions(files::private_executable()).tempdir_in(parent)
 }
 
 /// The error for a command that could not be started.

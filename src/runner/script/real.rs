@@ -10,11 +10,11 @@ use anyhow::{Context, Result};
 use super::package::{Package, cannot_start};
 use crate::device::DeviceId;
 use crate::machine::gpu;
+use crate::platform::link::{Link, Listener, Received};
+use crate::platform::signals::Relay;
 use crate::protocol::real_run::{Entry, Settings};
 use crate::protocol::trial::Ready;
-use crate::runner::link::{Link, Listener, Received};
 use crate::runner::recorder::Recorder;
-use crate::runner::signals::Relay;
 use crate::trial::timeline::Timeline;
 use crate::workload::Script;
 

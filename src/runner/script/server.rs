@@ -1,22 +1,20 @@
 //! One launch of the user's command, which stops before it trains and forks each trial.
 
 use std::collections::BTreeSet;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use rustix::process::Pid;
 
 use super::package::cannot_start;
 use super::protect::{Layer, Protection};
 use super::{explain, processes};
+use crate::platform::guardian::Guarded;
+use crate::platform::link::{Link, Listener, Received};
 use crate::protocol::control::{CudaCheck, Order, Report, Started};
 use crate::protocol::trial::Start;
 use crate::runner::burst::{self, Watchdog};
-use crate::runner::guardian::Guarded;
-use crate::runner::link::{Link, Listener, Received};
 use crate::runner::process::{Process, outcome_of_exit};
 use crate::runner::ranks::OtherRanks;
 use crate::runner::temporary_disk::TemporaryDisk;
@@ -261,13 +259,13 @@ impl Server {
             match link.receive() {
                 Received::Message(Report::Forked { pid }) => {
                     notes.forked_pid = Some(pid);
-                    notes.group = Pid::from_raw(pid.cast_signed()).map(Guarded::new);
+                    notes.group = Some(Guarded::new(pid));
                 }
                 Received::Message(Report::NoCuda(check)) => notes.no_cuda = Some(check),
                 Received::Message(Report::Workers { pids }) => notes.workers.extend(pids),
                 Received::Message(Report::Started(started)) => notes.started = Some(started),
-                Received::Message(Report::Exited { status }) => {
-                    notes.exit = Some(ExitStatus::from_raw(status))
+                Received::Message(Report::Exited { code }) => {
+                    notes.exit = Some(crate::platform::process::exit_status(code))
                 }
                 Received::Message(Report::Parked { .. }) | Received::Nothing => {}
                 Received::Closed | Received::Garbled(_) => self.link = None,

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -11,6 +10,7 @@ use anyhow::{Context, Result};
 use super::package::{on_path, prepend};
 use crate::error::bad_input;
 use crate::known_errors::KnownError;
+use crate::platform::files;
 use crate::workload::Script;
 
 /// Follows the command in the message.
@@ -47,7 +47,7 @@ pub fn forbid(command: &mut Command, folder: &Path) -> Result<()> {
                         format!("#!/bin/sh\necho '{name}: {SHIM_SAYS}' >&2\nexit 1\n"),
                     )
                 })
-                .and_then(|()| fs::set_permissions(shims.join(name), fs::Permissions::from_mode(0o700)))
+                .and_then(|()| fs::set_permissions(shims.join(name), files::private_executable()))
                 .with_context(|| {
                     format!("cannot write to {}; set TMPDIR to a writable folder", folder.display())
                 })?;

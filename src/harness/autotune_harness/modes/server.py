@@ -280,7 +280,7 @@ def _enter_overlay(plan: dict[str, Any]) -> None:
 
 
 def _wait(pid: int, control: Channel) -> int:
-    """The child's wait status. The control socket is silent meanwhile, unless it closes."""
+    """The child's exit code. The control socket is silent meanwhile, unless it closes."""
     watched = [control.fileno()]
     with contextlib.suppress(AttributeError, OSError):
         watched.append(os.pidfd_open(pid))
@@ -295,7 +295,7 @@ def _wait(pid: int, control: Channel) -> int:
         end_group()
     for descriptor in watched[1:]:
         os.close(descriptor)
-    return status
+    return os.waitstatus_to_exitcode(status)
 
 
 def _is_installed(module: Any) -> bool:

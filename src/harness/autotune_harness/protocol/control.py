@@ -72,4 +72,4 @@ class Workers(Message):
 @dataclass
 class Exited(Message):
     tag = "exited"
-    status: int
+    code: int

@@ -1,15 +1,15 @@
 //! The scratch folders that take the writes of launches and trials.
 
 use std::fmt;
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use tempfile::TempDir;
 
-use crate::runner::guardian::IfKilled;
+use crate::platform::files::{self, symlink};
+use crate::platform::guardian::IfKilled;
 use crate::runner::script::package::private_folder;
 
 pub const SHM: &str = "/dev/shm";
@@ -44,7 +44,7 @@ impl Layers {
     pub fn extend_into_memory(&mut self) -> io::Result<()> {
         let folder = tempfile::Builder::new()
             .prefix(".autotune-")
-            .permissions(Permissions::from_mode(0o700))
+            .permissions(files::private_executable())
             .tempdir_in(SHM)?;
         symlink(folder.path(), self.scratch().join(IN_MEMORY))?;
         let remover = IfKilled::remove([folder.path()]);
@@ -131,12 +131,10 @@ pub fn prune(folder: &Path, should_delete: &dyn Fn(&Path, f64) -> bool) -> bool 
         let (path, Ok(about)) = (entry.path(), entry.metadata()) else { continue };
         left |= if about.is_dir() {
             // An overlay's work folder has no permissions at all.
-            let _ = fs::set_permissions(&path, Permissions::from_mode(about.mode() | 0o700));
+            let _ = files::open_up(&path, &about);
             prune(&path, should_delete) || fs::remove_dir(&path).is_err()
         } else {
-            // Not the time of modification, which unpacking an archive sets to the past.
-            let changed = about.ctime() as f64 + about.ctime_nsec() as f64 * 1e-9;
-            !should_delete(&path, changed) || fs::remove_file(&path).is_err()
+            !should_delete(&path, files::changed_at(&about)) || fs::remove_file(&path).is_err()
         };
     }
     left

@@ -8,14 +8,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::OsString;
 use std::fs;
 use std::io;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::layers::{IN_MEMORY, Layer, Layers, SHM};
 use crate::machine::gpu;
+use crate::platform::files::symlink;
 use crate::platform::mount_flags::*;
-use crate::platform::{self, Mount, Plan, proc};
+use crate::platform::{self, DELETED, Mount, MountFlags, Mounts, NOT_MOUNTED, proc};
 
 /// Devices and sockets live here, and they do not work through an overlay.
 const UNTOUCHED: [&str; 3] = ["/dev", "/proc", "/sys"];
@@ -24,11 +24,6 @@ const SYSTEM: [&str; 10] =
     ["/bin", "/boot", "/etc", "/lib", "/lost+found", "/nix", "/run", "/sbin", "/usr", "/var"];
 /// Each overlay adds to a trial's start.
 const MOST_ROOTS: usize = 48;
-/// Other programs may delete a folder at any time, and it then needs no overlay. Leaving one out
-/// is safe, because the disk below is read-only.
-const DELETED: [i32; 3] = [libc::ENOENT, libc::ENOTDIR, libc::ESTALE];
-/// The same for a mount that is to be moved or made read-only, and is hidden or no longer there.
-const NOT_MOUNTED: [i32; 5] = [libc::ENOENT, libc::ENOTDIR, libc::ESTALE, libc::EINVAL, libc::EACCES];
 
 pub struct Overlay {
     /// Its overlay is the one that must work.
@@ -36,7 +31,7 @@ pub struct Overlay {
     /// The folders that get an overlay, each with the number that names it in a layer.
     roots: Vec<(usize, PathBuf)>,
     /// The writable mounts, each with the flags that a remount has to repeat.
-    disks: Vec<(PathBuf, libc::c_ulong)>,
+    disks: Vec<(PathBuf, MountFlags)>,
     in_use: OnceCell<BTreeSet<PathBuf>>,
 }
 
@@ -134,7 +129,15 @@ impl Overlay {
 
     /// Writes go to `top`, and `direct` folders and files stay as they are. Everything is first mounted
     /// aside, while the real folders are still in view, and then moved into place.
-    pub fn plan(&self, scratch: &Path, top: &Layer, below: &[Layer], direct: &[PathBuf]) -> io::Result<Plan> {
+    pub fn plan(
+        &self,
+        scratch: &Path,
+        top: &Layer,
+        below: &[Layer],
+        direct: &[PathBuf],
+    ) -> io::Result<Mounts> {
+        // Other programs may delete a folder at any time, and it then needs no overlay. Leaving one out is
+        // safe, because the disk below is read-only.
         let harmless =
             |folder: &Path, errors: &[i32]| if folder == self.project { Vec::new() } else { errors.to_vec() };
         let plain = |source: &Path, target: &Path, flags| Mount {
@@ -193,7 +196,7 @@ impl Overlay {
         let outermost = staged
             .keys()
             .filter(|folder| !staged.keys().any(|other| other != *folder && folder.starts_with(other)));
-        Ok(Plan {
+        Ok(Mounts {
             scratch: scratch.into(),
             detach: outermost.map(|&folder| folder.clone()).collect(),
             mounts,
@@ -219,7 +222,7 @@ fn overlay(scratch: &Path, lowers: &str, upper: &str, top: &str, name: &str) -> 
 }
 
 /// All mount points, and the writable ones that hold users' files. See proc_pid_mountinfo(5).
-fn read_mounts(table: &str) -> (BTreeSet<PathBuf>, Vec<(PathBuf, libc::c_ulong)>) {
+fn read_mounts(table: &str) -> (BTreeSet<PathBuf>, Vec<(PathBuf, MountFlags)>) {
     let mut topmost = BTreeMap::new();
     for line in table.lines() {
         let fields: Vec<&str> = line.split(' ').collect();

@@ -1,5 +1,4 @@
-//! A small process that outlives `autotune`, however that ends, and kills the workers left. Others of its
-//! kind clean up.
+//! Small processes that outlive `autotune`, however it ends, to kill the workers that are left and to clean up.
 //!
 //! A worker ends by itself when its socket closes, but not before it has connected, nor if it hangs.
 
@@ -32,7 +31,7 @@ static GUARDIAN: LazyLock<Mutex<Guardian>> = LazyLock::new(|| {
 });
 
 /// A process group that is killed if `autotune` ends before this is dropped.
-pub struct Guarded(Pid);
+pub struct Guarded(Option<Pid>);
 
 fn update(change: impl FnOnce(&mut BTreeMap<i32, Signal>) -> Option<Signal>) {
     let mut guardian = GUARDIAN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -51,24 +50,30 @@ pub fn start() {
 }
 
 impl Guarded {
-    pub fn new(group: Pid) -> Self {
+    pub fn new(group: u32) -> Self {
         Self::ended_by(group, Signal::KILL)
     }
 
-    pub fn ended_by(group: Pid, signal: Signal) -> Self {
-        update(|groups| groups.insert(group.as_raw_pid(), signal));
+    /// For a group that is asked to end, and must get time to clean up.
+    pub fn gently(group: u32) -> Self {
+        Self::ended_by(group, Signal::TERM)
+    }
+
+    fn ended_by(group: u32, signal: Signal) -> Self {
+        let group = Pid::from_raw(group.cast_signed());
+        update(|groups| groups.insert(group?.as_raw_pid(), signal));
         Self(group)
     }
 
     pub fn kill(&self) {
         // It fails only when the processes are already gone.
-        let _ = rustix::process::kill_process_group(self.0, Signal::KILL);
+        let _ = self.0.map(|group| rustix::process::kill_process_group(group, Signal::KILL));
     }
 }
 
 impl Drop for Guarded {
     fn drop(&mut self) {
-        update(|groups| groups.remove(&self.0.as_raw_pid()));
+        update(|groups| groups.remove(&self.0?.as_raw_pid()));
     }
 }
 

@@ -46,7 +46,7 @@ fn readable(socket: &impl AsFd, timeout: Duration) -> bool {
 impl Listener {
     pub fn open() -> Result<Self> {
         let bind = |parent: PathBuf| -> io::Result<Self> {
-            let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+            let private = super::files::private_executable();
             let folder =
                 tempfile::Builder::new().prefix("autotune-").permissions(private).tempdir_in(parent)?;
             Ok(Self { socket: UnixListener::bind(folder.path().join("socket"))?, folder })

@@ -14,15 +14,16 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use libc::c_int;
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use signal_hook::iterator::Signals;
 
-pub use self::action::is_ignored;
+use self::action::is_ignored;
 use self::group_listener::GroupListener;
-use crate::platform;
 
 const TICK: Duration = Duration::from_millis(20);
 /// A scheduler signals the processes of a job one by one. A signal that reaches us and the listener
@@ -47,7 +48,20 @@ const RELAYED: [c_int; 14] = [
 ];
 
 fn relayed() -> impl Iterator<Item = c_int> {
-    RELAYED.into_iter().chain(platform::further_signals())
+    RELAYED.into_iter().chain(super::further_signals())
+}
+
+/// Sets `flag` on Ctrl-C and on the other signals that ask a program to stop, which then no longer end it.
+pub fn flag_stop_requests(flag: &Arc<AtomicBool>) -> io::Result<()> {
+    // Under `nohup`, SIGHUP is ignored so that the sweep outlives its terminal. Leave it so.
+    let hangup = (!is_ignored(libc::SIGHUP)).then_some(libc::SIGHUP);
+    let mut signals = [libc::SIGINT, libc::SIGTERM].into_iter().chain(hangup);
+    signals.try_for_each(|signal| signal_hook::flag::register(signal, Arc::clone(flag)).map(drop))
+}
+
+/// Sets `flag` whenever this process goes on after it was suspended.
+pub fn flag_resumptions(flag: &Arc<AtomicBool>) -> io::Result<()> {
+    signal_hook::flag::register(libc::SIGCONT, Arc::clone(flag)).map(drop)
 }
 
 /// The exit code as a shell reports it, which is 128 plus the signal's number for a death by signal.
@@ -88,7 +102,7 @@ impl Relay {
         };
         // SAFETY: `restore` only makes system calls.
         unsafe { command.pre_exec(restore) };
-        platform::die_with_parent(command);
+        super::die_with_parent(command);
         let signals = Signals::new(caught)?;
         let child = command.spawn()?;
         // After the script, so that it never reports a signal which came too early for the script.

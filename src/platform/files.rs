@@ -1,0 +1,68 @@
+//! What a file has beyond its content: permissions, an owner, links, and the free space on its disk.
+
+use std::fs::{self, File, Metadata, OpenOptions, Permissions};
+use std::io;
+pub use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::Path;
+
+/// A file that only its owner may read and write.
+pub fn private() -> Permissions {
+    Permissions::from_mode(0o600)
+}
+
+/// A folder that only its owner may enter, or a program that only its owner may run.
+pub fn private_executable() -> Permissions {
+    Permissions::from_mode(0o700)
+}
+
+/// What any new file gets, once the user's umask has been applied.
+pub fn ordinary() -> Permissions {
+    Permissions::from_mode(0o666)
+}
+
+/// Options that create a missing file as [`private`].
+pub fn create_private() -> OpenOptions {
+    let mut options = File::options();
+    options.create(true).mode(private().mode());
+    options
+}
+
+/// Lets the owner list and empty a folder.
+pub fn open_up(folder: &Path, about: &Metadata) -> io::Result<()> {
+    fs::set_permissions(folder, Permissions::from_mode(about.mode() | private_executable().mode()))
+}
+
+/// Gives `file` the owner of another file. Only root may, so a failure is ignored.
+pub fn take_owner(file: &File, other: &Metadata) {
+    let _ = fchown(file, Some(other.uid()), None);
+}
+
+/// Gives `file` the group of another file, if this user may.
+pub fn take_group(file: &File, other: &Metadata) {
+    let _ = fchown(file, None, Some(other.gid()));
+}
+
+pub fn has_hard_links(about: &Metadata) -> bool {
+    about.nlink() > 1
+}
+
+/// When a file was last made or changed, in seconds since 1970. Unlike the time of modification, unpacking an
+/// archive does not set this to the past.
+pub fn changed_at(about: &Metadata) -> f64 {
+    about.ctime() as f64 + about.ctime_nsec() as f64 * 1e-9
+}
+
+/// What a disk has left for this user.
+pub struct FreeSpace {
+    pub bytes: u64,
+    /// `None` if the disk does not limit the number of files.
+    pub files: Option<u64>,
+}
+
+/// `None` where the file system does not say.
+pub fn free_space(path: &Path) -> Option<FreeSpace> {
+    let disk = rustix::fs::statvfs(path).ok().filter(|disk| disk.f_blocks > 0)?;
+    let files = (disk.f_files > 0).then_some(disk.f_favail);
+    Some(FreeSpace { bytes: disk.f_bavail.saturating_mul(disk.f_frsize), files })
+}
