@@ -12,6 +12,7 @@ from torch.nn.modules.conv import _ConvNd
 from torch.utils.data import BatchSampler, DataLoader
 
 from ..base.monkey_patches import Call, MonkeyPatches
+from ..datasets import spawning
 from ..knobs.active import ActiveKnobs
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
@@ -23,7 +24,7 @@ from ..loop.tracked_loader import TrackedLoader
 from ..protocol.inspection import Inspection, Shapes
 from ..pytorch import tensors
 from ..reporting.reporter import Reporter
-from . import copied_pages, loader_profile, spawning
+from . import copied_pages, loader_profile
 from .layout import LayoutWatch
 from .reads import Reads
 from .waste import WasteDetectors
