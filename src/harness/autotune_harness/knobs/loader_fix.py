@@ -24,12 +24,12 @@ _BLOCK_BYTES = 64
 
 
 @dataclass
-class Verdict:
-    """What a fork has found out about a fix."""
+class Saving:
+    """What a fix would save, as a fork has found by trying it."""
 
-    # Why it cannot be used.
+    # Why the fix cannot be used.
     obstacle: str | None = None
-    # What it saves for each sample.
+    # The time saved for each sample.
     saved_s: float = 0.0
     description: str = ""
     memory_bytes: int = 0
@@ -40,7 +40,7 @@ class LoaderFix(Fix, LoaderKnob):
 
     fixed_value: Any
 
-    def check(self, loader: Any) -> Verdict:
+    def check(self, loader: Any) -> Saving:
         """The detector. It runs in a fork."""
         raise NotImplementedError
 
@@ -77,18 +77,18 @@ class LoaderFix(Fix, LoaderKnob):
         if _BLOCK_BYTES * sys.getallocatedblocks() > free_memory.host_memory().free_bytes:
             why = "too little memory is free to check it"
             return Waste(self.name, tracked.origin.site, 0.0, obstacle=why)
-        verdict = in_fork(functools.partial(self._check_safely, tracked.loader), Verdict)
+        saving = in_fork(functools.partial(self._check_safely, tracked.loader), Saving)
         site = _reading_site(tracked.loader.dataset) or tracked.origin.site
-        step_s = verdict.saved_s * (tracked.batch_size or 1)
+        step_s = saving.saved_s * (tracked.batch_size or 1)
         return Waste(
-            self.name, site, step_s, verdict.description, verdict.obstacle, verdict.memory_bytes
+            self.name, site, step_s, saving.description, saving.obstacle, saving.memory_bytes
         )
 
-    def _check_safely(self, loader: Any) -> Verdict:
+    def _check_safely(self, loader: Any) -> Saving:
         try:
             return self.check(loader)
         except Exception as error:
-            return Verdict(f"its check failed with {errors.cause(error)}")
+            return Saving(f"its check failed with {errors.cause(error)}")
 
     def _start(self, patches: MonkeyPatches, original: Call, iterator: Any, /, loader: Any) -> None:
         origin = self.loop.loaders.origin(loader)

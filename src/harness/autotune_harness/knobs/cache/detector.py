@@ -16,7 +16,7 @@ from ...standalone.sample_cache import CachedDataset, SampleCache
 from ...standalone.sample_store import cache_room_bytes
 from ...standalone.state import StateReader
 from ...standalone.watched_read import WHOLE_SAMPLE
-from ..loader_fix import Verdict, some_indices
+from ..loader_fix import Saving, some_indices
 
 # For the samples that are larger than those seen.
 _HEADROOM = 1.5
@@ -24,32 +24,32 @@ _FEWEST_SAMPLES, _MOST_SAMPLES, _ENOUGH_S = 3, 33, 0.2
 _TOO_LARGE = "it would not fit in the cache's memory limit"
 
 
-def check(loader: Any, limit_bytes: int | None) -> Verdict:
+def check(loader: Any, limit_bytes: int | None) -> Saving:
     """Call it in a fork."""
     dataset, cache = loader.dataset, SampleCache(limit_bytes)
-    # The verdict says why the cache has turned itself off.
+    # The result says why the cache has turned itself off.
     with contextlib.redirect_stderr(io.StringIO()):
         try:
             cache.before_workers(loader)
         except MemoryError:
-            return Verdict(_TOO_LARGE)
+            return Saving(_TOO_LARGE)
         empty_bytes = cache.store.size_bytes
         become_worker(loader, 0, 1)
         indices = _fill(CachedDataset(dataset, cache))
     if not cache.is_active:
-        return Verdict(cache.why_off)
+        return Saving(cache.why_off)
     if not (held := [index for index in indices if cache.store.get(index)]):
-        return Verdict(_TOO_LARGE if cache.store.is_full else "no part of a sample can be kept")
+        return Saving(_TOO_LARGE if cache.store.is_full else "no part of a sample can be kept")
     if (saved_s := _saved_s(dataset, cache, held)) is None:
-        return Verdict("its samples differ from one reading to the next")
+        return Saving("its samples differ from one reading to the next")
     needed_bytes = empty_bytes + (cache.store.size_bytes - empty_bytes) * len(dataset) // len(held)
     room_bytes = cache_room_bytes(limit_bytes)
-    verdict = Verdict(None, saved_s, _what_is_kept(dataset, cache, held[-1]), needed_bytes)
+    saving = Saving(None, saved_s, _what_is_kept(dataset, cache, held[-1]), needed_bytes)
     if needed_bytes > room_bytes:
-        verdict.obstacle = _TOO_LARGE
+        saving.obstacle = _TOO_LARGE
     else:
-        verdict.memory_bytes = min(round(_HEADROOM * needed_bytes), room_bytes)
-    return verdict
+        saving.memory_bytes = min(round(_HEADROOM * needed_bytes), room_bytes)
+    return saving
 
 
 def _fill(reader: CachedDataset) -> list[int]:

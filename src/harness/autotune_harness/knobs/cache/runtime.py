@@ -10,7 +10,7 @@ from ...protocol.inspection import Waste
 from ...standalone import sample_cache
 from ...standalone.sample_store import cache_room_bytes
 from ..fix import copies_of
-from ..loader_fix import LoaderFix, Verdict
+from ..loader_fix import LoaderFix, Saving
 from . import detector
 
 
@@ -36,7 +36,7 @@ class Cache(LoaderFix):
     plain_values = ("none",)
     fixed_value = "memory"
 
-    def check(self, loader: Any) -> Verdict:
+    def check(self, loader: Any) -> Saving:
         return detector.check(loader, _limit_bytes())
 
     def add_to(self, loader: Any) -> None:
