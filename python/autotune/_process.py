@@ -14,6 +14,8 @@ from pathlib import Path
 # How the binary starts its error message, which is the last thing that it writes.
 _ERROR_PREFIX = "error: "
 _INTERRUPTED = 130
+# The distributions of the light wheel and of the full one.
+_WHEELS = ("autotune-torch", "autotune")
 
 
 class Error(Exception):
@@ -54,7 +56,7 @@ def run(arguments: Sequence[str], variables: Mapping[str, str], quiet: bool) -> 
                 _print_until_error(process.stdout, quiet)
                 process.wait()
             finally:
-                # It is still running only after a second interrupt. Its journal survives this.
+                # Only after a second interrupt is the binary still running. Its journal survives.
                 process.kill()
             raise
     if code == _INTERRUPTED:
@@ -77,23 +79,25 @@ def _print_until_error(output: Iterable[str], quiet: bool) -> str:
 
 
 def _find_binary() -> str:
-    """The one installed with this package, whose folder is often not on a kernel's PATH."""
+    """Prefers the command installed with this package, whose folder a kernel's PATH may lack."""
     # Imported here because it takes longer than the rest of `import autotune`.
     from importlib import metadata
 
-    site = str(Path(__file__).parents[1])
-    for distribution in metadata.distributions(name="autotune-torch", path=[site]):
-        for file in distribution.files or []:
-            if file.name == "autotune" and os.path.isfile(path := str(file.locate())):
-                return path
-    on_path = shutil.which("autotune")
-    if on_path is None:
+    site = Path(__file__).parents[1]
+    for wheel in _WHEELS:
+        for distribution in metadata.distributions(name=wheel, path=[str(site)]):
+            for file in distribution.files or []:
+                if file.name == "autotune" and os.path.isfile(path := str(file.locate())):
+                    return path
+    # In a checkout, this package is python/autotune, and scripts/autotune builds the command.
+    found = shutil.which("autotune") or shutil.which("autotune", path=site.parent / "scripts")
+    if found is None:
         raise Error(
             "the autotune command is neither installed with this package nor on the PATH; "
-            "add its folder to the PATH, or install the autotune-torch wheel again",
+            "add its folder to the PATH, or install autotune again",
             exit_code=1,
         )
-    return on_path
+    return found
 
 
 def _environment() -> dict[str, str]:

@@ -80,7 +80,7 @@ def gpu_fault(index_variable: str) -> str | None:
         first = "" if driver >= CUDA_12_DRIVER else f"with driver {CUDA_12_DRIVER} or later, "
         ways.append(f"{first}take the CUDA 12 build: {index_variable}={CUDA_12_INDEX}")
     ways.append(f"run built-in models on the CPU: {index_variable}={CPU_INDEX}")
-    ways.append("tune only your own scripts: cargo install --no-default-features (docs/install.md)")
+    ways.append("tune only your own scripts: pip install ./python (see docs/install.md)")
     return f"{cause}. Do one of these, and try again:" + "".join(f"\n  - {way}" for way in ways)
 
 

@@ -1,4 +1,4 @@
-"""The set-up's messages and its recovery, with stand-ins for the tools that it calls."""
+"""What each way to install gives, and how set-up fails, with stand-ins for the slow tools."""
 
 import os
 import re
@@ -10,13 +10,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-# It answers what set-up asks of a Python, and notes each install in `installs`.
+# A stand-in for Python, which answers what set-up asks and notes each install in `installs`.
 PYTHON = f"""
 case "$*" in
 *preflight.py*|*version_info*) exec '{sys.executable}' "$@" ;;
 '-m venv '*) mkdir -p "$3/bin" && cp "$0" "$3/bin/python.new" && mv "$3"/bin/python{{.new,}} ;;
 '-c import uv') test -e installs ;;
 *'uv pip install'*) echo "$*" >>installs; ! rm cut-off 2>/dev/null ;;
+*sysconfig*) mkdir -p site && echo site ;;
 *torch.version.cuda*) echo "${{CUDA-13.2}}" ;;
 esac
 """
@@ -144,3 +145,53 @@ def test_every_way_to_install_names_one_torch():
     files = ["pyproject.toml", "scripts/setup", "scripts/install/backend.py"]
     pins = [re.findall(r"\btorch==([\d.]+)", (ROOT / file).read_text()) for file in files]
     assert len(pins[0]) == 1 and pins == pins[:1] * len(files)
+
+
+# A command that always refuses shows which binary the package has started.
+STAND_IN_MAIN = 'fn main() { eprintln!("error: the installed command"); std::process::exit(2) }'
+STAND_IN_CRATE = """
+[package]
+name = "autotune"
+version = "0.0.1"
+edition = "2024"
+
+[features]
+wheel = []
+"""
+TUNE = "import autotune; autotune.tune(['python', 'train.py'])"
+
+
+@pytest.mark.parametrize("project", ["python", "."], ids=["light", "full"])
+def test_each_wheel_gives_the_package_which_finds_its_own_command(checkout, project):
+    folder = checkout.folder
+    shutil.copytree(ROOT / "python", folder / "python")
+    for name in ["pyproject.toml", "LICENSE-MIT"]:
+        shutil.copy(ROOT / name, folder)
+    (folder / "src").mkdir()
+    (folder / "src/main.rs").write_text(STAND_IN_MAIN)
+    (folder / "Cargo.toml").write_text(STAND_IN_CRATE)
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    variables = {**os.environ, "PATH": path, "CARGO_TARGET_DIR": str(folder / "target")}
+    pip = [sys.executable, "-m", "pip"]
+    offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+    for command in [
+        ["cargo", "generate-lockfile", "--offline"],
+        [*pip, "wheel", *offline, f"./{project}"],
+        [sys.executable, "-m", "venv", "--without-pip", "env"],
+    ]:
+        subprocess.run(command, cwd=folder, env=variables, check=True)
+    (wheel,) = folder.glob("*.whl")
+    subprocess.run([*pip, "--python", folder / "env", "install", *offline, wheel], check=True)
+
+    checkout.tool("autotune", "echo error: the command on the PATH >&2; exit 2")
+    assert "autotune.Error: the installed command" in checkout.run("env/bin/python", "-c", TUNE)[1]
+
+
+def test_a_checkout_gives_the_package_which_finds_the_checkouts_command(checkout):
+    shutil.copytree(ROOT / "python", checkout.folder / "python")
+    wrapper = checkout.folder / "scripts/autotune"
+    wrapper.write_text("#!/bin/sh\necho error: the wrapper >&2; exit 2")
+    assert checkout.setup()[0] == 0
+    code = f"import site; site.addsitedir('site'); {TUNE}"
+    said = checkout.run(sys.executable, "-S", "-c", code, PATH="")[1]
+    assert "autotune.Error: the wrapper" in said
