@@ -1,6 +1,6 @@
 """Runs a workload for whole epochs and reads the rates that it prints itself.
 
-A workload takes `--workers N`, perhaps `--bf16`, and ends each epoch with `samples/s RATE`.
+A workload takes `--workers N`, and ends each epoch with `samples/s RATE`.
 """
 
 from __future__ import annotations
@@ -27,8 +27,8 @@ TIMED_S = 2.0
 REPEATS = 3
 
 
-def plain(script: Path, workers: int, bf16: bool = False) -> list[str]:
-    return [sys.executable, str(script), "--workers", str(workers), *["--bf16"] * bf16]
+def plain(script: Path, workers: int) -> list[str]:
+    return [sys.executable, str(script), "--workers", str(workers)]
 
 
 def epoch_rate(command: Sequence[str], give_up_s: float = 900) -> float:

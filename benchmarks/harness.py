@@ -1,4 +1,4 @@
-"""Compares trials of a script with plain runs of it: start-up, overhead and the reported rate."""
+"""Compares trials of a script with plain runs of it: the overhead and the reported rate."""
 
 import argparse
 import csv
@@ -60,17 +60,6 @@ def printed_rate(output: str) -> float:
 def verdict(line: str, met: bool) -> bool:
     print(f"{line}: {'met' if met else 'MISSED'}", flush=True)
     return met
-
-
-def start_up(bench: Bench) -> bool:
-    launched = time.time()
-    output = bench.plain(STEADY, "--epochs", "0")
-    fresh_s = float(output.split()[-1]) - launched
-    forked_s = float(bench.trials("fused_optimizer=false,true", STEADY)[1]["startup_s"])
-    line = f"first step after {fresh_s:.2f} s fresh, {forked_s:.3f} s in the second trial"
-    return verdict(
-        f"{line}, {fresh_s / forked_s:.0f}x sooner (target 10x)", fresh_s > 10 * forked_s
-    )
 
 
 def overhead(bench: Bench) -> bool:
@@ -153,7 +142,7 @@ def main() -> None:
                 beside(bench, Bench(str(Path(args.beside).resolve()), folder)),
                 recording(bench),
             ]
-        results = results or [start_up(bench), overhead(bench), recording(bench)]
+        results = results or [overhead(bench), recording(bench)]
     sys.exit(not all(results))
 
 

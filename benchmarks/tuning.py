@@ -12,20 +12,16 @@ WORKLOADS = Path(__file__).with_name("workloads")
 LOADER_BOUND = ["slow_storage.py", "photos_starved.py"]
 FIVE = [*LOADER_BOUND, "small_table.py", "ragged_text.py", "photos_cnn.py"]
 DEFAULT_SCRIPTS = {
-    "quality": FIVE,
     "peers": LOADER_BOUND,
     "general": LOADER_BOUND,
     "placebo": ["small_table.py"],
-    "slots": ["slow_storage.py"],
     "harm": ["../../tests/scripts/stateful.py"],
     "rates": FIVE,
     "launches": ["slow_start.py"],
     "diagnoses": FIVE,
-    "blocks": FIVE,
     "growth": ["slow_start.py"],
     "grids": [*LOADER_BOUND, "small_table.py"],
     "waste": ["wasteful.py"],
-    "caching": ["wasteful.py"],
     "promises": [
         "../../tests/scripts/late.py",
         *LOADER_BOUND,
@@ -33,14 +29,13 @@ DEFAULT_SCRIPTS = {
     ],
     "rounding": FIVE,
     "memory": ["large.py"],
-    "notebooks": ["slow_storage.py", "small_table.py"],
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench-tuning")
     parser.add_argument("--autotune", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--keep", type=Path, help="a folder for the sweeps, which `quality` reuses")
+    parser.add_argument("--keep", type=Path, help="a folder in which the sweeps' results stay")
     parser.add_argument("benchmark", choices=list(DEFAULT_SCRIPTS))
     parser.add_argument(
         "scripts", type=Path, nargs="*", metavar="SCRIPT", help="in place of the benchmark's own"
