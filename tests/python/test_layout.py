@@ -23,6 +23,7 @@ PACKAGES = [
     "pytorch",
     "notebooks",
     "frameworks",
+    "objects",
     "datasets",
     "loop",
     "knobs",
