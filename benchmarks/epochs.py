@@ -21,7 +21,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 RATE = re.compile(r"samples/s ([0-9.]+)")
-PEAK = re.compile(r"VmHWM:\s+([0-9]+)")
 # Short epochs are noisy, so they are timed until they add up to this.
 TIMED_S = 2.0
 REPEATS = 3
@@ -101,8 +100,6 @@ def interleave(commands: dict[str, list[str]]) -> dict[str, float]:
 class Sweep(NamedTuple):
     summary: dict[str, Any]
     wall_s: float
-    # Of `autotune` itself, without its trials.
-    peak_bytes: int
 
 
 def tune(
@@ -112,19 +109,15 @@ def tune(
     command = [autotune, "tune", "--quiet", *flags, "--out", out, "--", sys.executable, script]
     command += arguments
     with tempfile.TemporaryDirectory() as cache:
-        began, peak_bytes = time.monotonic(), 0
+        began = time.monotonic()
         environment = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": cache}
-        process = subprocess.Popen(
+        process = subprocess.run(
             list(map(str, command)), cwd=out.parent, env=environment, stdout=subprocess.DEVNULL
         )
-        while process.poll() is None:
-            if found := PEAK.search(Path(f"/proc/{process.pid}/status").read_text()):
-                peak_bytes = 1024 * int(found[1])
-            time.sleep(0.05)
         wall_s = time.monotonic() - began
     if process.returncode != 0:
         raise SystemExit(f"the sweep of {script} failed")
-    return Sweep(json.loads((out / "summary.json").read_text()), wall_s, peak_bytes)
+    return Sweep(json.loads((out / "summary.json").read_text()), wall_s)
 
 
 def changes(winner: dict[str, Any]) -> str:

@@ -20,7 +20,7 @@ KINDS = (
     "replay_buffer",
     "lazy_cache",
 )
-# Its winner is the baseline or faster, which two runs show no better than this.
+# A winner must not be slower than the baseline, but two runs of one setting can differ this much.
 NOISE = 1.25
 TWINS_GAIN = 1.5
 KNOBS = ("--knob", "num_workers=0,2,4,8", "--knob", "persistent_workers=false,true")

@@ -53,7 +53,7 @@ def rates(output: str) -> list[float]:
 
 
 def printed_rate(output: str) -> float:
-    """Over all epochs but the first, which warms up, or over the only one."""
+    """The rate over all epochs but the first, which warms up, or over the only one."""
     return statistics.harmonic_mean(rates(output)[1:] or rates(output))
 
 
@@ -63,7 +63,7 @@ def verdict(line: str, met: bool) -> bool:
 
 
 def overhead(bench: Bench) -> bool:
-    """By the script's own clock, over the same epochs of a trial and of a plain run."""
+    """Compares the same epochs of a trial and of a plain run, by the script's own clock."""
     ratios = []
     for _ in range(7):
         bench.trials("threads=1", STEADY)
@@ -76,7 +76,7 @@ def overhead(bench: Bench) -> bool:
 
 
 def recording(bench: Bench) -> bool:
-    """Over whole runs, so that the rare stall of a memory reading counts."""
+    """Times whole runs under `run`, so that the rare stall of a memory reading counts."""
     arguments = ("--epochs", "50")
     bench.trials("threads=1", STEADY, *arguments)
     ratios = [
@@ -89,7 +89,7 @@ def recording(bench: Bench) -> bool:
 
 
 def beside(bench: Bench, other: Bench) -> bool:
-    """Two builds of `autotune` and a plain run, in turn."""
+    """Times two builds of `autotune` and a plain run, in turn."""
     benches = {"this build": bench, "the other": other}
     overheads: dict[str, list[float]] = {name: [] for name in benches}
     start_ups: dict[str, list[float]] = {name: [] for name in benches}

@@ -72,7 +72,7 @@ def become_script(client: socket.socket) -> NoReturn:
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.environ.update(variables)
-        tempfile.tempdir = None  # It was chosen before TMPDIR changed.
+        tempfile.tempdir = None  # Python chose this folder before TMPDIR changed.
         os.chdir(variables["PWD"])
         harness = variables["PYTHONPATH"].split(os.pathsep)[0]
         sys.path.insert(0, harness)

@@ -31,7 +31,7 @@ def run(autotune: Path, scripts: list[Path], scratch: Path) -> bool:
 
 
 def peak_mib(command: Sequence[str]) -> int:
-    """Of the proportional set size, which counts a shared page once."""
+    """The command's largest proportional set size, which counts a shared page once."""
     process, peak = subprocess.Popen(command, stdout=subprocess.DEVNULL), 0
     while process.poll() is None:
         peak = max(peak, sum(kibibytes(process.pid)))

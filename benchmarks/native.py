@@ -91,7 +91,7 @@ def pytorch_step_rate(data: Path, name: str, config: Message, seconds: float) ->
     loader = pytorch_loader(data, config["image_size"], 0)
     batches = itertools.cycle(list(itertools.islice(loader, 4)))
     model = MODELS[name](config["image_size"], len(loader.dataset.classes))
-    # Fused, as in the native worker, which is faster than PyTorch's default.
+    # The optimizer is fused as in the native worker, which is faster than PyTorch's default.
     optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9, weight_decay=5e-4, fused=True)
 
     def step() -> None:

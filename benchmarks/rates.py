@@ -56,7 +56,7 @@ def accumulation(outcome: dict[str, Any]) -> int:
 
 
 def plain_rate(script: Path, folder: Path, outcome: dict[str, Any], seconds: float) -> float:
-    """In updates a second: over whole epochs where there are enough, and without validation."""
+    """Gives updates a second, without validation, over whole epochs if there are enough."""
     runner = Path(__file__).with_name("plain_steps.py")
     output = subprocess.run(
         [sys.executable, runner, str(seconds), script],

@@ -41,7 +41,7 @@ def first_good_s(table: Table, journal: Path) -> float | None:
 
 
 def time_to_good(autotune: Path, table: Table, slots: int, seed: int) -> float:
-    """In simulated seconds, and infinite for a search that did not get there."""
+    """The simulated seconds until a good result, or infinity if the search found none."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_timed(table, seed, folder / "table.csv")

@@ -52,7 +52,7 @@ def main() -> int:
 
     searches = {name: partial(sweep, args.autotune, name) for name in STRATEGIES}
     searches[PEER] = partial(search_optuna.score)
-    # For each search and seed, the mean over the tables.
+    # The mean score over the tables, for each search and seed.
     means = {name: [0.0] * args.seeds for name in searches}
     print("| Table | Trials |", " | ".join(searches), "|")
     print("|---" * (2 + len(searches)) + "|")

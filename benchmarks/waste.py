@@ -12,7 +12,7 @@ import epochs
 
 WITH_A_FIX = ("decode", "archive", "rows", "frame", "gc", "anomaly", "groups")
 ADVICE_ONLY = ("metric", "iterator")
-# In these the costly line also does needed work, so what the fix saves is not the line's share.
+# The kinds whose costly line also does needed work, so that the fix saves less than its share.
 MIXED = ("anomaly", "groups")
 LEAST_OF_FIXED, MOST_SHARE_ERROR = 0.8, 0.1
 

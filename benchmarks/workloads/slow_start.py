@@ -32,7 +32,7 @@ def main() -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     if device == "cuda":
         print("training on", torch.cuda.get_device_name())
-    # As an experiment tracker's.
+    # A background thread, such as an experiment tracker has, rules out forking.
     threading.Thread(target=threading.Event().wait, daemon=True).start()
     time.sleep(args.start_up)
     model: nn.Module = nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 10)).to(device)

@@ -136,7 +136,7 @@ def assemble(kit: Path, programs: dict[str, Path], torch: Torch) -> None:
     shutil.copy(SOURCES / "__main__.py", kit)
     for name, program in programs.items():
         shutil.copy(program, kit / name)
-    # Listed here, so that a machine on which the programs do not start can still name them.
+    # Listing the tests now lets a machine on which the programs do not start still name them.
     tests = []
     for name in TEST_PROGRAMS:
         every, ignored = cuda_tests(programs[name]), cuda_tests(programs[name], "--ignored")

@@ -20,7 +20,7 @@ CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 
 
 def output_of(*command: str, given: str = "") -> str | None:
-    """None if the program is missing, fails or hangs."""
+    """What the program prints, or None if it is missing, fails or hangs."""
     try:
         done = subprocess.run(
             command, input=given, capture_output=True, text=True, errors="replace", timeout=120

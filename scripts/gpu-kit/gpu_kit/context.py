@@ -65,7 +65,7 @@ class Context:
     folder: Path
     deadline: float
     environment: dict[str, str]
-    # These go into the result however the check ends.
+    # The figures go into the result however the check ends.
     figures: dict[str, Any] = field(default_factory=dict)
     # The ends of these files go into the result of a check that fails.
     logs: list[Path] = field(default_factory=list)
@@ -84,7 +84,7 @@ class Context:
         interrupt_when: Callable[[], bool] | None = None,
     ) -> Finished:
         """Runs a program to its end, with a Ctrl-C once `interrupt_when` holds."""
-        # Files, since a pipe would stay open for as long as any descendant lives.
+        # Output goes to files, since a pipe would stay open for as long as any descendant lives.
         stem = f"{len(self.logs)}-{Path(command[0]).name}"
         stdout, stderr = self.folder / f"{stem}.stdout", self.folder / f"{stem}.stderr"
         self.logs += [stdout, stderr]

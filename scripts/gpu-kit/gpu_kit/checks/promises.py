@@ -25,7 +25,7 @@ class Job:
     name: str
     script: str
     needs: str = "torch"
-    # In place of the default space.
+    # A `--knob` that replaces the default space.
     knob: str | None = None
     must_gain: bool = True
 
@@ -35,7 +35,7 @@ JOBS = [
     Job("accelerate", "language.py", needs="accelerate"),
     Job("lightning", "lightning_job.py", needs="lightning"),
     Job("changing-shapes", "changing_shapes.py", knob="cudnn_benchmark=true,false"),
-    # Its validation keeps the model's outputs, which a CUDA graph overwrites.
+    # This script's validation keeps the model's outputs, which a CUDA graph overwrites.
     Job(
         "reduce-overhead", "kept_outputs.py", knob="compile=false,reduce-overhead", must_gain=False
     ),
@@ -43,7 +43,7 @@ JOBS = [
 
 
 def plain_run(context: Context, command: list[str]) -> tuple[float, float]:
-    """Its time, and the validation loss that it prints last."""
+    """Gives the command's time, and the validation loss that it prints last."""
     began = time.monotonic()
     output = context.succeed(command)
     return time.monotonic() - began, float(output.rpartition("validation loss ")[2].split()[0])
