@@ -82,6 +82,13 @@ def test_a_whole_snapshot_sees_one_element_of_many(changed, statement, path):
     assert changed(statement, whole=True) == [path]
 
 
+def test_a_change_to_the_last_items_of_a_very_long_dictionary_is_seen():
+    labels, reader = dict.fromkeys(range(1_200_000), 0), StateReader()
+    before = digests_of(reader.read({"labels": labels}))
+    labels.update(dict.fromkeys(range(1_190_000, 1_200_000), 1))
+    assert changed_paths(before, reader.read({"labels": labels})) == ["labels"]
+
+
 @pytest.mark.parametrize("whole", [False, True])
 @pytest.mark.parametrize("statement", ["data.unread = None", "data.weak.by = 1", "data[0]"])
 def test_what_changes_no_sample_is_no_change(changed, statement, whole):

@@ -13,11 +13,10 @@ from collections.abc import Iterator
 from types import CodeType, FrameType, ModuleType
 from typing import Optional
 
+from ..standalone.code_names import is_installed
 from . import notebook
 
 _HARNESS = __name__.partition(".")[0]
-_HARNESS_FOLDER = os.path.dirname(os.path.dirname(__file__))
-_NOT_THE_USERS = (os.path.dirname(os.__file__) + os.sep, _HARNESS_FOLDER + os.sep, "<")
 _START = os.getcwd() + os.sep
 # For a frame that runs a copy of a loop, the caller of the loop's own frame.
 _callers: dict[FrameType, FrameType | None] = {}
@@ -27,15 +26,13 @@ Line = tuple[str, int]
 # With the column at which the running call ends. Python knows that from version 3.11.
 Position = tuple[str, int, Optional[int]]
 
-
-@functools.cache
-def is_library(file: str) -> bool:
-    """Whether a file is installed, as against part of the user's project."""
-    return file.startswith(_NOT_THE_USERS) or "site-packages" in file or "dist-packages" in file
+# Whether a file is installed, as against part of the user's project.
+is_library = functools.cache(is_installed)
 
 
 def is_users_module(module: object) -> bool:
-    return type(module) is ModuleType and not is_library(vars(module).get("__file__") or "<")
+    file = vars(module).get("__file__") if type(module) is ModuleType else None
+    return isinstance(file, str) and file != "" and not is_library(file)
 
 
 def is_in_harness(module: str | None) -> bool:
@@ -53,6 +50,11 @@ def frames() -> Iterator[FrameType]:
         if not is_harness(frame):
             yield frame
         frame = _callers.get(frame, frame.f_back)
+
+
+def own_frames() -> Iterator[FrameType]:
+    """The callers in the user's project, innermost first."""
+    return (frame for frame in frames() if not is_library(frame.f_code.co_filename))
 
 
 @contextlib.contextmanager
@@ -93,7 +95,7 @@ def place(file: str, number: int) -> str:
 
 def builders(kind: type) -> Iterator[Position]:
     """The user's lines that are building an object, from the first outside such constructors."""
-    own = (frame for frame in frames() if not is_library(frame.f_code.co_filename))
+    own = own_frames()
     for frame in own:
         if frame.f_code.co_name != "__init__" or not issubclass(_class_of(frame), kind):
             yield from map(position_of, (frame, *own))
@@ -106,8 +108,7 @@ def line(building: type) -> str | None:
 
 def caller_of(kind: type) -> str | None:
     """`file:line` of the user's code that is running, outside the methods of such objects."""
-    own = (frame for frame in frames() if not is_library(frame.f_code.co_filename))
-    outside = (frame for frame in own if not _is_method(frame, kind))
+    outside = (frame for frame in own_frames() if not _is_method(frame, kind))
     return next((place(frame.f_code.co_filename, frame.f_lineno) for frame in outside), None)
 
 

@@ -199,9 +199,6 @@ class MonkeyPatches:
         self.permanent("sys.addaudithook")
         sys.addaudithook(hook)
 
-    def audit_until_undone(self, hook: Callable[[str, tuple[Any, ...]], None]) -> None:
-        self.lasting_hook(sys.addaudithook, hook)
-
     def permanent(self, what: str) -> None:
         """Lists a change that cannot be undone."""
         self._log("patches, for good,", what)

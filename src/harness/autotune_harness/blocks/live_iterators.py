@@ -85,7 +85,7 @@ class FirstReads:
         if iterator._num_workers or id(iterator._dataset) in self._read:
             return original(iterator)
         self._read.add(id(iterator._dataset))
-        saved = SavedObjects(reachable.walk([iterator._dataset, *reachable.project_globals()]))
+        saved = SavedObjects(reachable.objects([iterator._dataset, *reachable.project_globals()]))
         batch = original(iterator)
         self._undo[:0] = saved.changes()
         return batch

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import functools
 import operator
-import random
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from types import CellType, ModuleType
 from typing import Any
 
-import torch
-
 from ..base import callsites
-from ..loop.reachable import is_a
+from ..standalone.generators import SavedGenerators, is_generator
+from ..standalone.walk import is_a
 
 Undo = Callable[[], object]
 # Gives what would undo the changes to one object since it was saved.
@@ -51,29 +49,20 @@ class SavedObjects:
                 items = self._counted(list(kind.__iter__(found)))
                 return functools.partial(_item_changes, kind, found, items)
         if type(found) is CellType and found != CellType():
-            return _state(lambda: found.cell_contents, _setter(found), operator.is_)
+            write = functools.partial(setattr, found, "cell_contents")
+            return _state(lambda: found.cell_contents, write, operator.is_)
         if type(found) is _CACHED_FUNCTION:
             return _state(lambda: found.cache_info().currsize, lambda _: found.cache_clear())
-        if type(found) is random.Random:
-            return _state(found.getstate, found.setstate)
-        if type(found) is torch.Generator:
-            return _state(found.get_state, found.set_state, torch.equal)
-        return self._save_numpy(found) if type(found).__module__[:5] == "numpy" else None
-
-    def _save_numpy(self, found: Any) -> Changes | None:
-        numpy = sys.modules["numpy"]
-        if type(found) is numpy.ndarray:
+        numpy = sys.modules.get("numpy")
+        if numpy is not None and type(found) is numpy.ndarray:
             plain = found.flags.writeable and found.flags.owndata and not found.dtype.hasobject
             if plain and found.nbytes <= min(SMALL_BYTES, _MOST_ARRAY_BYTES - self._array_bytes):
                 self._array_bytes += found.nbytes
                 self.bytes += found.nbytes
-                write = functools.partial(numpy.copyto, found)
-                return _state(found.copy, write, numpy.array_equal)
-        elif type(found).__name__ == "RandomState":
-            return _state(found.get_state, found.set_state, _same_text)
-        elif type(found).__name__ == "Generator":
-            bits = found.bit_generator
-            return _state(lambda: bits.state, functools.partial(setattr, bits, "state"), _same_text)
+                return _state(found.copy, functools.partial(numpy.copyto, found), numpy.array_equal)
+        elif is_generator(found):
+            saved = SavedGenerators([found])
+            return lambda: [saved.restore] if saved.were_used() else []
         return None
 
     def _counted(self, copy: Any) -> Any:
@@ -88,15 +77,6 @@ def _state(
 ) -> Changes:
     saved = read()
     return lambda: [] if equal(read(), saved) else [functools.partial(write, saved)]
-
-
-def _setter(cell: CellType) -> Callable[[Any], None]:
-    return functools.partial(setattr, cell, "cell_contents")
-
-
-def _same_text(one: Any, other: Any) -> bool:
-    """For states with arrays inside, which `==` cannot compare."""
-    return repr(one) == repr(other)
 
 
 def _are_same(now: Iterable[Any], saved: Iterable[Any]) -> bool:
@@ -124,7 +104,7 @@ def _dict_changes(found: Any, saved: dict[Any, Any]) -> list[Undo]:
 
 
 def _stays(key: Any, value: Any, holder: dict[Any, Any]) -> bool:
-    """Imports, the harness's own attributes, and the globals that compiled code runs from."""
+    """Whether an added entry is an import, the harness's own, or a global of compiled code."""
     is_compilers = "__builtins__" in holder and type(key) is str and key.startswith("_")
     return (
         is_compilers or is_a(value, ModuleType) or callsites.is_in_harness(type(value).__module__)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..loop.reachable import is_a
+from ..standalone.walk import is_a
 from .saved_objects import SMALL_BYTES
 from .tensor_copies import TensorCopies
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..base import callsites
 from ..loop import reachable
+from ..standalone.walk import is_a
 from .saved_objects import SMALL_BYTES
 from .saved_tensors import is_plain
 from .training_loop import TrainingLoop
@@ -27,10 +28,10 @@ def move_to_host(found: list[Any], training: TrainingLoop, lasting: list[Any]) -
         for name, value in scope.items()
         if scope is not own_scope or name not in assigned
     ]
-    kept = {id(each) for each in reachable.walk([*lasting, *variables], left_out=own_scope)}
+    kept = {id(each) for each in reachable.objects([*lasting, *variables], left_out=own_scope)}
     moved_bytes = 0
     for each in found:
-        is_large = reachable.is_a(each, Tensor) and is_plain(each) and each.nbytes > SMALL_BYTES
+        is_large = is_a(each, Tensor) and is_plain(each) and each.nbytes > SMALL_BYTES
         if is_large and each.is_cuda and not (each.is_leaf and id(each) in kept):
             each.data = each.detach().cpu()
             moved_bytes += each.nbytes

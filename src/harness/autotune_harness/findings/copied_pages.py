@@ -30,7 +30,7 @@ _OWN_PAGES = Path("/proc/self/smaps_rollup")
 
 def measure(loader: Any) -> CopiedPages | None:
     """`None` unless the data set or the script's globals hold many Python objects."""
-    found = list(reachable.walk([loader.dataset, *reachable.project_globals()]))
+    found = list(reachable.objects([loader.dataset, *reachable.project_globals()]))
     sizes = [(_size(each), each) for each in found if _is_long(each)]
     total_bytes = sum(size for size, _ in sizes)
     if total_bytes < _LEAST_BYTES or streams(loader) or not _OWN_PAGES.exists():

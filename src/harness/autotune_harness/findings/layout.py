@@ -41,10 +41,9 @@ class _Calls:
         if self._left and torch.is_grad_enabled():
             self._left -= 1
             stack = callsites.positions()
-            own = (f for f in callsites.frames() if not callsites.is_library(f.f_code.co_filename))
             places = [callsites.own(each.stack)[:1] for each in self.model.calls]
             if callsites.own(stack)[:1] not in places:
-                frame = next(own, None)
+                frame = next(callsites.own_frames(), None)
                 names = _names_of(self._module, frame) if frame else []
                 self.model.calls.append(Forward(stack, names))
         return output

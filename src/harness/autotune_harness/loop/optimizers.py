@@ -17,6 +17,10 @@ def weights_of(optimizer: Any) -> list[torch.Tensor]:
     return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
+def is_fused(optimizer: Any) -> bool:
+    return any(group.get("fused") for group in optimizer.param_groups)
+
+
 class Optimizers:
     def __init__(self, on_new: Callable[[], None], patches: MonkeyPatches) -> None:
         self._sites: IdentityMap[str | None] = IdentityMap()

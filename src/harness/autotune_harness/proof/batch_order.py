@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.utils.data import RandomSampler
 
-from ..datasets.forking import seed_global_generators
 from ..loop.loader_options import samplers
-from .seeding import own_random_state, seed_for
+from ..standalone.generators import SavedGenerators, seed_global_generators
+from .seeding import seed_for
 
 # Drawing a sampler's indices takes about a second for this many.
 _MOST_DRAWN_SAMPLES = 2_000_000
@@ -50,7 +50,7 @@ class BatchOrder:
                 generator.manual_seed(self._seed)
         size = next((size for each in chain if (size := getattr(each, "batch_size", 0))), 1)
         wanted = min(batches or 0, _MOST_DRAWN_SAMPLES // size) if self._spreads else 0
-        with own_random_state():
+        with SavedGenerators():
             seed_global_generators(self._seed)
             drawn = list(itertools.islice(iterator._sampler_iter, max(wanted, self._count, 1)))
         stride = len(drawn) / max(self._count, 1)

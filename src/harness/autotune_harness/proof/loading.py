@@ -11,16 +11,16 @@ import torch
 from torch.utils.data import DataLoader, dataloader
 
 from ..base.monkey_patches import Call, MonkeyPatches
-from ..datasets.forking import seed_global_generators
 from ..frameworks import known
 from ..loop.loaders import streams
 from ..loop.tracked_loader import CountedLoader
 from ..protocol.proof import Batch
 from ..pytorch import tensors
+from ..standalone.generators import SavedGenerators, seed_global_generators
 from ..standalone.identity_map import IdentityMap
 from . import summaries
 from .passes import Pass, Planner
-from .seeding import SeededIndices, own_random_state
+from .seeding import SeededIndices
 from .stopwatch import Stopwatch
 
 
@@ -70,14 +70,13 @@ class Loading:
 
     def load(self, call: Call, *args: Any) -> Any:
         """Loading does not use up the script's own random numbers, as it would not in a worker."""
-        with contextlib.ExitStack() as restoring:
+        with self._stopwatch.stopped():
+            generators = SavedGenerators()
+        try:
+            return call(*args)
+        finally:
             with self._stopwatch.stopped():
-                restoring.enter_context(own_random_state())
-            try:
-                return call(*args)
-            finally:
-                with self._stopwatch.stopped():
-                    restoring.close()
+                generators.restore()
 
     def _finish_loading(self, current: Pass, iterator: Any, take: Call) -> None:
         """Lets the workers stop as they do at the end of an epoch."""

@@ -2,34 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import random
-import sys
 import zlib
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-
-from ..datasets.forking import seed_global_generators
+from ..standalone.generators import seed_global_generators
 
 
 def seed_for(*place: object) -> int:
     return zlib.crc32(repr(place).encode())
-
-
-@contextlib.contextmanager
-def own_random_state() -> Iterator[None]:
-    """Restores the global generators of Python, NumPy and torch afterwards."""
-    numpy = sys.modules.get("numpy.random")
-    python, tensors, arrays = random.getstate(), torch.get_rng_state(), numpy and numpy.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        torch.set_rng_state(tensors)
-        if numpy:
-            numpy.set_state(arrays)
 
 
 class SeededIndices:

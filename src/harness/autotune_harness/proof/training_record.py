@@ -10,13 +10,13 @@ import torch
 from torch.optim.lr_scheduler import LRScheduler
 
 from ..base.monkey_patches import Call, MonkeyPatches
-from ..datasets.forking import seed_global_generators
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
 from ..loop.optimizers import weights_of
 from ..loop.route import Route
 from ..protocol.proof import FirstUpdate
 from ..pytorch import ranks, tensors
+from ..standalone.generators import seed_global_generators
 from ..standalone.identity_map import IdentityMap
 from . import summaries
 from .seeding import seed_for

@@ -14,6 +14,7 @@ from ..base.monkey_patches import Call, MonkeyPatches
 from ..knobs.active import ActiveKnobs
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
+from ..loop.optimizers import is_fused
 from ..loop.route import Route
 from ..protocol.trial import Rounding
 from ..pytorch import errors
@@ -45,7 +46,8 @@ class RoundingCheck(Listener):
         # By the model's place among the models. A GAN's second is first called after a step.
         self._models: dict[int, PrecisionCheck | None] = {}
         self._targets, self._watching = TargetWatch(), patches.part("the watch for targets")
-        self._updates: dict[int, UpdateCheck | None] = {}
+        # The ids of the optimizers of which an update has been checked.
+        self._checked: set[int] = set()
         self._update: UpdateCheck | None = None
         self._has_news, self._took_s = False, dict.fromkeys(self._asked, 0.0)
         if PRECISION in self._asked or COMPILE in self._asked:
@@ -64,12 +66,11 @@ class RoundingCheck(Listener):
             self._report(knob)
 
     def before_update(self, optimizer: Any) -> None:
-        is_fused = any(group.get("fused") for group in optimizer.param_groups)
-        if FUSED not in self._asked or not is_fused or torch.compiler.is_compiling():
+        if FUSED not in self._asked or not is_fused(optimizer) or torch.compiler.is_compiling():
             return
-        # A loss scaler has it skip the updates whose gradients have overflowed.
-        if id(optimizer) not in self._updates and not getattr(optimizer, "found_inf", False):
-            self._updates[id(optimizer)] = None
+        # A loss scaler has the optimizer skip the updates whose gradients have overflowed.
+        if id(optimizer) not in self._checked and not getattr(optimizer, "found_inf", False):
+            self._checked.add(id(optimizer))
             with self._checking(FUSED):
                 self._update = UpdateCheck(optimizer)
 

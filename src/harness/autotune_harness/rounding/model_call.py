@@ -12,11 +12,10 @@ from torch import nn
 
 from ..base.monkey_patches import Call, MonkeyPatches
 from ..blocks.saved_objects import SavedObjects
-from ..datasets.forking import seed_global_generators
 from ..knobs.precision.runtime import Precision
 from ..loop import reachable
-from ..proof.seeding import own_random_state
 from ..pytorch import cuda, tensors
+from ..standalone.generators import SavedGenerators, global_generators, seed_global_generators
 from .errors import Sample
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
@@ -79,11 +78,12 @@ class ModelCall:
 
         args, kwargs = tensors.convert(self.inputs, copied)
         # A model may keep a hidden state, or collect losses for the script to add.
-        attributes = SavedObjects(reachable.walk([self.model]))
-        with own_random_state(), torch.random.fork_rng(cuda.cards_in_use()):
+        attributes = SavedObjects(reachable.objects([self.model]))
+        on_cards = [torch.cuda.default_generators[card] for card in cuda.cards_in_use()]
+        with SavedGenerators([*global_generators().values(), *on_cards]):
             seed_global_generators(seed)
-            for card in cuda.cards_in_use():
-                torch.cuda.default_generators[card].manual_seed(seed)
+            for generator in on_cards:
+                generator.manual_seed(seed)
             try:
                 return call(*args, **kwargs)
             finally:

@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 
-from ..base import callsites
 from ..datasets.forking import in_fork
 from ..loop import reachable
 from ..loop.loaders import Loaders, length, streams
@@ -32,9 +31,9 @@ def growth(inputs: Any, loaders: Loaders) -> float:
     if not floats:
         return 1.0
     datasets = [loader.dataset for loader, _ in loaders.built() if not streams(loader)]
-    variables = [each for frame in callsites.frames() for each in frame.f_locals.values()]
     shapes = {each.shape[1:] for each in floats}
-    found = reachable.walk([*datasets, *variables, *reachable.project_globals()])
+    variables = [*reachable.running_variables(), *reachable.project_globals()]
+    found = reachable.objects([*datasets, *variables])
     in_memory = [_of_rows(rows) for each in found if (rows := _rows(each, shapes)) is not None]
     read = [
         in_fork(functools.partial(_of_samples, each, _READING_S / len(datasets)), _unread)

@@ -8,23 +8,28 @@ import enum
 import itertools
 import pathlib
 import pickle
-import random
 import sys
 import zlib
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Reversible
 from typing import Any
 
 import torch
+
+from .generators import generator_digest, global_generators
+from .walk import is_a
+
+__all__ = ["generator_digest", "global_generators"]
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, enum.Enum, pathlib.PurePath)
 _BUFFERS = (bytearray, array.array, ctypes.Array, ctypes._SimpleCData)
 SAMPLED_ELEMENTS = 1 << 14
 _RECORD_FIELDS = 16
+# A dictionary cannot be sliced, so its sample is taken by passing this many items from each end.
 _MOST_PASSED_ITEMS = 500_000
 
 
 def is_scalar(value: Any) -> bool:
-    return issubclass(type(value), _SCALARS) or _is_numpy(value, "generic")
+    return is_a(value, _SCALARS) or _is_numpy(value, "generic")
 
 
 def scalar_digest(value: Any) -> Any:
@@ -33,7 +38,7 @@ def scalar_digest(value: Any) -> Any:
 
 
 def is_array(value: Any) -> bool:
-    return issubclass(type(value), (torch.Tensor, *_BUFFERS)) or _is_numpy(value, "ndarray")
+    return is_a(value, (torch.Tensor, *_BUFFERS)) or _is_numpy(value, "ndarray")
 
 
 def size_bytes(value: Any) -> int:
@@ -51,7 +56,7 @@ def array_digest(value: Any, most_bytes: float) -> Any:
         raw = memoryview(value)
         return zlib.crc32(raw if whole else raw.cast("B")[:: _sample_stride(raw.nbytes)].tobytes())
     if _is_numpy(value, "memmap") and value.filename and (value.mode == "r" or not whole):
-        # Looking at it would read from storage.
+        # Looking at the values would read from storage.
         return value.shape, str(value.filename), value.ctypes.data
     if not whole:
         return value.shape, zlib.crc32(value.flat[:: _sample_stride(value.size)].tobytes())
@@ -73,22 +78,25 @@ def in_shared_memory(value: Any) -> bool:
 
 
 def sampled_digest(items: Collection[Any], first: int) -> int:
-    """For a container's items from `first` on. Most of them count by their identity."""
+    """Digests a container's items from `first` on. Most of them count by their identity."""
     sample = sampled_items(items, first, _sample_stride(len(items)))
     return hash(tuple([each if type(each) in (int, str) else _identity(each) for each in sample]))
 
 
 def sampled_items(items: Any, first: int, stride: int) -> Iterable[Any]:
-    """A fork copies the page of each item that it passes, so a sequence is sliced. Of a very long
-    dictionary or set, only the first items are sampled."""
+    """A fork copies the page of each item that it passes, so a sequence is sliced, and the middle
+    of a very long dictionary is left out. A set is in no order, so its start stands for it."""
     if type(items) in (list, tuple):
         sliced: Iterable[Any] = items[first::stride]
         return sliced
-    return itertools.islice(items, first, _MOST_PASSED_ITEMS, stride)
+    sample = list(itertools.islice(items, first, _MOST_PASSED_ITEMS, stride))
+    if (later := len(items) - _MOST_PASSED_ITEMS) > 0 and isinstance(items, Reversible):
+        sample += itertools.islice(reversed(items), 0, min(later, _MOST_PASSED_ITEMS), stride)
+    return sample
 
 
 class Checksum:
-    """Of everything in nested lists, tuples, sets and dictionaries, which `pickle` goes through
+    """Covers everything in nested lists, tuples, sets and dictionaries, which `pickle` goes through
     quickly. Any other object counts as what `describe` gives for it."""
 
     def __init__(self, value: Any, describe: Callable[[Any], Any]) -> None:
@@ -98,7 +106,7 @@ class Checksum:
 
         self.digest = 0
         pickler = Pickler(self, protocol=4)
-        # Otherwise it notes each object, and the result depends on which ones are shared.
+        # Otherwise `pickle` notes each object, and the result depends on which ones are shared.
         pickler.fast = True
         pickler.dump(value)
 
@@ -106,32 +114,8 @@ class Checksum:
         self.digest = zlib.crc32(data, self.digest)
 
 
-def generator_digest(value: Any) -> int | None:
-    """The state of a random generator, and `None` for anything else."""
-    kind = type(value)
-    if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
-        state = value.getstate()
-    elif issubclass(kind, torch.Generator):
-        state = _tensor_digest(value.get_state(), whole=True)
-    elif _is_numpy(value, "RandomState", "numpy.random"):
-        state = value.get_state(legacy=False)
-    elif _is_numpy(value, "Generator", "numpy.random"):
-        state = value.bit_generator.state
-    else:
-        return None
-    return zlib.crc32(pickle.dumps(state))
-
-
-def global_generators() -> dict[str, Any]:
-    """Those that torch seeds anew in each worker."""
-    found = {"random": vars(random)["_inst"], "torch": torch.default_generator}
-    if numpy := sys.modules.get("numpy.random"):
-        found["numpy.random"] = numpy.mtrand._rand
-    return found
-
-
 def tensor_version(tensor: torch.Tensor) -> int | None:
-    """Every change in place through torch raises it."""
+    """A count that every change in place through torch raises."""
     return None if tensor.is_inference() else tensor._version
 
 
@@ -154,9 +138,9 @@ def _tensor_digest(tensor: torch.Tensor, whole: bool) -> Any:
 
 
 def _sample_stride(count: int) -> int:
-    """Odd, so that a table's sample is not all of one column."""
+    """The stride is odd, so that a table's sample is not all of one column."""
     return count // SAMPLED_ELEMENTS | 1
 
 
-def _is_numpy(value: Any, kind: str, module: str = "numpy") -> bool:
-    return issubclass(type(value), getattr(sys.modules.get(module), kind, ()))
+def _is_numpy(value: Any, kind: str) -> bool:
+    return is_a(value, getattr(sys.modules.get("numpy"), kind, ()))

@@ -1,10 +1,9 @@
-"""Lists what a loader's code can reach from one object: its attributes, or for a function its
-globals and closure. It reads `__dict__` and slots, and so runs none of the script's code."""
+"""The filter for a walk through a data set: the members of an object that the loader's code can
+reach. These are attributes, or for a function its globals and closure."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import sys
 from collections.abc import Iterator
@@ -15,22 +14,15 @@ from torch import nn
 
 from .code_names import CodeNames, is_installed, is_ours, is_users_class
 from .digests import SAMPLED_ELEMENTS, is_array, size_bytes
+from .walk import Member, bound_members, is_a, own_fields
 
 WHOLE_ATTRIBUTE_BYTES = 8 << 20
 # Where a wrapper of autotune's keeps the script's object.
 _WRAPPED = ("dataset", "collate_fn", "__wrapped__")
-# fastai's loaders run these in the training process.
+# fastai's loaders run these callbacks in the training process.
 _OUTSIDE_WORKERS = ("before_iter", "after_batch", "after_iter")
 
-Children = Iterator[tuple[str, Any]]
-
-
-def own_fields(value: Any) -> dict[str, Any]:
-    try:
-        fields: dict[str, Any] = object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return {}
-    return fields
+__all__ = ["own_fields"]
 
 
 class Members:
@@ -41,10 +33,10 @@ class Members:
         # Loading calls a module with weights. Otherwise only the weights that it names count, as
         # where a `collate_fn` is a method of the model.
         self.calls_models = False
-        # Where that is not known: any module counts as called, unless it only lends a method.
+        # `calls_models` is not known, so any module counts as called unless it only lends a method.
         self.may_call_models = False
         self._lend_methods: set[int] = set()
-        # For each class: its attributes that the code names, as of so many names.
+        # By class, how many names were known, and the class's attributes that were among them.
         self._of_class: dict[type, tuple[int, dict[str, Any]]] = {}
 
     def forget_users_classes(self) -> None:
@@ -52,15 +44,14 @@ class Members:
         known = self._of_class.items()
         self._of_class = {kind: found for kind, found in known if not is_users_class(kind)}
 
-    def of(self, value: Any) -> Children:
+    def of(self, value: Any) -> Iterator[Member]:
         kind, fields = type(value), own_fields(value)
         if kind is FunctionType:
             yield from self._of_function(value)
-        elif kind is MethodType:
-            self._lend_methods.add(id(value.__self__))
-            yield from [("self", value.__self__), ("__func__", value.__func__)]
-        elif kind is functools.partial:
-            yield from [("func", value.func), ("args", value.args), ("keywords", value.keywords)]
+        elif bound := bound_members(value):
+            if kind is MethodType:
+                self._lend_methods.add(id(value.__self__))
+            yield from bound
         elif issubclass(kind, type):
             if is_users_class(value):
                 yield from {"__init__": value.__init__, **self._class_members(value)}.items()
@@ -74,8 +65,8 @@ class Members:
         else:
             yield from self._of_instance(value)
 
-    def globals_of(self, function: FunctionType) -> Children:
-        """Of the user's own functions only."""
+    def globals_of(self, function: FunctionType) -> Iterator[Member]:
+        """The globals and modules that a function uses, if the function is the user's own."""
         code = function.__code__
         if is_installed(code.co_filename):
             return
@@ -89,7 +80,7 @@ class Members:
     def _is_called(self, module: nn.Module) -> bool:
         return self.calls_models or (self.may_call_models and id(module) not in self._lend_methods)
 
-    def _of_function(self, function: FunctionType) -> Children:
+    def _of_function(self, function: FunctionType) -> Iterator[Member]:
         code, fields = function.__code__, vars(function)
         if "__wrapped__" in fields:
             yield "__wrapped__", fields["__wrapped__"]
@@ -108,7 +99,7 @@ class Members:
                 # Libraries set variables of their own at any time.
                 yield "environ", {name: os.environ.get(name) for name in sorted(names)}
 
-    def _named_in_model(self, module: nn.Module) -> Children:
+    def _named_in_model(self, module: nn.Module) -> Iterator[Member]:
         fields = vars(module)
         holders = [fields, fields["_modules"], fields["_parameters"], fields["_buffers"]]
         holders += [vars(base) for base in type(module).__mro__ if is_users_class(base)]
@@ -116,7 +107,7 @@ class Members:
             for holder in [each for each in holders if name in each][:1]:
                 yield name, getattr(holder[name], "fget", holder[name])
 
-    def _of_instance(self, value: Any) -> Children:
+    def _of_instance(self, value: Any) -> Iterator[Member]:
         kind, fields, named = type(value), own_fields(value), self.names.all
         users = is_users_class(kind) or kind is ModuleType
         everything = users and kind is not ModuleType and self.names.are_computed
@@ -146,7 +137,7 @@ class Members:
 
     def _add_member(self, members: dict[str, Any], base: type, name: str) -> None:
         member = vars(base)[name]
-        if issubclass(type(member), (property, staticmethod, classmethod)):
+        if is_a(member, (property, staticmethod, classmethod)):
             member = member.fget if isinstance(member, property) else member.__func__
         if is_users_class(base) or type(member) is MemberDescriptorType:
             # A method that is overridden is still called through `super()`.

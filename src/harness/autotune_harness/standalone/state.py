@@ -7,8 +7,6 @@ import itertools
 import logging
 import math
 import re
-from collections import deque
-from collections.abc import Collection
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -18,22 +16,23 @@ from .code_names import is_installed, is_users_class
 from .digests import (
     Checksum,
     array_digest,
-    generator_digest,
-    global_generators,
     in_shared_memory,
     is_array,
     is_scalar,
     sampled_digest,
     scalar_digest,
 )
+from .generators import generator_digest, global_generators
 from .members import WHOLE_ATTRIBUTE_BYTES, Members
+from .walk import CONTAINERS, Walk, is_a, items_of, keys_of
+
+__all__ = ["CONTAINERS", "items_of"]
 
 # The nearest objects come first, so these limits apply only to what lies deep in a large data set.
 _MOST_PIECES = 4000
 _ITEMS_FOLLOWED = 32
 _WHOLE_ITEM_BYTES = 64 << 10
-CONTAINERS = (dict, list, tuple, set, frozenset, deque)
-# Such as from a tensor on the meta device, or a list that contains itself.
+# The errors from reading, say, a tensor on the meta device or a list that contains itself.
 UNREADABLE = (RuntimeError, TypeError, ValueError, AttributeError, LookupError, BufferError)
 
 
@@ -42,12 +41,12 @@ class Piece:
 
     def __init__(self, value: Any, digest: Any, is_generator: bool = False) -> None:
         self.value, self.digest, self.is_generator = value, digest, is_generator
-        # It is in shared memory or belongs to the sampler, so a change reaches the batches that
-        # workers have yet to load.
+        # The object is in shared memory or belongs to the sampler, so a change reaches the batches
+        # that workers have yet to load.
         self.is_shared = False
 
 
-# By path, such as `dataset.transform.size`.
+# The pieces by path, such as `dataset.transform.size`.
 Snapshot = dict[str, Piece]
 
 
@@ -57,23 +56,23 @@ def digests_of(state: Snapshot) -> dict[str, Any]:
 
 
 def changed_paths(before: dict[str, Any], after: Snapshot) -> list[str]:
-    """The nearest first. An attribute that is added or removed changes the object that holds it."""
+    """The nearest paths come first. Adding or removing an attribute changes its holder."""
     return [path for path in after if path in before and before[path] != after[path].digest]
 
 
 def general_path(path: str) -> str:
-    """The same for all items of a list."""
+    """The path without its indices, which is the same for all items of a list."""
     return re.sub(r"\[\d+\]", "[]", path)
 
 
 class StateReader:
-    """Keep one for each data set, since it remembers the code that it has read."""
+    """Keep one reader for each data set, since it remembers the code that it has read."""
 
     def __init__(self) -> None:
         self.members = Members()
 
     def snapshot(self, loader: Any) -> Snapshot:
-        """Of the data set, the `collate_fn` and a sampler of the user's own."""
+        """Reads the data set, the `collate_fn` and a sampler of the user's own."""
         roots = {"dataset": loader.dataset, "collate_fn": loader.collate_fn}
         for sampler in (getattr(loader, name, None) for name in ("sampler", "batch_sampler")):
             if is_users_class(type(sampler)):
@@ -91,28 +90,26 @@ class StateReader:
         while True:
             # An object that is met late can have code that names an attribute of an earlier one.
             count = len(self.members.names.all)
-            state = _Walk(self.members, whole).run(roots)
+            state = _SnapshotWalk(roots, self.members, whole).run()
             if len(self.members.names.all) == count:
                 return state
 
 
-class _Walk:
-    """Goes through the objects once, breadth first."""
+class _SnapshotWalk:
+    """One walk from `roots`, which makes a `Piece` of each object."""
 
-    def __init__(self, members: Members, whole: bool) -> None:
+    def __init__(self, roots: dict[str, Any], members: Members, whole: bool) -> None:
         self._members, self._whole = members, whole
-        self._queue: deque[tuple[str, Any]] = deque()
-        # The path at which each object was first met, by its id.
-        self._paths = {id(each): name for name, each in global_generators().items()}
+        self._walk = Walk(roots.items(), global_generators().items())
         self._globals: set[tuple[int, str]] = set()
         # The objects without a path that have been described. Holding them keeps their ids apart.
         self._described: dict[int, Any] = {}
 
-    def run(self, roots: dict[str, Any]) -> Snapshot:
+    def run(self) -> Snapshot:
         state: Snapshot = {}
-        self._queue.extend(roots.items())
-        while self._queue and (self._whole or len(state) < _MOST_PIECES):
-            path, value = self._queue.popleft()
+        for path, value in self._walk:
+            if len(state) >= _MOST_PIECES and not self._whole:
+                break
             while path in state:
                 # Two modules each have a global of this name.
                 path += "'"
@@ -127,9 +124,10 @@ class _Walk:
         kind = type(value)
         if is_scalar(value):
             return Piece(value, scalar_digest(value))
-        if id(value) in self._paths or _is_opaque(value):
-            return Piece(value, self._paths.get(id(value), id(value)))
-        self._paths[id(value)] = path
+        if _is_opaque(value):
+            return Piece(value, id(value))
+        if (first_path := self._walk.meet(path, value)) is not None:
+            return Piece(value, first_path)
         if is_array(value):
             return self._array(path, value)
         if (digest := generator_digest(value)) is not None:
@@ -137,7 +135,7 @@ class _Walk:
         if is_deep and kind is not FunctionType:
             return Piece(value, Checksum(value, self._describe).digest)
         children = list(self._members.of(value))
-        self._queue.extend((f"{path}.{name}", child) for name, child in children)
+        self._walk.follow((f"{path}.{name}", child) for name, child in children)
         if kind is FunctionType:
             self._follow_globals(value)
             return Piece(value, value.__code__)
@@ -164,28 +162,28 @@ class _Walk:
         for name, value in self._members.globals_of(function):
             if (key := (id(function.__globals__), name)) not in self._globals:
                 self._globals.add(key)
-                self._queue.append((name, value))
+                self._walk.follow([(name, value)])
 
     def _follow_items(self, path: str, container: Any) -> Any:
-        """Queues a container's first items, and gives the digest of the rest."""
-        items, keys = items_of(container), dict.keys(container) if _is_dict(container) else ()
+        """Follows a container's first items, and gives the digest of the rest."""
+        items, keys = items_of(container), keys_of(container)
         followed = 0 if isinstance(container, (set, frozenset)) else _ITEMS_FOLLOWED
         labels = (repr(key) if is_scalar(key) else id(key) for key in keys)
         first = zip(labels if keys else itertools.count(), itertools.islice(items, followed))
-        self._queue.extend((f"{path}[{label}]", item) for label, item in first)
+        self._walk.follow((f"{path}[{label}]", item) for label, item in first)
         if not self._whole:
             return len(items), sampled_digest(keys, 0), sampled_digest(items, followed)
         rest = list(keys), list(itertools.islice(items, followed, None))
         return len(items), Checksum(rest, self._describe).digest if any(rest) else None
 
     def _describe(self, value: Any) -> Any:
-        """For an object that gets no piece of its own, as one of a million records does not."""
+        """Stands for an object that gets no piece of its own, such as one of a million records."""
         kind = type(value)
         if is_scalar(value):
             return scalar_digest(value)
         if is_array(value):
             return array_digest(value, math.inf)
-        if id(value) in self._paths or id(value) in self._described or _is_opaque(value):
+        if id(value) in self._walk.met or id(value) in self._described or _is_opaque(value):
             return id(value)
         self._described[id(value)] = value
         parts: list[Any] = list(self._members.of(value))
@@ -193,26 +191,12 @@ class _Walk:
             self._follow_globals(value)
             parts.append(id(value.__code__))
         elif issubclass(kind, CONTAINERS):
-            parts += [list(items_of(value)), list(dict.keys(value)) if _is_dict(value) else None]
+            parts += [list(items_of(value)), list(keys_of(value))]
         return id(kind), generator_digest(value), parts or id(value)
 
 
-def items_of(container: Any) -> Collection[Any]:
-    """A dictionary's values, or the items of any other container. A subclass's own `__iter__` is
-    the script's code, and is not called."""
-    if _is_dict(container):
-        return dict.values(container)
-    base: Any = next(each for each in CONTAINERS if issubclass(type(container), each))
-    items: Collection[Any] = container if type(container) is base else [*base.__iter__(container)]
-    return items
-
-
-def _is_dict(value: Any) -> bool:
-    return issubclass(type(value), dict)
-
-
 def _is_opaque(value: Any) -> bool:
-    """It counts only by which object it is."""
-    if issubclass(type(value), ModuleType):
+    """Whether an object counts only by its identity, and not by what it holds."""
+    if is_a(value, ModuleType):
         return is_installed(vars(value).get("__file__"))
-    return issubclass(type(value), (logging.Logger, logging.LoggerAdapter, DataLoader))
+    return is_a(value, (logging.Logger, logging.LoggerAdapter, DataLoader))
