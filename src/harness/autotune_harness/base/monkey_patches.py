@@ -186,9 +186,16 @@ class MonkeyPatches:
         self.on_undo("os.register_at_fork", lambda: _fork_actions.pop(key))
 
     def at_exit(self, action: Callable[[], object]) -> None:
-        atexit.register(action)
-        self._exit_actions.append(action)
-        self.on_undo("atexit.register", lambda: atexit.unregister(action))
+        """The action runs when this process exits, and not when one of its forks does."""
+        pid = os.getpid()
+
+        def run() -> None:
+            if os.getpid() == pid:
+                action()
+
+        atexit.register(run)
+        self._exit_actions.append(run)
+        self.on_undo("atexit.register", lambda: atexit.unregister(run))
 
     def run_exit_actions(self) -> None:
         """Acts as if the script had ended."""

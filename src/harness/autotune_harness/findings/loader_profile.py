@@ -1,4 +1,8 @@
-"""Loads a few samples in this thread, to see where the time goes and whether files were cached."""
+"""Loads a few samples in this thread, to see where the time goes and whether files were cached.
+
+A timer samples the call stack, because tracing each call would add to the time that is reported.
+No cache is ever dropped, so data that is already in the page cache shows no cold time.
+"""
 
 from __future__ import annotations
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from time import perf_counter
 from types import FrameType
@@ -11,6 +10,7 @@ from typing import Any
 import torch
 
 from ..base import callsites
+from ..base.line_tracer import LineTracer
 from ..base.monkey_patches import Call
 from ..loop.hooks import LoopHooks
 from ..loop.route import Route
@@ -72,26 +72,29 @@ class Padding:
 
     def _site(self, length: int) -> str | None:
         """The first of the user's loading lines after which a variable has that length."""
-        tracked, sites = self._loop.loader, list[str]()
+        tracked, tracer = self._loop.loader, _LengthTracer(length)
         if tracked is None or tracked.origin is None or tracked.streams:
             return None
-        previous: dict[FrameType, int] = {}
-
-        def trace(frame: FrameType, event: str, value: Any) -> Any:
-            if sites or callsites.is_library(frame.f_code.co_filename):
-                return None
-            if frame in previous and length in _lengths([value, *frame.f_locals.values()]):
-                sites.append(callsites.place(frame.f_code.co_filename, previous[frame]))
-            elif event == "line":
-                previous[frame] = frame.f_lineno
-            return trace
-
-        sys.settrace(trace)
+        tracer.start()
         try:
             tracked.loader.collate_fn([tracked.loader.dataset[index] for index in range(2)])
         finally:
-            sys.settrace(None)
-        return sites[0] if sites else tracked.origin.site
+            tracer.stop()
+        return tracer.site or tracked.origin.site
+
+
+class _LengthTracer(LineTracer):
+    def __init__(self, length: int) -> None:
+        self._length = length
+        self._previous: dict[FrameType, int] = {}
+        self.site: str | None = None
+
+    def on_event(self, frame: FrameType, event: str, value: Any) -> None:
+        if frame in self._previous and self._length in _lengths([value, *frame.f_locals.values()]):
+            self.site = callsites.place(frame.f_code.co_filename, self._previous[frame])
+            self.stop()
+        elif event == "line":
+            self._previous[frame] = frame.f_lineno
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:

@@ -10,7 +10,7 @@ from ..base import callsites, notebook
 from ..base.callsites import Line
 from ..protocol.profile import Interval, Profile, SourceLine, StackTime
 from ..pytorch.timeline import device_seconds, device_time
-from .line_tracer import Overhead, Span, Stack
+from .line_spans import Overhead, Span, Stack
 
 # The calibration is rough, so a span keeps at least the first share of its time. The second is
 # about what tracing takes in a library that does nothing but call Python functions.

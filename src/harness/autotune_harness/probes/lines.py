@@ -8,7 +8,6 @@ import gc
 import os
 import pickle
 import socket
-import sys
 from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
@@ -17,6 +16,7 @@ import torch
 from torch.utils.data import _DatasetKind, get_worker_info
 
 from ..base import callsites
+from ..base.line_tracer import untraced
 from ..base.monkey_patches import Call, MonkeyPatches
 from ..loop.hooks import LoopHooks
 from ..loop.iterators import LoaderObserver
@@ -24,8 +24,8 @@ from ..loop.listener import Listener
 from ..loop.route import Route
 from ..loop.tracked_loader import TrackedLoader
 from ..reporting.reporter import Reporter
+from .line_spans import LOADER, MODEL, OTHER, VALIDATION, Overhead, Span, SpanTracer
 from .line_totals import LineTotals
-from .line_tracer import LOADER, MODEL, OTHER, VALIDATION, LineTracer, Overhead, Span
 
 _SEND_EVERY_S = 0.1
 # A worker's message has the totals of one batch, and so many of its intervals.
@@ -34,16 +34,16 @@ _NEVER = 1 << 30
 
 
 class LineProbe(Listener):
-    """It starts after the first update, and passes the loaders' events on to the trial."""
+    """Traces from the first update on, and passes the loaders' events on to the trial."""
 
     def __init__(
         self, trial: LoaderObserver, loop: LoopHooks, reporter: Reporter, patches: MonkeyPatches
     ) -> None:
         self._trial, self._loop, self._reporter = trial, loop, reporter
-        self._overhead, self._tracer = Overhead.measure(), LineTracer(self._now, OTHER)
+        self._overhead, self._tracer = Overhead.measure(), SpanTracer(self._now, OTHER)
         self._totals, self._of_workers = LineTotals(), LineTotals()
         self._steps, self._sent_at, self._pid = 0, 0.0, os.getpid()
-        self._is_tracing = self._starts_workers = False
+        self._starts_workers = False
         # By the id of each model, whether it was in training mode in the latest backward pass.
         self._modes: dict[int, bool] = {}
         self._receiver, self._sender = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
@@ -98,13 +98,10 @@ class LineProbe(Listener):
 
     def after_update(self, optimizer: Any) -> None:
         self._set(self._between_passes)
-        if self._is_tracing:
+        if self._tracer.is_on:
             self._end_step()
         else:
-            self._is_tracing, frames = True, reversed(list(callsites.frames()))
-            self._tracer.start(
-                [f for f in frames if not callsites.is_library(f.f_code.co_filename)]
-            )
+            self._tracer.start(reversed(list(callsites.own_frames())))
 
     @property
     def _between_passes(self) -> str:
@@ -151,14 +148,14 @@ class LineProbe(Listener):
             if not route.is_compiled:
                 return self._call_as(MODEL, call, *args, **kwargs)
             # The compiler must not take the tracer's functions for a part of the model.
-            with self._forcing(MODEL), _untraced():
+            with self._forcing(MODEL), untraced():
                 return call(*args, **kwargs)
 
         route.wrap("line probe", call_model, patches)
 
     def _end_step(self) -> None:
         tracer, usual = self._tracer, self._tracer.usual
-        with _untraced():
+        with untraced():
             # The probe's own work is left out.
             self._set(None)
             spans, tracer.spans = tracer.spans, []
@@ -179,7 +176,7 @@ class LineProbe(Listener):
         self._sent_at = perf_counter()
 
     def _finish(self) -> None:
-        if os.getpid() == self._pid and self._steps:
+        if self._steps:
             self._tracer.stop()
             self._loop.timeline.when_done(self._send)
 
@@ -191,9 +188,9 @@ class LineProbe(Listener):
         return fetcher
 
     def _fetch_in_worker(self, worker: int, fetch: Call, indices: Any) -> Any:
-        tracer, totals = LineTracer(perf_counter, LOADER), LineTotals()
+        tracer, totals = SpanTracer(perf_counter, LOADER), LineTotals()
         tracer.forced = LOADER
-        tracer.start([])
+        tracer.start()
         try:
             return fetch(indices)
         finally:
@@ -204,13 +201,3 @@ class LineProbe(Listener):
             with contextlib.suppress(OSError):
                 if len(message := pickle.dumps(totals)) <= _LARGEST_MESSAGE_BYTES:
                     self._sender.send(message)
-
-
-@contextlib.contextmanager
-def _untraced() -> Iterator[None]:
-    trace = sys.gettrace()
-    sys.settrace(None)
-    try:
-        yield
-    finally:
-        sys.settrace(trace)
