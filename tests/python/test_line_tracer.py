@@ -1,4 +1,4 @@
-"""The tracer sees the user's lines, and only those, on every supported Python. It needs no torch."""
+"""The tracer sees the user's lines, and only those, on any Python. These tests need no torch."""
 
 import sys
 import textwrap

@@ -1,4 +1,4 @@
-"""Hurries a script through its schedule, to reach what it does only after many steps or epochs."""
+"""Gives a hurried script one batch again and again, and can cut its epochs short."""
 
 from __future__ import annotations
 
@@ -11,26 +11,24 @@ from ..base.monkey_patches import Call, MonkeyPatches
 from ..frameworks import known
 from ..loop.hooks import LoopHooks
 from ..loop.loaders import Origin, streams
-from ..loop.route import Route
 from ..loop.tracked_loader import TrackedLoader
-from ..pytorch import ranks, tensors
+from ..pytorch import tensors
 from ..standalone.identity_map import IdentityMap
-from .shortcuts import SHORT_EPOCHS, SKIP_MODEL, Shortcuts
-from .skipped_model import SkippedModel, StandInGradients
+from .hurried_pass import HurriedPass
+from .shortcuts import SHORT_EPOCHS, SKIP_MODEL
 
 # A framework may read one batch ahead.
 _BATCHES_IN_SHORT_EPOCH = 2
 
 
 class FastForward:
-    """Every step gets the same batch and skips the model. Epochs keep their length, and so the
-    script its schedule, until `short` is set."""
+    """Begins the pass. Every step gets the same batch and skips the model. Epochs keep their
+    length, and so the script its schedule, until `short` is set."""
 
-    def __init__(self, loop: LoopHooks, shortcuts: Shortcuts, patches: MonkeyPatches) -> None:
-        self._loaders, self._shortcuts = loop.loaders, shortcuts
-        # DDP needs every gradient, and ranks must agree on each epoch's length.
-        self.skips = not ranks.has_peers() and shortcuts.allows(SKIP_MODEL)
-        self.may_shorten, self.short = shortcuts.allows(SHORT_EPOCHS), False
+    def __init__(self, loop: LoopHooks, hurried: HurriedPass, patches: MonkeyPatches) -> None:
+        self._loaders, self._shortcuts = loop.loaders, hurried.shortcuts
+        self.skips = hurried.skips_model
+        self.may_shorten, self.short = self._shortcuts.allows(SHORT_EPOCHS), False
         # The batches that were given, in all and in this epoch.
         self.steps = self.steps_in_epoch = 0
         self.within_epoch = self._is_new_epoch = False
@@ -44,15 +42,7 @@ class FastForward:
         self._no_workers = patches.part("fast-forward")
         # The training loader's workers would load ahead for nothing, and take validation's cores.
         loop.loaders.override(self._can_do_without_workers, {"num_workers": 0}, self._no_workers)
-
-        def skip(route: Route) -> None:
-            route.wrap(
-                "skipping", SkippedModel(route, bool(loop.optimizers), self._may_skip), patches
-            )
-
-        loop.models.for_each(skip, patches)
-        if self.skips:
-            loop.subscribe(StandInGradients(loop), patches)
+        hurried.begin(lambda: not self.needs_model)
 
     def trains(self, tracked: TrackedLoader) -> bool:
         return tracked.origin is not None and self._loaders.is_training(tracked.origin)
@@ -99,9 +89,6 @@ class FastForward:
     def restore_workers(self) -> None:
         """For a script that also validates on its training loader."""
         self._no_workers.undo()
-
-    def _may_skip(self) -> bool:
-        return self.skips and not self.needs_model and self._shortcuts.take(SKIP_MODEL)
 
     def _can_do_without_workers(self, loader: Any, origin: Origin) -> bool:
         needs_workers = loader.worker_init_fn is not None or streams(loader)

@@ -30,21 +30,21 @@ class Shortcuts:
     """If the script fails after one, `autotune` repeats the trial without it."""
 
     def __init__(self, reporter: Reporter, patches: MonkeyPatches) -> None:
-        self._reporter, self._patches, self.in_block = reporter, patches, reporter.in_block
-        self.taken: set[str] = set()
+        self.reporter, self._patches = reporter, patches
+        self._taken: set[str] = set()
 
     def allows(self, kind: str) -> bool:
-        return kind in self._reporter.start.shortcuts
+        return kind in self.reporter.start.shortcuts
 
     def take(self, kind: str) -> bool:
         """False if it is not allowed."""
-        if kind not in self.taken and self.allows(kind):
-            self.taken.add(kind)
-            self._reporter.send(TookShortcut(kind))
+        if kind not in self._taken and self.allows(kind):
+            self._taken.add(kind)
+            self.reporter.send(TookShortcut(kind))
             if kind != CUT_VALIDATION:
                 # A hurried script soon gets to publishing its model, which nobody would allow.
                 holding.begin(self._patches)
-        return kind in self.taken
+        return kind in self._taken
 
 
 @dataclass
@@ -105,7 +105,7 @@ class ValidationCutter:
 
     def restart(self, tracked: TrackedLoader) -> None:
         # Before the training loop, a pass may well compute features or statistics.
-        if self._loop.backward_passes or self._shortcuts.in_block:
+        if self._loop.backward_passes or self._shortcuts.reporter.in_block:
             self._passes[tracked] = LoaderPass(self._loop)
 
     def before_fetch(self, tracked: TrackedLoader, iterator: Any) -> None:

@@ -92,6 +92,9 @@ class Loaders:
     def has_training_key(self, _loader: Any, origin: Origin) -> bool:
         return origin.key == self.training_key
 
+    def may_validate(self, loader: Any, origin: Origin) -> bool:
+        return origin.key != self.training_key and not streams(loader)
+
     def is_training(self, origin: Origin) -> bool:
         return origin is self.training or origin.key == self.training_key
 

@@ -19,10 +19,8 @@ from .clock import Clock, TimedStep
 from .hooks import LoopHooks
 from .listener import Listener
 from .tracked_loader import TrackedLoader
-from .turns import Turns, samples_in_turn
+from .turns import UPDATES_WITHOUT_BATCH, Turns, samples_in_turn
 
-# After this many updates with no batch from a loader, the loop has an iterator of its own.
-_UPDATES_WITHOUT_BATCH = 16
 # Accumulation is read from the first few updates, since the very first may come early.
 _COUNTED_UPDATES = 3
 
@@ -184,7 +182,7 @@ class LoopTracker(Listener):
 
     @property
     def _counts_updates(self) -> bool:
-        return self.loader is None or self._updates_without_batch >= _UPDATES_WITHOUT_BATCH
+        return self.loader is None or self._updates_without_batch >= UPDATES_WITHOUT_BATCH
 
     def _is_timed(self, tracked: TrackedLoader) -> bool:
         return tracked is self.loader or not self.started
@@ -209,7 +207,7 @@ class LoopTracker(Listener):
             self.candidate = None
             self._follow(None, Clock(self._release))
         elif (
-            self._updates_without_batch == _UPDATES_WITHOUT_BATCH and self.loader and self.open_step
+            self._updates_without_batch == UPDATES_WITHOUT_BATCH and self.loader and self.open_step
         ):
             # `itertools.cycle` has started to repeat the batches that it kept.
             self.open_step.one_off = True

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+# After this many updates with no batch from a loader, the loop has an iterator of its own.
+UPDATES_WITHOUT_BATCH = 16
 # After this many updates by the others alone, the leading optimizer's phase of training is over.
 _MOST_UPDATES_IN_A_TURN = 64
 

@@ -6,7 +6,6 @@ hurries the script on, and watches which of the data set's state changes between
 
 from __future__ import annotations
 
-import os
 import sys
 from time import perf_counter
 from typing import Any
@@ -19,6 +18,7 @@ from ..datasets.script_code import Frame, running_frames
 from ..datasets.sharing import BETWEEN_STEPS
 from ..datasets.watch import DatasetWatch
 from ..hurry.fast_forward import FastForward
+from ..hurry.hurried_pass import ERROR, LOOP, SCRIPT, HurriedPass
 from ..hurry.shortcuts import LoaderPass, Shortcuts, ValidationCutter
 from ..loop.hooks import LoopHooks
 from ..loop.iterators import LoaderObserver
@@ -47,20 +47,17 @@ class DataChecker:
         patches: MonkeyPatches,
     ) -> None:
         self._trial, self._loop, self._reporter = trial, loop, reporter
-        self._shortcuts, self._patches = shortcuts, patches
+        self._hurried, self._patches = HurriedPass(self, loop, shortcuts, patches), patches
         self._watches: dict[TrackedLoader, DatasetWatch] = {}
         self._cutter = ValidationCutter(loop, shortcuts, sample_s=0.0)
         self._forward: FastForward | None = None
         # The training loader's latest epoch, and the line that began it.
         self._epoch = LoaderPass(loop)
         self._epoch_site: str | None = None
-        self._hurried_at = 0.0
         self._first_step_checked = False
         # The stack at the first step, until the script's source has been read with it.
         self._frames: list[Frame] | None = []
-        self._pid = os.getpid()
         self._result = DataCheck()
-        patches.at_exit(self._end_with_script)
         patches.on_undo("the tracing of lines", self._stop_tracing)
 
     def restart(self, tracked: TrackedLoader, loader: Any, build: Call) -> None:
@@ -104,6 +101,16 @@ class DataChecker:
         if self._forward is None:
             self._trial.stopped(tracked, began)
 
+    def survives(self, error: BaseException, is_held_back: bool) -> bool:
+        return True
+
+    def report(self, ended_by: str, error: str | None) -> None:
+        result = self._result
+        self._read_source()
+        result.script_ended, result.crashed = ended_by in (SCRIPT, LOOP), ended_by == ERROR
+        result.done = True
+        self._send()
+
     def _before_ordinary_step(self, tracked: TrackedLoader, iterator: Any) -> None:
         order, watch = self._reporter.check_data, self._watches[tracked]
         due = order is not None and self._reporter.steps >= order.from_step
@@ -125,32 +132,33 @@ class DataChecker:
         others = [
             each for each, origin in self._loop.loaders.built() if origin is not tracked.origin
         ]
-        # Only now, since the timing was to find it empty.
+        # The cache is filled only now, since the timing had to find it empty.
         watch.reading.measure_cache("shared-cache")
         if tracked.workers == 0:
             watch.check_sharing_with([each for each in others if each.num_workers == 0])
         self._read_source()
         self._send()
-        self._hurried_at = perf_counter()
-        self._patches.wrap(sys, "excepthook", self._crash)
-        self._forward = FastForward(self._loop, self._shortcuts, self._patches)
+        self._hurried.start_clock()
+        # The timing is over, so the trial's own hook must not report an error as its failure.
+        self._patches.set(sys, "excepthook", sys.__excepthook__)
+        self._forward = FastForward(self._loop, self._hurried, self._patches)
         self._forward.begin_epoch(given)
 
     def _read_source(self) -> None:
-        """It takes a while in a large project, so it waits until the timing is over."""
+        """Reading takes a while in a large project, so it waits until the timing is over."""
         frames, self._frames = self._frames, None
         if frames is not None and self._loop.loader in self._watches:
             self._watches[self._loop.loader].read_source(frames)
 
     def _pace(self, forward: FastForward, tracked: TrackedLoader) -> None:
-        watch, spent_s = self._watches[tracked], perf_counter() - self._hurried_at
+        watch, spent_s = self._watches[tracked], self._hurried.spent_s
         watch.trace_changes()
         limit_s = _ENOUGH_S if watch.epochs >= _FEWEST_EPOCHS else _LONGEST_S
         found = watch.changes.get(BETWEEN_STEPS)
         if self._reporter.leads and (spent_s > limit_s or (found and found.changed_at)):
             if forward.within_epoch:
                 watch.check_steps()
-            self._finish()
+            self._hurried.stop()
         if not forward.short and (spent_s > _WHOLE_EPOCHS_S or not forward.skips):
             forward.shorten_epochs()
 
@@ -169,22 +177,3 @@ class DataChecker:
             # A second stage of training also builds a new one, but only once.
             result.replaces_dataset = 2 * watch.new_datasets > watch.epochs
             self._reporter.send(result)
-
-    def _finish(self) -> None:
-        if not self._result.done:
-            self._result.done = True
-            self._send()
-        self._reporter.end()
-
-    def _crash(self, _original: Call, kind: type, error: BaseException, traceback: Any) -> None:
-        """The trial itself has not failed."""
-        sys.__excepthook__(kind, error, traceback)
-        if os.getpid() == self._pid:
-            self._result.crashed = True
-            self._finish()
-
-    def _end_with_script(self) -> None:
-        if os.getpid() == self._pid:
-            self._read_source()
-            self._result.script_ended = self._result.done = True
-            self._send()

@@ -6,8 +6,6 @@ A round is all the validation between two training steps, which may be passes ov
 from __future__ import annotations
 
 import contextlib
-import os
-import sys
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -15,20 +13,19 @@ from typing import Any
 from ..base.monkey_patches import Call, MonkeyPatches
 from ..findings import loader_profile
 from ..hurry.fast_forward import FastForward
+from ..hurry.hurried_pass import LOOP, SCRIPT, HurriedPass
 from ..hurry.hurried_steps import HurriedSteps
 from ..hurry.shortcuts import LoaderPass, Shortcuts
 from ..knobs.active import ActiveKnobs
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
-from ..loop.loaders import streams
 from ..loop.tracked_loader import TrackedLoader
 from ..loop.turns import Turns
-from ..network import holding
 from ..protocol.inspection import Inspection
 from ..protocol.trial import VALIDATION_PREFIX, Failed, Finished, Schedule
 from ..pytorch import errors
 from ..reporting.reporter import Reporter
-from . import cadence
+from . import validation_cadence as cadence
 from .validation_rounds import Rounds
 from .validation_search import Search
 
@@ -49,31 +46,31 @@ class ValidationProbe(Listener):
             for name, value in config.items()
             if name.startswith(VALIDATION_PREFIX)
         }
-        key = loop.loaders.training_key
-        loop.loaders.override(
-            lambda loader, origin: origin.key != key and not streams(loader), options, patches
-        )
-        self._has_loader = key is not None
-        self._forward = FastForward(loop, shortcuts, patches)
+        loop.loaders.override(loop.loaders.may_validate, options, patches)
+        self._has_loader = loop.loaders.training_key is not None
+        self._hurried = HurriedPass(self, loop, shortcuts, patches)
+        self._forward = FastForward(loop, self._hurried, patches)
         self._rounds = Rounds(loop, reporter, shortcuts, self._position, patches)
         self._steps = HurriedSteps(self._forward)
         self._search = Search(
-            self._forward, self._rounds, self._steps, self._has_loader, self._has_sign
+            self._hurried,
+            self._forward,
+            self._rounds,
+            self._steps,
+            self._has_loader,
+            self._has_sign,
         )
         self._turns, self._turns_done = Turns(), 0
-        self._pid = os.getpid()
         # The epochs in which something was trained, and the pass that may turn out to be one.
         self._epochs = self._epoch_steps = 0
         self._epoch: LoaderPass | None = None
-        self._validates_on_training_loader = self._was_within_epoch = self._has_reported = False
+        self._validates_on_training_loader = self._was_within_epoch = False
         # The loaders that were read in the middle of an epoch, which may be for training too.
         self._interleaved: set[str] = set()
         # The time of each epoch's end that was not validation, and when the latest one began.
         self._between_s: list[float] = []
         self._epoch_ended: tuple[float, float] | None = None
         loop.subscribe(self, patches)
-        patches.wrap(sys, "excepthook", self._crash)
-        patches.at_exit(self._end)
 
     def restart(self, tracked: TrackedLoader, loader: Any, build: Call) -> None:
         if self._forward.trains(tracked):
@@ -137,7 +134,7 @@ class ValidationProbe(Listener):
         self._forward.needs_model = False
         if self._rounds.close_round():
             self._steps.leave_out()
-            self._search.start_clock(again=True)
+            self._hurried.start_clock()
         if self._epoch is not None:
             self._epoch = None
             self._epochs += 1
@@ -147,12 +144,52 @@ class ValidationProbe(Listener):
             self.after_update(None)
 
     def after_update(self, optimizer: Any) -> None:
-        self._search.start_clock()
+        if self._hurried.clock_started_at is None:
+            self._hurried.start_clock()
         if not self._has_loader and self._turns.ends_with(optimizer, self._loop.backward_passes):
             self._turns_done += 1
             self._steps.end_step()
             self._pace()
             self._steps.begin_step()
+
+    def survives(self, error: BaseException, is_held_back: bool) -> bool:
+        if not is_held_back:
+            self._reporter.fail(Failed("unsupported", errors.cause(error)))
+        return is_held_back
+
+    def report(self, ended_by: str, error: str | None) -> None:
+        """A loader that the script has not got to is at least timed alone."""
+        rounds, reporter, script_ended = self._rounds, self._reporter, ended_by in (SCRIPT, LOOP)
+        if not reporter.leads:
+            reporter.fail_unless_another_does(Failed("unsupported", "it left before rank 0 did"))
+            return
+        rounds.close_round()
+        position, loader = self._position(), self._unused_loader()
+        shortened_after = self._search.shortened_after
+        complete = script_ended and shortened_after is None
+        # A block ends with the loop, after which the script may yet use that loader.
+        if not rounds.positions and loader is not None and (reporter.in_block or not complete):
+            with contextlib.suppress(Exception):
+                rounds.drain(loader)
+        if rounds.timed:
+            self._send_ready(self._epochs if script_ended else self._epochs - 1)
+        schedule = Schedule(
+            steps=position.steps,
+            whole_epochs=self._epochs if shortened_after is None else shortened_after,
+            epoch_steps=None if self._forward.has_two_iterators else self._epoch_steps or None,
+            rounds=len(rounds.positions),
+            complete=complete,
+            between_epochs_s=median(self._between_s or [0.0]),
+            on_training_loader=self._validates_on_training_loader,
+            loader_keys=sorted(rounds.loader_stacks),
+            loader_stacks=list(rounds.loader_stacks.values()),
+            cuts=rounds.cuts,
+        )
+        reporter.send_all()
+        reporter.send(Finished(schedule, self._steps.epochs_s))
+        # `autotune` times the script's exit, which is a part of the job.
+        if not complete:
+            reporter.end()
 
     def _position(self) -> cadence.Position:
         forward = self._forward
@@ -188,8 +225,8 @@ class ValidationProbe(Listener):
 
     def _pace(self) -> None:
         has_enough = self._reporter.start.schedule_is_known and not self._rounds.wants_timing
-        if (has_enough or not self._search.goes_on(self._epochs)) and self._reporter.leads:
-            self._finish()
+        if has_enough or not self._search.goes_on(self._epochs):
+            self._hurried.stop()
 
     def _has_sign(self) -> bool:
         inference = self._loop.inference
@@ -201,45 +238,6 @@ class ValidationProbe(Listener):
         used = {self._loop.loaders.training_key, *self._interleaved}
         others = (loader for loader, origin in self._loop.loaders.built() if origin.key not in used)
         return min(others, key=cadence.is_shuffled, default=None)
-
-    def _finish(self, script_ended: bool = False) -> None:
-        if not self._reporter.leads:
-            why = "it left before rank 0 did"
-            self._reporter.fail_unless_another_does(Failed("unsupported", why))
-        elif not self._has_reported:
-            self._has_reported = True
-            self._report(script_ended)
-
-    def _report(self, script_ended: bool) -> None:
-        """A loader that the script has not got to is at least timed alone."""
-        rounds, reporter = self._rounds, self._reporter
-        rounds.close_round()
-        position, loader = self._position(), self._unused_loader()
-        shortened_after = self._search.shortened_after
-        complete = script_ended and shortened_after is None
-        # A block ends with the loop, after which the script may yet use that loader.
-        if not rounds.positions and loader is not None and (reporter.in_block or not complete):
-            with contextlib.suppress(Exception):
-                rounds.drain(loader)
-        if rounds.timed:
-            self._send_ready(self._epochs if script_ended else self._epochs - 1)
-        schedule = Schedule(
-            steps=position.steps,
-            whole_epochs=self._epochs if shortened_after is None else shortened_after,
-            epoch_steps=None if self._forward.has_two_iterators else self._epoch_steps or None,
-            rounds=len(rounds.positions),
-            complete=complete,
-            between_epochs_s=median(self._between_s or [0.0]),
-            on_training_loader=self._validates_on_training_loader,
-            loader_keys=sorted(rounds.loader_stacks),
-            loader_stacks=list(rounds.loader_stacks.values()),
-            cuts=rounds.cuts,
-        )
-        reporter.send_all()
-        reporter.send(Finished(schedule, self._steps.epochs_s))
-        # `autotune` times the script's exit, which is a part of the job.
-        if not complete:
-            reporter.end()
 
     def _send_ready(self, finished_epochs: int) -> None:
         rounds, reporter = self._rounds, self._reporter
@@ -254,14 +252,3 @@ class ValidationProbe(Listener):
             # This runs the script's own code, which may well work in a loader's worker only.
             with contextlib.suppress(Exception):
                 reporter.send(Inspection(loading=loader_profile.profile(longest)))
-
-    def _crash(self, original: Call, kind: type, error: BaseException, traceback: Any) -> None:
-        original(kind, error, traceback)
-        if os.getpid() == self._pid and holding.may_have_caused(error):
-            self._finish()
-        elif os.getpid() == self._pid:
-            self._reporter.fail(Failed("unsupported", errors.cause(error)))
-
-    def _end(self) -> None:
-        if os.getpid() == self._pid:
-            self._finish(script_ended=True)

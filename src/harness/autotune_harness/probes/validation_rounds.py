@@ -19,8 +19,8 @@ from ..protocol.layout import Stack
 from ..protocol.trial import Cut, Finding
 from ..pytorch import ranks
 from ..reporting.reporter import Reporter
-from .cadence import Position
-from .evaluation import ModelCalls
+from .validation_cadence import Position
+from .validation_calls import ModelCalls
 
 # A pass is timed for this long, and for this many waves. The first holds the workers' start.
 _SAMPLE_S, _SAMPLE_WAVES = 0.4, 3

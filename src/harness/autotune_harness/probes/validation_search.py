@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from time import perf_counter
 
 from ..frameworks import known
 from ..hurry.fast_forward import FastForward
+from ..hurry.hurried_pass import HurriedPass
 from ..hurry.hurried_steps import HurriedSteps
-from . import cadence
+from . import validation_cadence as cadence
 from .validation_rounds import Rounds
 
 # A stage with whole epochs lasts this long after its start or its last timed round.
@@ -36,6 +36,7 @@ class Search:
 
     def __init__(
         self,
+        hurried: HurriedPass,
         forward: FastForward,
         rounds: Rounds,
         steps: HurriedSteps,
@@ -43,22 +44,17 @@ class Search:
         has_sign: Callable[[], bool],
     ) -> None:
         self._forward, self._rounds, self._steps = forward, rounds, steps
-        self._has_loader, self._has_sign = has_loader, has_sign
+        self._hurried, self._has_loader, self._has_sign = hurried, has_loader, has_sign
         self._stage = _Stage.WHOLE_EPOCHS
-        self._since: float | None = None
         # The epochs that had begun when they were made short.
         self.shortened_after: int | None = None
 
-    def start_clock(self, again: bool = False) -> None:
-        if again or self._since is None:
-            self._since = perf_counter()
-
     def goes_on(self, epochs: int) -> bool:
-        """For the moment between two steps."""
+        """Is asked between two steps."""
         forward, met = self._forward, self._rounds.positions
         if not self._is_stage_over(epochs):
             return True
-        self.start_clock(again=True)
+        self._hurried.start_clock()
         if self._stage is _Stage.WHOLE_EPOCHS and self._has_loader:
             if len(met) < 2 and all(each.ends_epoch for each in met) and forward.shorten_epochs():
                 self._stage, self.shortened_after = _Stage.SHORT_EPOCHS, epochs
@@ -69,8 +65,7 @@ class Search:
         return False
 
     def _is_stage_over(self, epochs: int) -> bool:
-        spent_s = perf_counter() - self._since if self._since else 0.0
-        met = self._rounds.positions
+        spent_s, met = self._hurried.spent_s, self._rounds.positions
         if self._stage is _Stage.SHORT_EPOCHS:
             since_round = epochs - max([self.shortened_after or 0, *(each.epochs for each in met)])
             if len(met) == 1:

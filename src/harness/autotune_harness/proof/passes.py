@@ -10,12 +10,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..hurry.shortcuts import CUT_VALIDATION, SHORT_EPOCHS, SKIP_MODEL, Shortcuts
+from ..hurry.hurried_pass import HurriedPass
+from ..hurry.shortcuts import CUT_VALIDATION, SHORT_EPOCHS
 from ..loop.hooks import LoopHooks
 from ..loop.loaders import length, streams
 from ..loop.optimizers import weights_of
 from ..protocol.proof import Passes, Plan, Span, TimedPass
-from ..pytorch import ranks
 from .batch_order import BatchOrder
 
 # The first pass fills caches, starts workers and compiles. The second stands for all later ones.
@@ -118,10 +118,9 @@ class Pass:
 
 
 class Planner:
-    def __init__(self, plan: Plan, loop: LoopHooks, shortcuts: Shortcuts) -> None:
-        self._plan, self._loop, self._shortcuts = plan, loop, shortcuts
-        # DDP needs every gradient.
-        self.may_skip = shortcuts.allows(SKIP_MODEL) and not ranks.has_peers()
+    def __init__(self, plan: Plan, loop: LoopHooks, hurried: HurriedPass) -> None:
+        self._plan, self._loop, self._shortcuts = plan, loop, hurried.shortcuts
+        self.may_skip = hurried.skips_model
         self.sources: dict[str | None, Source] = {}
         # The first source to be trained on.
         self.main: Source | None = None

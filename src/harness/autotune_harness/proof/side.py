@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Callable
-from time import perf_counter
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
 from ..base import imports
 from ..base.monkey_patches import Call, MonkeyPatches
 from ..files.filetime import mark_time
-from ..hurry.shortcuts import SKIP_MODEL, Shortcuts
-from ..hurry.skipped_model import SkippedModel, StandInGradients
+from ..hurry.hurried_pass import STOPPED, HurriedPass
+from ..hurry.shortcuts import Shortcuts
 from ..knobs.active import ActiveKnobs
 from ..knobs.cache.runtime import cached_share
 from ..loop.hooks import LoopHooks
 from ..loop.iterators import Iterators
 from ..loop.listener import Listener
-from ..loop.loaders import Origin, streams
+from ..loop.loaders import Origin
 from ..loop.route import Route
 from ..loop.tracked_loader import CountedLoader
-from ..loop.turns import Turns
-from ..network import holding
+from ..loop.turns import UPDATES_WITHOUT_BATCH, Turns
 from ..protocol.proof import MemoryLevel, Plan, Side, SpanTimed
 from ..protocol.trial import COMPARED_STEPS, GpuMemory
 from ..pytorch import cuda
-from ..reporting import failures
 from ..reporting.reporter import Reporter
 from ..standalone.memory_level import memory_level
 from .batch_order import BatchOrder
@@ -38,8 +33,6 @@ from .seeding import seed_for
 from .timesheet import Timesheet
 from .training_record import TrainingRecord
 
-# After this many updates with no batch from a loader, the loop has an iterator of its own.
-_UPDATES_WITHOUT_BATCH = 16
 _MOST_MEMORY_LEVELS = 64
 
 
@@ -69,8 +62,8 @@ class ProofSide(Listener):
         start = reporter.start
         self._loop, self._reporter, self._knobs, self._on_start = loop, reporter, knobs, on_start
         self._plan = Plan.of(start.proof or {})
-        self._shortcuts = Shortcuts(reporter, patches)
-        self._planner, self._time = Planner(self._plan, loop, self._shortcuts), Timesheet(loop)
+        self._hurried = HurriedPass(self, loop, Shortcuts(reporter, patches), patches)
+        self._planner, self._time = Planner(self._plan, loop, self._hurried), Timesheet(loop)
         stopwatch = self._time.stopwatch
         self._record = TrainingRecord(loop, stopwatch, start.seed, patches)
         self._loading = Loading(self._planner, stopwatch, patches)
@@ -80,28 +73,13 @@ class ProofSide(Listener):
         self._training: Pass | None = None
         self._turns, self._updates_without_batch = Turns(), 0
         self._memory: list[MemoryLevel] = []
-        self._pid, self._began_at, self._first_step_at = os.getpid(), mark_time(), perf_counter()
-        self._own_startup_s = 0.0
+        self._began_at, self._own_startup_s = mark_time(), 0.0
         # The script has left the latest training pass before its end.
         self._broke_off = False
-        self._is_reported = False
-
-        def skip(route: Route) -> None:
-            skipped = SkippedModel(route, bool(loop.optimizers), self._may_skip)
-            route.wrap("skipping", skipped, patches)
-            if not self._fed and not loop.backward_passes:
-                self._begin_without_loader()
-
-        def validates(loader: Any, origin: Origin) -> bool:
-            return origin.key != start.loader_key and not streams(loader)
-
-        loop.loaders.override(validates, self._plan.validation, patches)
-        loop.models.for_each(skip, patches)
+        loop.loaders.override(loop.loaders.may_validate, self._plan.validation, patches)
         loop.subscribe(self, patches)
-        if self._planner.may_skip:
-            loop.subscribe(StandInGradients(loop), patches)
-        patches.wrap(sys, "excepthook", self._crash)
-        patches.at_exit(lambda: self._report("loop" if reporter.in_block else "script"))
+        self._hurried.begin(lambda: self._is_skipping)
+        loop.models.for_each(self._note_model, patches)
         self.iterators = Iterators(
             loop, self, lambda origin: _Loader(origin, start.batch_size, self._begin), patches
         )
@@ -171,8 +149,49 @@ class ProofSide(Listener):
         if current is not None and current.source.name is None and not current.is_closed:
             self._before_step(current)
             self._count_step(current)
-        elif self._updates_without_batch >= _UPDATES_WITHOUT_BATCH:
+        elif self._updates_without_batch >= UPDATES_WITHOUT_BATCH:
             self._begin_without_loader()
+
+    def survives(self, error: BaseException, is_held_back: bool) -> bool:
+        """An error after the timing may come from hurrying, and then the other side has it too."""
+        main = self._planner.main
+        if main is None or not self._reporter.leads:
+            return False
+        return is_held_back or not self._planner.needs_timing(main)
+
+    def report(self, ended_by: str, error: str | None) -> None:
+        if self._planner.main is None:
+            return
+        time, record = self._time, self._record
+        time.settle()
+        for each in list(self._open):
+            if ended_by != STOPPED or each.given == self._planner.length(each):
+                self._close(each)
+            elif each.real:
+                each.close(each.batches)
+        self._reporter.read_losses()
+        self._reporter.send_all()
+        if cuda.cards_in_use():
+            self._reporter.send(GpuMemory(*cuda.peak_bytes()))
+        sources = [each for each in self._planner.sources.values() if not each.is_companion]
+        tallies = (each.tally(trains) for each in sources for trains in (True, False))
+        side = Side(
+            ending=ended_by,
+            error=error,
+            steps=self._loop.backward_passes,
+            broke_off=self._broke_off,
+            elapsed_s=self._hurried.spent_s + self._own_startup_s,
+            between_s=time.between_s,
+            after_s=time.after_s,
+            passes=[each for each in tallies if each.count],
+            batches=self._loading.checked,
+            recipe=record.recipe,
+            learning_rates=record.learning_rates,
+            first_update=record.first_update,
+            memory=self._memory,
+            queue_bytes=self._loading.queue_bytes,
+        )
+        self._reporter.send(side)
 
     def _begin(self, tracked: _Loader, loader: Any, iterator: Any) -> None:
         with self._time.stopwatch.stopped():
@@ -198,6 +217,10 @@ class ProofSide(Listener):
         if not source.is_companion:
             self._time.switch_to(current)
 
+    def _note_model(self, _route: Route) -> None:
+        if not self._fed and not self._loop.backward_passes:
+            self._begin_without_loader()
+
     def _begin_without_loader(self) -> None:
         source = self._planner.source_of(None)
         if not any(each.source is source for each in self._open):
@@ -219,7 +242,7 @@ class ProofSide(Listener):
         if self._planner.main is None:
             self._planner.main, loop.loader = current.source, tracked
             self._time.settle()
-            self._first_step_at = perf_counter() - current.timing.seconds
+            self._hurried.start_clock(ago_s=current.timing.seconds)
             self._own_startup_s = self._time.stopwatch.stopped_s + sum(imports.actions_s)
             loop.loaders.training = tracked.origin if tracked else None
             with self._time.stopwatch.stopped():
@@ -236,7 +259,8 @@ class ProofSide(Listener):
         # A trainer may read the whole of a short epoch before its first backward pass.
         may_train = current.trains or (current.source.has_trained and not current.given)
         if may_train and self._is_out_of_time(current):
-            self._leave()
+            self._hurried.stop()
+            self._reporter.end_at_once()
 
     def _count_step(self, current: Pass) -> None:
         if current.given == current.real:
@@ -275,15 +299,12 @@ class ProofSide(Listener):
         is_past_timing = current is not None and not current.is_real
         return is_past_timing and self._planner.may_skip and self._loop.backward_passes > 0
 
-    def _may_skip(self) -> bool:
-        return self._is_skipping and self._shortcuts.take(SKIP_MODEL)
-
     def _is_out_of_time(self, current: Pass) -> bool:
         # Repeated batches soon lead to the pass that is still to be timed.
         is_timing = current.is_real or (
             current.loaded is not None and self._planner.needs_timing(current.source)
         )
-        hurried_s = perf_counter() - self._first_step_at - self._time.timed_s
+        hurried_s = self._hurried.spent_s - self._time.timed_s
         is_far_enough = self._loop.backward_passes >= self._plan.least_steps
         is_due = not is_timing and is_far_enough and hurried_s > self._plan.hurry_s
         return is_due and self._reporter.leads
@@ -294,54 +315,3 @@ class ProofSide(Listener):
             self._memory.append(MemoryLevel(step, level.host_bytes, level.tensor_bytes))
         if current.given == current.span.timed_until:
             self._reporter.send(SpanTimed())
-
-    def _crash(self, original: Call, kind: type, error: BaseException, traceback: Any) -> None:
-        """An error after the timing may come from hurrying, and then the other side has it too."""
-        original(kind, error, traceback)
-        if os.getpid() != self._pid:
-            return
-        failure, main = failures.classify(error, self._reporter.start.config), self._planner.main
-        is_early = main is None or self._planner.needs_timing(main)
-        if (is_early and not (main and holding.may_have_caused(error))) or not self._reporter.leads:
-            self._reporter.fail(failure)
-        else:
-            self._report("error", failure.message)
-            self._reporter.end()
-
-    def _leave(self) -> NoReturn:
-        self._report("stopped")
-        self._reporter.end_at_once()
-
-    def _report(self, ending: str, error: str | None = None) -> None:
-        if os.getpid() != self._pid or self._is_reported or self._planner.main is None:
-            return
-        self._is_reported, time, record = True, self._time, self._record
-        time.settle()
-        for each in list(self._open):
-            if ending != "stopped" or each.given == self._planner.length(each):
-                self._close(each)
-            elif each.real:
-                each.close(each.batches)
-        self._reporter.read_losses()
-        self._reporter.send_all()
-        if cuda.cards_in_use():
-            self._reporter.send(GpuMemory(*cuda.peak_bytes()))
-        sources = [each for each in self._planner.sources.values() if not each.is_companion]
-        tallies = (each.tally(trains) for each in sources for trains in (True, False))
-        side = Side(
-            ending=ending,
-            error=error,
-            steps=self._loop.backward_passes,
-            broke_off=self._broke_off,
-            elapsed_s=perf_counter() - self._first_step_at + self._own_startup_s,
-            between_s=time.between_s,
-            after_s=time.after_s,
-            passes=[each for each in tallies if each.count],
-            batches=self._loading.checked,
-            recipe=record.recipe,
-            learning_rates=record.learning_rates,
-            first_update=record.first_update,
-            memory=self._memory,
-            queue_bytes=self._loading.queue_bytes,
-        )
-        self._reporter.send(side)
