@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Iterator
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
@@ -22,7 +22,8 @@ _WRAPPED = ("dataset", "collate_fn", "__wrapped__")
 # fastai's loaders run these callbacks in the training process.
 _OUTSIDE_WORKERS = ("before_iter", "after_batch", "after_iter")
 
-__all__ = ["own_fields"]
+if TYPE_CHECKING:
+    __all__ = ["own_fields"]
 
 
 class Members:
