@@ -11,10 +11,10 @@ import torch
 from torch.utils.data import DataLoader, dataloader
 
 from ..base.monkey_patches import Call, MonkeyPatches
-from ..loop import reachable
 from ..loop.iterators import KINDS
+from ..objects import reachable
+from ..objects.saved_objects import SavedObjects, Undo
 from ..standalone.identity_map import IdentityMap
-from .saved_objects import SavedObjects, Undo
 
 
 class _Stopped:

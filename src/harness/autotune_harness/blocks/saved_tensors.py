@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..objects.saved_objects import SMALL_BYTES
 from ..standalone.walk import is_a
-from .saved_objects import SMALL_BYTES
 from .tensor_copies import TensorCopies
 
 # Trained weights and optimizer state are always copied. Frozen weights, buffers and small tensors

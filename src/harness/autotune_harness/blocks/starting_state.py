@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from ..loop import reachable
 from ..loop.hooks import LoopHooks
+from ..objects import reachable
+from ..objects.saved_objects import SavedObjects
 from ..pytorch import cuda, tensors
 from ..standalone.generators import SavedGenerators, global_generators
 from ..standalone.walk import is_a
 from . import stopped_step
-from .saved_objects import SavedObjects
 from .saved_tensors import SavedTensors
 from .training_loop import TrainingLoop
 

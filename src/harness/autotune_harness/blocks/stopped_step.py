@@ -8,9 +8,9 @@ from typing import Any
 from torch import Tensor
 
 from ..base import callsites
-from ..loop import reachable
+from ..objects import reachable
+from ..objects.saved_objects import SMALL_BYTES
 from ..standalone.walk import is_a
-from .saved_objects import SMALL_BYTES
 from .saved_tensors import is_plain
 from .training_loop import TrainingLoop
 

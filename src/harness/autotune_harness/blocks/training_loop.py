@@ -16,10 +16,11 @@ from collections.abc import Iterable, Iterator
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any, Union
 
-from ..base import callsites, recompiling
+from ..base import callsites
 from ..base.callsites import Position
 from ..base.monkey_patches import Call
 from ..frameworks import known
+from . import recompiling
 
 Loop = Union[ast.For, ast.While]
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)

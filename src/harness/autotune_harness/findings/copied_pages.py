@@ -16,8 +16,8 @@ from time import perf_counter
 from typing import Any
 
 from ..datasets.forking import become_worker, in_fork
-from ..loop import reachable
 from ..loop.loaders import length, streams
+from ..objects import reachable
 from ..protocol.inspection import CopiedPages
 from ..standalone.digests import sampled_items
 

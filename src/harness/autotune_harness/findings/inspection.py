@@ -15,6 +15,7 @@ from ..base.monkey_patches import Call, MonkeyPatches
 from ..datasets import spawning
 from ..knobs.active import ActiveKnobs
 from ..loop.hooks import LoopHooks
+from ..loop.layout import LayoutWatch
 from ..loop.listener import Listener
 from ..loop.loader_options import samplers
 from ..loop.loaders import length
@@ -25,7 +26,6 @@ from ..protocol.inspection import Inspection, Shapes
 from ..pytorch import tensors
 from ..reporting.reporter import Reporter
 from . import copied_pages, loader_profile
-from .layout import LayoutWatch
 from .reads import Reads
 from .waste import WasteDetectors
 
@@ -70,8 +70,9 @@ class Inspector(Listener):
         if self._active:
             loop.models.for_each(self._inspect_model, patches)
             loop.subscribe(self, patches)
-            self._detectors = WasteDetectors(loop, knobs.fixes(), patches)
-            self._layout = LayoutWatch(loop, knobs.fixes(), patches)
+            self._fixes = knobs.fixes()
+            self._detectors = WasteDetectors(loop, self._fixes, patches)
+            self._layout = LayoutWatch(loop, patches)
 
     def before_epoch(self, tracked: TrackedLoader) -> None:
         if self._active:
@@ -120,7 +121,7 @@ class Inspector(Listener):
             torch.are_deterministic_algorithms_enabled() or torch.backends.cudnn.deterministic
         )
         facts.waste = self._detectors.detect(order is None or order.waits_for_data)
-        facts.layout = self._layout.describe()
+        facts.layout = self._layout.describe({fix.name: fix.evidence() for fix in self._fixes})
         if tracked is not None and isinstance(tracked.loader, DataLoader):
             # This runs the script's own code, which may well work in a loader's worker only.
             with contextlib.suppress(Exception):

@@ -11,9 +11,9 @@ import torch
 from torch import nn
 
 from ..base.monkey_patches import Call, MonkeyPatches
-from ..blocks.saved_objects import SavedObjects
 from ..knobs.precision.runtime import Precision
-from ..loop import reachable
+from ..objects import reachable
+from ..objects.saved_objects import SavedObjects
 from ..pytorch import cuda, tensors
 from ..standalone.generators import SavedGenerators, global_generators, seed_global_generators
 from .errors import Sample

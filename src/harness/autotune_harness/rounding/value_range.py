@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 from ..datasets.forking import in_fork
-from ..loop import reachable
 from ..loop.loaders import Loaders, length, streams
+from ..objects import reachable
 from ..pytorch import tensors
 
 _READING_S = 1.0

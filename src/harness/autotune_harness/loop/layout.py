@@ -1,4 +1,4 @@
-"""Notes where the script calls its models, its backward passes and its optimizers."""
+"""Notes where the script calls its models, backward passes and optimizers, for the patch writer."""
 
 from __future__ import annotations
 
@@ -14,11 +14,10 @@ from torch import nn
 from ..base import callsites
 from ..base.monkey_patches import Call, MonkeyPatches
 from ..frameworks import command_line
-from ..knobs.fix import Fix
-from ..loop.hooks import LoopHooks
-from ..loop.listener import Listener
-from ..loop.route import Route
 from ..protocol.layout import Forward, Layout, Model, Optimizer, Stack, checksum
+from .hooks import LoopHooks
+from .listener import Listener
+from .route import Route
 
 # A GAN calls one model from several places, and not from all of them in each step.
 _NOTED_CALLS = 24
@@ -30,11 +29,8 @@ class _Calls:
 
     def __init__(self, route: Route, built: Stack) -> None:
         is_torchs = type(route.uncompiled).__module__.startswith("torch.")
-        self.model, self._module, self._left = (
-            Model(built, is_torchs, []),
-            route.module,
-            _NOTED_CALLS,
-        )
+        self.model = Model(built, is_torchs, [])
+        self._module, self._left = route.module, _NOTED_CALLS
 
     def __call__(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
         output = call(*args, **kwargs)
@@ -50,8 +46,8 @@ class _Calls:
 
 
 class LayoutWatch(Listener):
-    def __init__(self, loop: LoopHooks, fixes: list[Fix], patches: MonkeyPatches) -> None:
-        self._loop, self._fixes, self._patches = loop, fixes, patches
+    def __init__(self, loop: LoopHooks, patches: MonkeyPatches) -> None:
+        self._loop, self._patches = loop, patches
         self._models: list[Model] = []
         self._backwards: list[Stack] = []
         self._updates: list[Stack] = []
@@ -67,7 +63,8 @@ class LayoutWatch(Listener):
     def before_update(self, optimizer: Any) -> None:
         self._note(self._updates)
 
-    def describe(self) -> Layout:
+    def describe(self, fixes: dict[str, Any]) -> Layout:
+        """`fixes` has what each fix needs for its edit, by its name."""
         loop, arguments = self._loop, command_line.arguments
         training = loop.loader.origin if loop.loader else None
         others = [(each, origin) for each, origin in loop.loaders.built() if origin is not training]
@@ -87,7 +84,7 @@ class LayoutWatch(Listener):
             backwards=self._backwards,
             updates=self._updates,
             settings_classes=self._settings_classes,
-            fixes={fix.name: fix.evidence() for fix in self._fixes},
+            fixes=fixes,
         )
 
     def _watch_model(self, route: Route) -> None:
