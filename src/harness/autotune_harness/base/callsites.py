@@ -23,7 +23,7 @@ _callers: dict[FrameType, FrameType | None] = {}
 
 # A file, and a line in it.
 Line = tuple[str, int]
-# With the column at which the running call ends. Python knows that from version 3.11.
+# A `Line`, and the column at which the running call ends. Python knows that from version 3.11.
 Position = tuple[str, int, Optional[int]]
 
 # Whether a file is installed, as against part of the user's project.
@@ -138,6 +138,6 @@ def _is_method(frame: FrameType, kind: type) -> bool:
 
 
 def _class_of(frame: FrameType) -> type:
-    """Of its first argument, whatever that is called."""
+    """The class of a frame's first argument, whatever that is called."""
     code = frame.f_code
     return type(frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None)

@@ -66,7 +66,7 @@ def _rewrite_all(lines: list[str]) -> SyntaxError | None:
 
 
 def _rewrite(lines: list[str], index: int) -> bool:
-    """False if that line is none of IPython's."""
+    """Rewrites one of IPython's own lines as Python. Returns False for any other line."""
     line = lines[index] if 0 <= index < len(lines) else ""
     found = _ESCAPE.fullmatch(line) or _HELP.fullmatch(line)
     if found is None:

@@ -12,7 +12,7 @@ from typing import Any
 Call = Callable[..., Any]
 Handler = Callable[[Exception], None]
 
-# What is told of a fault in any patch. With `None`, the fault is raised in the script.
+# The handler hears of a fault in any monkey patch. With `None`, the fault is raised in the script.
 handler: Handler | None = None
 
 
@@ -24,7 +24,7 @@ def around(wrapper: Call, original: Call, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def run(action: Call, /, *args: Any) -> Any:
-    """The same for code that is all ours. It gives `None` after a fault."""
+    """Calls code that is all ours, under `handler` if there is one. A fault gives `None`."""
     return action(*args) if handler is None else run_with(handler, action, *args)
 
 
@@ -78,6 +78,6 @@ def _came_from_signal_handler(error: Exception) -> bool:
 
 
 def _code(function: Any) -> Any:
-    """Of a function, a method, a `functools.partial` or a callable object."""
+    """The code object of a function, a method, a `functools.partial` or a callable object."""
     function = getattr(function, "func", function)
     return getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)

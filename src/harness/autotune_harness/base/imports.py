@@ -11,7 +11,7 @@ from types import ModuleType
 from .monkey_patches import Call, MonkeyPatches
 
 _patches = MonkeyPatches("imports")
-# What each action has taken. The largest loads the harness.
+# The time that each action has taken. The longest action loads the harness.
 actions_s: list[float] = []
 
 
@@ -49,7 +49,7 @@ class _ImportHook:
     def _execute(self, original: Call, module: ModuleType) -> None:
         original(module)
         if module.__name__ == self._name and not self._idle:
-            # Not before, since an import that fails may be tried again.
+            # The hook stays on until here, since an import that fails may be tried again.
             self._idle = True
             began = perf_counter()
             self._action(module)

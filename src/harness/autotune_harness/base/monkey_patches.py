@@ -28,7 +28,7 @@ os.register_at_fork(after_in_child=lambda: [action() for action in list(_fork_ac
 
 
 class Replacement:
-    """One new value of an attribute. It keeps its holder alive, so that must be long-lived."""
+    """One new value of an attribute. The holder is kept alive, so it must be a long-lived one."""
 
     def __init__(self, holder: Any, name: str, essential: bool) -> None:
         self._holder, self._name, self.essential = holder, name, essential
@@ -42,7 +42,7 @@ class Replacement:
         _stacks.setdefault((id(self._holder), self._name), []).append(self)
 
     def undo(self) -> None:
-        """One that lies under a later patch is only switched off, and goes when that one does."""
+        """A value under a later patch is only switched off, and goes when that patch does."""
         self.active = False
         stack = _stacks[id(self._holder), self._name]
         while stack and not stack[-1].active:
@@ -67,7 +67,7 @@ class Replacement:
             setattr(self._holder, self._name, self._value)
 
     def _current(self) -> Any:
-        """Absent if it only comes from a class, unless it is a property such as torch's flags."""
+        """The holder's own value. One from its class counts as absent, unless it is a property."""
         holder, name = self._holder, self._name
         if hasattr(vars(type(holder)).get(name), "__set__"):
             return getattr(holder, name)
@@ -136,7 +136,7 @@ class MonkeyPatches:
         self._wrap(holder, name, around, lambda original, new: functools.wraps(original)(new))
 
     def wrap_operator(self, holder: Any, name: str, around: Call) -> None:
-        """The same for a function that is passed to a tensor subclass's `__torch_function__`."""
+        """Like `wrap`, for a function that goes to a tensor subclass's `__torch_function__`."""
         self._wrap(holder, name, around, _Operator)
 
     def call_before(self, holder: Any, name: str, notice: Call) -> None:
@@ -149,12 +149,12 @@ class MonkeyPatches:
         self.wrap(holder, name, around)
 
     def hook(self, register: Call, hook: Call) -> None:
-        """For one of torch's `register_..._hook` functions."""
+        """Adds a hook through one of torch's `register_..._hook` functions."""
         self.on_undo(register.__name__, register(hook).remove)
 
     def lasting_hook(self, register: Call, hook: Call) -> None:
-        """The same, but undoing only switches it off. torch raises an error if one of its global
-        hooks is removed while it runs them."""
+        """Like `hook`, but undoing only switches the hook off. torch raises an error if one of its
+        global hooks is removed while it runs them."""
         active = True
 
         def run(*args: Any) -> Any:
@@ -175,8 +175,8 @@ class MonkeyPatches:
         self._undoers.append((what, undo))
 
     def on_undo_of(self, changed: Any, what: str, undo: Call) -> None:
-        """The same for an object of the script's, which is not kept alive for it. `undo` is given
-        the object, and must not refer to it."""
+        """Records a change to an object of the script's, without keeping that alive. `undo` is
+        given the object, and must not refer to it."""
         reference = weakref.ref(changed)
         self.on_undo(what, lambda: (alive := reference()) is None or undo(alive))
 

@@ -15,18 +15,18 @@ from . import cell_syntax
 
 
 class Cell(NamedTuple):
-    # From 1 at the top of the notebook, with text cells counted too.
+    # Cells count from 1 at the top of the notebook, text cells too.
     number: int
-    # As the user wrote it, with plain line ends.
+    # The cell as the user wrote it, with plain line ends.
     source: str
-    # As Python, with one line for each line of `source`.
+    # The cell as Python, with one line for each line of `source`.
     python: str
-    # Of the whole text.
+    # The cell's first line in the text of the whole notebook.
     first_line: int
     tags: list[str]
 
     def line(self, number: int) -> str:
-        """As the user wrote it. A line beyond the end is empty."""
+        """One line as the user wrote it. A line beyond the end is empty."""
         return "".join(self.source.split("\n")[number - 1 : number])
 
 

@@ -35,7 +35,7 @@ class KeptGraphs:
         self._calls.idle_graphs = compiler.graphs() - self._counts.get(mode, 0)
 
     def after_block(self, config: Config) -> None:
-        """Before its knobs are undone."""
+        """Notes the graphs that the block has used. Call it before the knobs are undone."""
         if used := compiler.graphs() - self._calls.idle_graphs:
             self._counts[config.get("compile")] = used
             self._shapes = [_values(config, _SHAPE_KNOBS)]

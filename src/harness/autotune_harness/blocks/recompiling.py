@@ -10,7 +10,7 @@ from typing import Any
 
 
 def compile_like(own: CodeType, statement: ast.stmt) -> CodeType:
-    """As a module, under the file name and the line numbers of `own`."""
+    """Compiles a statement as a module, under the file name and the line numbers of `own`."""
     flags = own.co_flags & __future__.annotations.compiler_flag
     module = ast.fix_missing_locations(ast.Module([statement], []))
     code: CodeType = compile(module, own.co_filename, "exec", flags, True)

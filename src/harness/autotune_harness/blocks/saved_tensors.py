@@ -19,7 +19,7 @@ _MOST_SMALL_BYTES = 64 << 20
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Not sharded, quantized, sparse or waiting for its shape."""
+    """Whether a tensor is not sharded, quantized, sparse or waiting for its shape."""
     has_values = tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_quantized)
     return type(tensor) in (Tensor, nn.Parameter) and has_values and not tensor.is_inference()
 

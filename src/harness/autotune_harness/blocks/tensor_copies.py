@@ -21,9 +21,9 @@ class TensorCopies:
     def __init__(self, tensors: list[Tensor]) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         fits_on_disk = 2 * sum(each.nbytes for each in tensors) < _free_disk_bytes()
-        # The host memory that they take.
+        # The host memory that the copies take.
         self.bytes = 0
-        # By the tensor's id, the copy or its place in the file.
+        # Each tensor's copy, or the copy's place in the file, by the tensor's id.
         self._copies: dict[int, Tensor | int] = {}
         for tensor in sorted(tensors, key=lambda each: each.nbytes):
             if fits_on_disk and self.bytes + tensor.nbytes > _MOST_MEMORY_BYTES:
@@ -59,7 +59,7 @@ def _pieces(tensor: Tensor) -> Iterator[Tensor]:
 
 
 def _bytes_of(contiguous: Tensor) -> Any:
-    """It is valid for as long as the tensor lives."""
+    """A view of the tensor's memory, which is valid for as long as the tensor lives."""
     return (ctypes.c_char * contiguous.nbytes).from_address(contiguous.data_ptr())
 
 

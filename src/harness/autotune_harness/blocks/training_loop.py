@@ -25,7 +25,7 @@ from . import recompiling
 Loop = Union[ast.For, ast.While]
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _SUSPENDS = (ast.Yield, ast.YieldFrom, ast.Await)
-# Their loops run the user's tasks and cells, which cannot be started again.
+# The loops of these modules run the user's tasks and cells, which cannot be started again.
 _RUN_OTHER_CODE = ("asyncio.", "IPython.")
 
 
@@ -55,7 +55,7 @@ class TrainingLoop:
         return any(_spans(self._statement, line) for line in lines)
 
     def own_names(self) -> set[str]:
-        """Those that only the loop assigns. It may read any other first, as in `X = X[order]`."""
+        """The names that only the loop assigns. It may read others first, as in `X = X[order]`."""
         inside = set(_own_nodes(self._statement))
         earlier = (
             each
@@ -90,7 +90,7 @@ class TrainingLoop:
 
 
 def _running_loops(frame: FrameType) -> Iterator[TrainingLoop]:
-    """Outermost first. There are none where the source cannot be read."""
+    """The loops that a frame is in, outermost first. Unreadable source gives none."""
     code, line = frame.f_code, frame.f_lineno
     try:
         node: Any = ast.parse("".join(linecache.getlines(code.co_filename, frame.f_globals)))
@@ -111,7 +111,7 @@ def _running_loops(frame: FrameType) -> Iterator[TrainingLoop]:
 
 
 def _statements_at(parent: ast.AST, line: int) -> Iterator[ast.AST]:
-    """Those directly inside `parent`, whether in its body, its handlers or its cases."""
+    """The statements on `line` directly inside `parent`: in its body, its handlers or its cases."""
     for child in ast.iter_child_nodes(parent):
         if not isinstance(child, ast.stmt):
             yield from _statements_at(child, line)

@@ -23,13 +23,13 @@ from ..standalone.digests import sampled_items
 
 _FEWEST_ITEMS, _MEASURED_ITEMS = 10_000, 32
 _LEAST_BYTES = 32 << 20
-# For each half of the reading. The first lets the allocators settle.
+# The time for each half of the reading. The first half lets the allocators settle.
 _HALF_S = 0.15
 _OWN_PAGES = Path("/proc/self/smaps_rollup")
 
 
 def measure(loader: Any) -> CopiedPages | None:
-    """`None` unless the data set or the script's globals hold many Python objects."""
+    """Gives `None` unless the data set or the script's globals hold many Python objects."""
     found = list(reachable.objects([loader.dataset, *reachable.project_globals()]))
     sizes = [(_size(each), each) for each in found if _is_long(each)]
     total_bytes = sum(size for size, _ in sizes)
@@ -48,7 +48,7 @@ def _is_long(found: Any) -> bool:
 
 
 def _size(container: Any) -> int:
-    """Of a large object, only the page with its reference count is copied."""
+    """The bytes that reading every item copies. A large object counts as one page."""
     every = len(container) // _MEASURED_ITEMS
     is_table = type(container) is dict
     items = list(sampled_items(container.items() if is_table else container, 0, every))
@@ -78,7 +78,7 @@ def _copied_for_a_sample(loader: Any) -> float:
         before_bytes = _own_bytes()
         count = read()
     except Exception:
-        # Its keys may not be numbers.
+        # The data set's keys may not be numbers.
         return 0.0
     return max(_own_bytes() - before_bytes, 0) / count
 

@@ -36,7 +36,7 @@ class Collate:
 
 
 def running(frame: FrameType | None, root: CodeType) -> Part | None:
-    """`None` for a library's own work. Only the frames inside `root` count."""
+    """Gives `None` for a library's own work. Only the frames inside `root` count."""
     stack: list[FrameType] = []
     while frame is not None and frame.f_code is not root:
         stack.insert(0, frame)
@@ -53,7 +53,7 @@ def _decoder(stack: list[FrameType]) -> Part | None:
 
 
 def _transform(stack: list[FrameType]) -> Part | None:
-    """The outermost one that does not just hold others."""
+    """The outermost transform that does not just hold others."""
     applying = False
     for frame in stack:
         code = frame.f_code

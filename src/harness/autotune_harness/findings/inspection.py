@@ -98,7 +98,7 @@ class Inspector(Listener):
                 self._loop.timeline.read(torch.stack(used).any(), note)
 
     def between_steps(self) -> None:
-        """Called at each step's end once `autotune` has asked for the facts."""
+        """Goes on with the inspection at a step's end, once `autotune` has asked for the facts."""
         order = self._reporter.inspect
         if order is None:
             return

@@ -31,7 +31,7 @@ _TICK_S = 0.002
 
 
 class _OutOfTime(BaseException):
-    """Not an `Exception`, which a data set may catch in order to try another sample."""
+    """Ends the profile. It is no `Exception`, which a data set may catch to try another sample."""
 
 
 @dataclass
@@ -39,7 +39,7 @@ class _Pass:
     batches: list[Any] = field(default_factory=list)
     samples: int = 0
     used: storage.Counters = field(default_factory=storage.Counters)
-    # In microseconds.
+    # The microseconds in each part of loading.
     times: Counter[Part | None] = field(default_factory=Counter)
 
 

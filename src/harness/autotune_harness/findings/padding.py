@@ -39,7 +39,7 @@ class Padding:
         return call(*args, **kwargs)
 
     def detect(self) -> Waste | None:
-        """It calls the model, which may refuse shorter inputs with any error."""
+        """Calls the model, which may refuse shorter inputs with any error."""
         sequences = [list(filter(_is_sequences, tensors.dense(each))) for each in self._inputs]
         lengths = {each.shape[1] for inputs in sequences for each in inputs[:1]}
         if len(lengths) != 1 or not all(sequences):
@@ -106,7 +106,7 @@ def _is_sequences(tensor: torch.Tensor) -> bool:
 
 
 def _used_length(sequences: torch.Tensor) -> int:
-    """Up to the last position at which any sample differs from the value at the very end."""
+    """The length up to the last position at which any sample differs from the very last value."""
     differs = (sequences != sequences.flatten()[-1]).transpose(0, 1).flatten(1).any(1)
     return int(differs.nonzero().max()) + 1 if differs.any() else sequences.shape[1]
 

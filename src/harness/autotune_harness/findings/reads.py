@@ -25,7 +25,7 @@ _METHODS = {
 # Two steps tell a read in every step from one in every tenth.
 _FEWEST_STEPS, _MOST_STEPS = 2, 8
 _ENOUGH_S = 0.2
-# Its frames lie between a read and its note.
+# This module's frames lie between a read and its note.
 _COMPILER_GUARD = "torch._dynamo.eval_frame"
 
 
@@ -43,7 +43,7 @@ class Reads:
         self._began = time.perf_counter()
 
     def end_step(self) -> bool:
-        """True once enough steps have been watched."""
+        """Returns True once enough steps have been watched."""
         done = len(self._steps)
         self._steps.append([])
         late = time.perf_counter() - self._began > _ENOUGH_S

@@ -28,7 +28,7 @@ _SMALLEST_SAMPLE_BYTES = 1 << 10
 
 @dataclass
 class Counters:
-    """Of this thread. Without Linux's `/proc`, only the times are known."""
+    """What this thread has used. Without Linux's `/proc`, only the times are known."""
 
     # Wall time, less the waits for a core that other programs cause.
     own_s: float = 0.0

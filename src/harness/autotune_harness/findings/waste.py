@@ -44,7 +44,7 @@ class WasteDetectors:
         detectors += [each.detect for each in self._paddings]
         found = []
         for detector in detectors:
-            # They run the script's own code in ways that it was not written for.
+            # Detectors run the script's own code in ways that it was not written for.
             with contextlib.suppress(Exception):
                 found.append(detector())
         return [waste for waste in found if waste is not None]

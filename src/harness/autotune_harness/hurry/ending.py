@@ -14,8 +14,8 @@ from ..pytorch import errors, ranks
 from ..reporting import failures
 from ..reporting.reporter import Reporter
 
-# Is given the error, and whether it may come from a request that the trial has held back. Returns
-# True once it has ended the trial with its results.
+# A function of the error, and of whether it may come from a request that the trial has held back.
+# It returns True once it has ended the trial with its results.
 Recover = Callable[[BaseException, bool], bool]
 
 
@@ -26,6 +26,7 @@ def counts_as_end(error: BaseException, reporter: Reporter) -> bool:
 
 
 def on_error(reporter: Reporter, patches: MonkeyPatches, recover: Recover | None = None) -> None:
+    """Has an uncaught error fail the trial, unless it counts as the end or `recover` takes it."""
     pid = os.getpid()
 
     def crash(original: Call, kind: type, error: BaseException, traceback: Any) -> None:

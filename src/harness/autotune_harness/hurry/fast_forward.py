@@ -33,10 +33,10 @@ class FastForward:
         self.steps = self.steps_in_epoch = 0
         self.within_epoch = self._is_new_epoch = False
         self._short_length = _BATCHES_IN_SHORT_EPOCH
-        # The same by iterator, since a script may read the loader again in the middle of an epoch.
+        # The batches by iterator, since a script may read the loader again in mid-epoch.
         self._given: IdentityMap[int] = IdentityMap()
         self.has_two_iterators = False
-        # True while validation may be running, which needs the real model.
+        # Validation may be running, which needs the real model.
         self.needs_model = False
         self._batch: list[Any] = []
         self._no_workers = patches.part("fast-forward")
@@ -56,7 +56,7 @@ class FastForward:
         return cut or (tracked.batches is not None and self.steps_in_epoch >= tracked.batches)
 
     def fetch(self, tracked: TrackedLoader, iterator: Any, take: Call) -> Any:
-        """For the training loader."""
+        """Gives the training loader's next batch, or raises `StopIteration`."""
         self._loaders.training, self.within_epoch = tracked.origin, False
         if (
             not self._is_new_epoch
@@ -80,14 +80,14 @@ class FastForward:
         return batch
 
     def shorten_epochs(self) -> bool:
-        """False if that is not allowed. The running epoch gets one more batch, with which a
-        framework is told that it is the last, and so validates after it."""
+        """Returns False if short epochs are not allowed. The running epoch gets one more batch, so
+        that a framework can be told that this batch is the last, and validates after it."""
         self._short_length = max(_BATCHES_IN_SHORT_EPOCH, self.steps_in_epoch + 1)
         self.short = self._shortcuts.take(SHORT_EPOCHS)
         return self.short
 
     def restore_workers(self) -> None:
-        """For a script that also validates on its training loader."""
+        """Gives the training loader its workers back, for a script that also validates on it."""
         self._no_workers.undo()
 
     def _can_do_without_workers(self, loader: Any, origin: Origin) -> bool:

@@ -22,7 +22,7 @@ class HurriedSteps:
         self._is_over = not forward.skips
         self._began: float | None = None
         self._has_trained = self._epoch_has_trained = self._is_left_out = False
-        # From the first to the last sign of validation in the open step.
+        # The first and the last sign of validation in the open step.
         self._validation: tuple[float, float] | None = None
 
     @property

@@ -1,4 +1,4 @@
-"""The liberties that a trial may take with the script in order to save time."""
+"""The parts of the script's work that a trial may leave out, and the cutting of validation."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _BATCHES_ON_RANKS = 8
 
 
 class Shortcuts:
-    """If the script fails after one, `autotune` repeats the trial without it."""
+    """If the script fails after a shortcut, `autotune` repeats the trial without it."""
 
     def __init__(self, reporter: Reporter, patches: MonkeyPatches) -> None:
         self.reporter, self._patches = reporter, patches
@@ -37,7 +37,7 @@ class Shortcuts:
         return kind in self.reporter.start.shortcuts
 
     def take(self, kind: str) -> bool:
-        """False if it is not allowed."""
+        """Tells `autotune` that a shortcut is taken. Returns False if it is not allowed."""
         if kind not in self._taken and self.allows(kind):
             self._taken.add(kind)
             self.reporter.send(TookShortcut(kind))
@@ -60,7 +60,7 @@ class LoaderPass:
         self._iterator_id: int | None = None
 
     def reads(self, iterator: Any) -> bool:
-        """False for an earlier iterator of the same loader, whose epoch this pass interrupted."""
+        """Whether this is the pass's iterator, and not one whose epoch the pass interrupted."""
         self._iterator_id = self._iterator_id or id(iterator)
         return self._iterator_id == id(iterator)
 
@@ -100,7 +100,7 @@ class ValidationCutter:
 
     def __init__(self, loop: LoopHooks, shortcuts: Shortcuts, sample_s: float) -> None:
         self._loop, self._shortcuts, self.sample_s = loop, shortcuts, sample_s
-        # A loader that is built anew for each pass must not be kept alive by this.
+        # The keys are weak, since a script may build its loader anew for each pass.
         self._passes: WeakKeyDictionary[TrackedLoader, LoaderPass] = WeakKeyDictionary()
 
     def restart(self, tracked: TrackedLoader) -> None:

@@ -15,7 +15,7 @@ from ..pytorch import tensors
 from ..standalone.identity_map import IdentityMap
 
 _MOST_OUTPUTS = 8
-# Not zero, since a script may divide by a gradient's norm.
+# A stand-in gradient is not zero, since a script may divide by a gradient's norm.
 _STAND_IN_VALUE = 1e-4
 
 
@@ -28,7 +28,7 @@ class SkippedModel:
         trained = [weight for weight in route.module.parameters() if weight.requires_grad]
         # An optimizer passes over a weight with no gradient, and an update by hand would not.
         self._weights = [min(trained, key=torch.numel)] if has_optimizer else trained
-        # By the shapes of the inputs.
+        # The model's outputs, by the shapes of its inputs.
         self._outputs: dict[tuple[Any, ...], Any] = {}
 
     def __call__(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
@@ -80,7 +80,7 @@ class StandInGradients(Listener):
             weight.grad = stand_in
 
     def before_evaluation(self) -> None:
-        """Frees their memory, which validation and the real step after it may need."""
+        """Frees the stand-ins' memory, which validation and the real step after it may need."""
         if self._given:
             self._given = []
             for weight in self._stand_ins.objects():

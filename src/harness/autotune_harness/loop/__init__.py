@@ -1,1 +1,1 @@
-"""Finds the script's loaders, models and optimizers, and the steps of its training loop."""
+"""Finds the script's loaders, models, optimizers and steps, and orders a trial's samples."""

@@ -24,7 +24,7 @@ class TimedStep:
     size: int = 0
 
     def measure(self) -> Step:
-        """For when the device has done the step."""
+        """The step's times, which may be asked for once the device has done it."""
         duration_s, wait_s = host_seconds(self.training), host_seconds(self.waiting)
         paused_s, lead_lost_s = host_seconds(self.paused), 0.0
         if is_on_card(self.training):
@@ -64,7 +64,7 @@ class Clock:
         self.open: TimedStep | None = None
         self.held: list[TimedStep] = []
         self._trained = False
-        # Up to here all time is accounted for.
+        # The moment up to which all time is accounted for.
         self._since: float | None = None
         self._last_work = 0.0
         # Training time after the last sign of it: stopping workers, or waiting for the device.
@@ -74,7 +74,7 @@ class Clock:
         self._carried: Intervals = []
         # `_since` and `_carried` as they were before the first step that is held.
         self._before_held: tuple[float | None, Intervals] = None, []
-        # From the first to the last of the other work since the last sign of training.
+        # The start and the end of the other work since the last sign of training.
         self._other_work: tuple[float, float] | None = None
         self._other_work_repeats = False
         self._collecting = False

@@ -57,7 +57,7 @@ class LoopHooks:
         # The script's own `GradScaler` has scaled the loss of the running backward pass.
         self.script_scales_loss = False
         self.backward_passes = 0
-        # Those since the latest optimizer was built, while it is new.
+        # The backward passes since the latest optimizer was built, counted while it is new.
         self._passes = 0
         self._active = self._in_backward = self._gradients_by_hand = False
         self._unscaled_loss: Any = None

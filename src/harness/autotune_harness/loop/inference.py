@@ -29,9 +29,9 @@ class Inference:
     """A run is the calls between two backward passes."""
 
     def __init__(self) -> None:
-        # All such calls so far, and those before the first backward pass.
+        # The calls without gradients: in all, and before the first backward pass.
         self.calls = self.calls_before_training = 0
-        # Set once the loop is known to collect.
+        # Where the loop collects data, once it is known to.
         self.collecting: Collecting | None = None
         # Each step evaluates, as to generate text, so that is a part of the step.
         self.in_every_step = False
@@ -51,7 +51,7 @@ class Inference:
             self._early = _size(inputs), Collecting(site, perf_counter() - self._run_began)
 
     def note_training(self, inputs: Any) -> None:
-        """For a model's first call with gradients on."""
+        """Notes the inputs of a model's first call with gradients on."""
         self.training_shapes += [tuple(each.shape) for each in tensors.dense(inputs)]
         self._training_size = max(self._training_size, _size(inputs))
         if self._early and self._is_small(self._early[0]):

@@ -25,7 +25,7 @@ _TRAINER_MODULES = re.compile(r"(transformers|accelerate|(pytorch_)?lightning(_f
 
 
 class _Calls:
-    """Those of one model."""
+    """Wraps one model's calls, and notes the places that they come from."""
 
     def __init__(self, route: Route, built: Stack) -> None:
         is_torchs = type(route.uncompiled).__module__.startswith("torch.")

@@ -29,7 +29,7 @@ class Listener:
         """A model is about to be called for validation, with gradients off."""
 
     def after_evaluation(self) -> None:
-        """That call has ended."""
+        """A model's call for validation has ended."""
 
     def after_collecting(self) -> None:
         """A model has been called to collect the data for later steps, as a policy is."""

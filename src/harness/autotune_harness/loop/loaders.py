@@ -22,7 +22,7 @@ from .loader_options import LoaderOptions, samplers
 
 @dataclass
 class Origin:
-    """Where a loader came from. One that is rebuilt from another shares its origin."""
+    """Where a loader came from. A loader that is rebuilt from another shares its origin."""
 
     # The call stack, and how many loaders it had built before.
     key: str
@@ -42,12 +42,12 @@ class Origin:
         return self.options is None or option in self.options
 
     def is_like(self, other: Origin) -> bool:
-        """As when a script builds a loader anew for each epoch."""
+        """Whether two loaders are alike, as when a script builds one anew for each epoch."""
         return (self.stack, self.shape) == (other.stack, other.shape)
 
 
 def length(sized: Any) -> int | None:
-    """`None` if it has none. A data set that is used with a sampler may say so with any error."""
+    """The length, or `None`. A data set that has none may say so with any error."""
     try:
         return len(sized)
     except Exception:
@@ -72,7 +72,7 @@ class Loaders:
         self._overrides: list[tuple[Selector, Config]] = []
         # The key of the training loader, as an earlier trial has found it.
         self.training_key: str | None = None
-        # Set once it has fed a step: a script may then build it anew for each epoch.
+        # The origin of the loader that has fed a step. A script may build it anew for each epoch.
         self.training: Origin | None = None
         patches.wrap(DataLoader, "__init__", self._construct)
         for own in known.OWN_LOADERS:
@@ -86,7 +86,7 @@ class Loaders:
         return self._origins.items()
 
     def origin(self, loader: Any) -> Origin | None:
-        """`None` for a kind of loader that is not known."""
+        """Gives `None` for a kind of loader that is not known."""
         return self._origins.get(loader)
 
     def has_training_key(self, _loader: Any, origin: Origin) -> bool:

@@ -84,7 +84,7 @@ class Models:
         return next((callsites.place(file, line) for file, line, _ in first), None)
 
     def built_at(self, module: nn.Module) -> list[callsites.Position]:
-        """The user's lines that built it, innermost first."""
+        """The user's lines that built a module, innermost first."""
         return self._built_at.get(id(_unwrapped(module)), [])
 
     def watch(self, on: bool) -> None:
@@ -110,7 +110,7 @@ class Models:
             self._watch = self._watching.set(nn.Module, "__call__", watched_call)
 
     def unwatched(self, call: Call, *args: Any) -> Any:
-        """For loading, whose transforms are modules too, and would be slowed for every sample."""
+        """Loads with the search off: transforms are modules too, and each would be slowed."""
         watch = self._watch
         if watch is None or not watch.is_in_place:
             return call(*args)

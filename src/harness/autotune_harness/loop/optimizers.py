@@ -38,11 +38,11 @@ class Optimizers:
         return [weight for optimizer in self for weight in weights_of(optimizer)]
 
     def site(self) -> str | None:
-        """Where the first one is built."""
+        """Where the first optimizer is built."""
         return next((site for _, site in self._sites.items()), None)
 
     def built_at(self, optimizer: Any) -> list[callsites.Position]:
-        """The call stack that built it, if that was seen."""
+        """The call stack that built an optimizer, if that was seen."""
         return self._built_at.get(optimizer) or []
 
     def _construct(self, original: Call, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:

@@ -31,7 +31,7 @@ class Route:
         self._wrappers: dict[str, Call] = {}
         self._recover: Call | None = None
         self._rebuild()
-        # Through `vars`, because a compiled wrapper passes assignments on to the inner module.
+        # `vars` is used because a compiled wrapper passes assignments on to the inner module.
         vars(module)[_SLOT] = self
         patches.on_undo_of(self, f"the calls of a {type(module).__name__}", Route._leave)
 

@@ -1,7 +1,7 @@
 """Gives all trials the same first batches, and each trial later batches of its own.
 
-The first lets their losses be compared. The second keeps a trial from profiting from the files that
-the one before it left in the page cache.
+The same batches let their losses be compared. Batches of its own keep a trial from profiting from
+the files that the one before it left in the page cache.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class SampleOrder:
         """Without `repeats_batches`, even the first batches are the trial's own."""
         self._common_steps = COMPARED_STEPS if repeats_batches else 0
         if not repeats_batches:
-            # Far from the other trials' places, since a loader may not shuffle.
+            # The seed must be far from the other trials', since a loader may not shuffle.
             shuffle_seed = zlib.crc32(str(shuffle_seed).encode())
         self._seed, self._shuffle_seed, self._patches = seed, shuffle_seed, patches
         self.warm_cache = warm
@@ -81,7 +81,7 @@ class SampleOrder:
             self._shuffled[id(tracked)] = length(chain[-1].data_source)
         self.unequal.before_epoch(tracked, loader)
         if tracked.sample_size is not None and type(loader.batch_sampler) is not BatchSampler:
-            # It may group samples of one size, which other indices would not have.
+            # Such a sampler may group samples of one size, which other indices would not have.
             self._shuffled[id(tracked)] = None
         if tracked.origin is None:
             return
@@ -108,8 +108,8 @@ class SampleOrder:
         return self._common_steps > 0 and self.unequal.is_as_drawn(step) and not is_cached
 
     def with_own_random_state(self, call: Call, *args: Any) -> Any:
-        """For loading before the first step. A look at a batch before the model is built must not
-        change its weights, and with no workers the augmentation would."""
+        """Loads before the first step. A look at a batch before the model is built must not
+        change the model's weights, and with no workers the augmentation would."""
         self._swap_random_state()
         try:
             return call(*args)

@@ -24,10 +24,10 @@ class TrackedLoader:
         # The DataLoader, or a framework's stand-in for one, of the latest epoch.
         self.loader: Any = None
         self.streams = False
-        # In an epoch.
+        # The number of batches in an epoch.
         self.batches: int | None = None
         self.workers = 0
-        # These two only where there are workers.
+        # The next two options are set only where there are workers.
         self.prefetch_factor: int | None = None
         self.persistent_workers = False
         self.pins_memory = False
@@ -40,7 +40,7 @@ class TrackedLoader:
         """An epoch's iterator is about to be made."""
 
     def epoch_began(self, iterator: Any) -> None:
-        """It has been made."""
+        """The epoch's iterator has been made."""
 
     def count(self, iterator: Any, batch: Any) -> int:
         """The samples in the batch that has just been returned."""
@@ -51,16 +51,16 @@ class TrackedLoader:
         return None
 
     def shape(self, accumulation: int) -> LoaderShape | None:
-        """`None` if its samples cannot be counted."""
+        """Gives `None` if the loader's samples cannot be counted."""
         return None
 
     def has_more(self, iterator: Any) -> bool:
-        """False where that is not known."""
+        """Whether the epoch is known to have another batch."""
         return not self.streams and iterator._num_yielded < (self.batches or 0)
 
 
 class CountedLoader(TrackedLoader):
-    """For a trial."""
+    """A trial's loader, whose settings, queue and samples are all read."""
 
     def __init__(self, origin: Origin | None, told_size: int | None) -> None:
         """`told_size` is the batch size that the command has given the script."""

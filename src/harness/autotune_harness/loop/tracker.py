@@ -63,7 +63,7 @@ class LoopTracker(Listener):
         self.accumulation = 1
         self._samples = 1
         self._updates = self._updates_without_batch = 0
-        # Since the last update.
+        # The backward passes and the batches since the last update.
         self._passes = self._batches = 0
         self._evaluating_since = 0.0
         self._turns, self._told_size = Turns(), told_size
@@ -76,7 +76,7 @@ class LoopTracker(Listener):
 
     @property
     def held_steps(self) -> int:
-        """Those that have ended, but are not known to be training yet."""
+        """The number of steps that have ended, but are not known to be training yet."""
         return len(self._clock.held)
 
     def restart(self, tracked: TrackedLoader, loader: Any, build: Call, timed: bool = True) -> None:
@@ -137,7 +137,7 @@ class LoopTracker(Listener):
         self._clock.work(self._time.mark())
 
     def wait_for_device(self) -> None:
-        """For a device that must be waited for. The wait counts for the open step."""
+        """Waits for the device, if it is one that needs that. The wait counts for the open step."""
         if self._loop.device.must_be_waited_for:
             began = self._time.now()
             self._loop.device.synchronize()

@@ -50,8 +50,8 @@ class Turns:
 
 
 def samples_in_turn(batch_size: int, shapes: list[tuple[int, ...]], passes: int) -> int | None:
-    """For a script that was told `batch_size`, and has trained on tensors of these shapes in so
-    many backward passes. Time may be the first dimension. `None` if no shape shows that size."""
+    """The samples in a turn of `passes` backward passes over tensors of these shapes, or `None` if
+    no shape shows the `batch_size` that the script was told. Time may be the first dimension."""
     for dimension in (0, 1):
         sizes = {shape[dimension] for shape in shapes if len(shape) > dimension}
         if batch_size in sizes:

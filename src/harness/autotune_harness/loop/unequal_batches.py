@@ -17,7 +17,7 @@ _KEPT_BATCHES = 4
 _MOST_LOADERS = 4
 # Batches that no backward pass has used are forgotten beyond this many.
 _MOST_UNUSED = 256
-# By loader and batch size. All the blocks of a process share these, so that they agree.
+# The sizes by loader and batch size. All the blocks of a process share them, so that they agree.
 _MEASURED: dict[tuple[str, Any], BatchSizes | None] = {}
 
 
@@ -77,6 +77,6 @@ class UnequalBatches:
             unused.append(batch_sizes.size_of(batch))
 
     def take_size(self, tracked: TrackedLoader) -> int:
-        """For a backward pass: the size of the oldest batch that none has used yet."""
+        """The size of the oldest batch that no backward pass has used yet."""
         unused = self._unused.get(tracked)
         return unused.popleft() if unused else 0

@@ -33,7 +33,7 @@ class BatchReplay:
         return self._is_full
 
     def fetch(self, tracked: TrackedLoader, iterator: Any, take: Call) -> Any:
-        """For the training loader."""
+        """Gives the training loader's next batch: a real one at first, and later a copy."""
         if self._is_full:
             serve = functools.partial(self._serve, tracked, iterator._num_yielded)
             return self._tracker.substitute(tracked, iterator, serve)

@@ -25,9 +25,9 @@ Key = tuple[Stack, str, int]
 @dataclass
 class LineTotals:
     seconds: dict[Key, float] = field(default_factory=dict)
-    # How many calls of `add` had each.
+    # For each key, how many calls of `add` had it.
     steps: Counter[Key] = field(default_factory=Counter)
-    # The first ones, for a trace.
+    # The first spans, each with its start and length, for a trace.
     intervals: list[tuple[Key, float, float]] = field(default_factory=list)
 
     def add(self, spans: list[Span], overhead: Overhead, worker: int = 0) -> None:
@@ -54,7 +54,7 @@ class LineTotals:
         self.intervals += other.intervals[: max(0, _MOST_INTERVALS - len(self.intervals))]
 
     def profile(self, steps: int, others: LineTotals) -> Profile:
-        """With the workers' totals as `others`."""
+        """The message for these totals and for `others`, which are the workers'."""
         seconds, counts = {**self.seconds, **others.seconds}, self.steps + others.steps
         positions = dict.fromkeys(position for stack, _, _ in seconds for position in stack)
         line_numbers = {position: number for number, position in enumerate(positions)}

@@ -19,7 +19,7 @@ from ..pytorch.timeline import Intervals
 from ..reporting.reporter import Reporter
 
 _SEND_EVERY_S = 0.02
-# The last is how DDP shares buffers before a forward pass.
+# The last of these functions is how DDP shares buffers before a forward pass.
 _COLLECTIVES = (
     "all_reduce",
     "all_gather",
@@ -37,9 +37,9 @@ class Stopwatch:
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
         self._since: float | None = None
-        # What was taken out of the running lap.
+        # The intervals that were taken out of the running lap.
         self._excluded: Intervals = []
-        # By the fields of the `Phases` message.
+        # Each phase's intervals, by its field in the `Phases` message.
         self.laps: defaultdict[str, Intervals] = defaultdict(list)
 
     def start(self) -> None:
@@ -66,7 +66,7 @@ class Stopwatch:
         return result
 
     def collective(self, original: Call, /, *args: Any, **kwargs: Any) -> Any:
-        """The same for a call that waits for the other ranks."""
+        """Takes a call that waits for the other ranks out of the phase in which it happens."""
         if torch.compiler.is_compiling() or self._since is None or kwargs.get("async_op"):
             return original(*args, **kwargs)
         began = self._now()

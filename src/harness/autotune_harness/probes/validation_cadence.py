@@ -23,7 +23,7 @@ class Position:
 
 
 def of(rounds: list[Position], finished_epochs: int = 0) -> dict[str, Any]:
-    """As `Cadence` in `src/protocol/probe.rs`. There must be a round."""
+    """The `Cadence` of `src/protocol/probe.rs`, from one round of validation or more."""
     first, last, gaps = rounds[0], rounds[-1], len(rounds) - 1
     if all(each.ends_epoch for each in rounds):
         apart = [later.epochs - earlier.epochs for earlier, later in zip(rounds, rounds[1:])]

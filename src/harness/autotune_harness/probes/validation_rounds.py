@@ -40,7 +40,7 @@ class _Pass(StepObserver):
         self.progress = LoaderPass(loop)
         self.steps: list[TimedStep] = []
         self.tracker = LoopTracker(loop, self, tracked)
-        # A module was called on its batches.
+        # A module was called on the pass's batches.
         self.confirmed = offset > 0
         self.cut = False
 
@@ -105,7 +105,7 @@ class Rounds:
         self._pass.tracker.restart(tracked, loader, build)
 
     def adopt_pass(self, tracked: TrackedLoader, given: int, timed: bool) -> None:
-        """For a pass over the training loader."""
+        """Takes a running pass over the training loader for validation."""
         self._loose_calls, self._began = [], None
         self._pass = _Pass(self._loop, tracked, timed and self.wants_timing, given)
         self._pass.tracker.restart(tracked, tracked.loader, lambda: None)
@@ -171,7 +171,7 @@ class Rounds:
             self._keep(current)
 
     def close_round(self) -> bool:
-        """For when training goes on. Says whether a round was timed."""
+        """Ends the round, since training goes on. Says whether the round was timed."""
         if self._pass is None and self._began is None:
             return False
         # A backward pass on a loader's batch makes it a second training loader.

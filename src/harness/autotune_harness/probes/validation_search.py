@@ -14,10 +14,10 @@ from .validation_rounds import Rounds
 
 # A stage with whole epochs lasts this long after its start or its last timed round.
 _WHOLE_EPOCHS_S = 1.5
-# It lasts this long for a script that may soon reach an unused loader, its end, or for the second
-# time a slow step or a round. One that validates is taken to be near its end in its first epochs.
+# The stage lasts this long where the script may soon reach an unused loader, its end, a second slow
+# step or a second round. A script that validates in its first few epochs may be near its end.
 _IF_POSSIBLE_S, _FEW_EPOCHS = 5.0, 10
-# It lasts this long for a script that is known to validate by steps.
+# The stage lasts this long for a script that is known to validate by steps.
 _IF_LIKELY_S = 10.0
 # Short epochs go on until either limit.
 _SHORT_EPOCHS, _SHORT_EPOCHS_S = 10, 1.0
@@ -25,9 +25,9 @@ _SHORT_EPOCHS, _SHORT_EPOCHS_S = 10, 1.0
 
 class _Stage(enum.Enum):
     WHOLE_EPOCHS = enum.auto()
-    # For validation after epochs that are too long to get through.
+    # Short epochs find validation after epochs that are too long to get through.
     SHORT_EPOCHS = enum.auto()
-    # For validation after many steps, if there is a sign of it.
+    # Whole epochs then find validation after many steps, if there is a sign of it.
     WHOLE_EPOCHS_AGAIN = enum.auto()
 
 
@@ -50,7 +50,7 @@ class Search:
         self.shortened_after: int | None = None
 
     def goes_on(self, epochs: int) -> bool:
-        """Is asked between two steps."""
+        """Says, between two steps, whether to look further. It may begin the next stage."""
         forward, met = self._forward, self._rounds.positions
         if not self._is_stage_over(epochs):
             return True

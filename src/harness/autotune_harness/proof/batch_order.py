@@ -35,7 +35,7 @@ class BatchOrder:
         self.drawn = 0
 
     def next_batch(self, iterator: Any, batches: int | None) -> tuple[Any, int | None]:
-        """Its indices, and any seed for loading it. `batches` is the epoch's length, if known."""
+        """The next batch's indices, and any seed for it. `batches` is the epoch's length."""
         if self._indices is None:
             self._indices = self._arrange(iterator, batches)
         indices = next(self._indices)

@@ -27,7 +27,7 @@ from .stopwatch import Stopwatch
 class Loading:
     def __init__(self, planner: Planner, stopwatch: Stopwatch, patches: MonkeyPatches) -> None:
         self._planner, self._stopwatch = planner, stopwatch
-        # By iterator, its latest pass.
+        # The latest pass of each iterator.
         self.passes: IdentityMap[Pass] = IdentityMap()
         self.checked: list[Batch] = []
         # The most that any loader's queue of batches holds once it is full.

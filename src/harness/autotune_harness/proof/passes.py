@@ -35,9 +35,9 @@ class Source:
     name: str | None
     may_be_timed: bool
     has_trained: bool = False
-    # It is read in step with the training loader, as with `zip`, and so is never cut short.
+    # The loader is read in step with the training loader, as with `zip`, so is never cut short.
     is_companion: bool = False
-    # The script does not ask it for a batch beyond its last, which would show where a pass ends.
+    # The script asks for no batch beyond the last, which would show where a pass ends.
     is_left_open: bool = False
     started: int = 0
     timed: list[Pass] = field(default_factory=list)
@@ -70,7 +70,7 @@ class Source:
 class Pass:
     source: Source
     span: Span
-    # The backward passes that came before it, and the batches in a whole pass if that is known.
+    # The backward passes before this pass, and the batches in a whole pass if that is known.
     first_step: int
     batches: int | None
     # How many of its batches are timed, are compared with the other side's, and are loaded.

@@ -25,7 +25,7 @@ class SeededIndices:
         return _seed_worker, self._arguments
 
     def __iter__(self) -> Iterator[Any]:
-        """For the worker guard, which may load the batch in the training process."""
+        """Seeds this process instead, where the worker guard loads the batch in it."""
         yield from _seed_worker(*self._arguments)
 
 

@@ -271,7 +271,7 @@ class ProofSide(Listener):
             current.timing.samples += self._reporter.start.batch_size or 1
 
     def _close(self, current: Pass, is_over: bool = False) -> None:
-        """`is_over` says that it has no more batches. Otherwise the script has left it."""
+        """`is_over` says that the pass has no more batches. Otherwise the script has left it."""
         length = self._planner.length(current)
         is_cut = length is not None and current.given >= length
         self._open.remove(current)

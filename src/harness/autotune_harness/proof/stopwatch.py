@@ -19,7 +19,7 @@ class Stopwatch:
 
 
 class _Pause:
-    """It is used in every step, where a generator's context manager would take too long."""
+    """Stops the clock in a `with`. A generator's context manager is too slow for every step."""
 
     def __init__(self, stopwatch: Stopwatch) -> None:
         self._stopwatch, self._running_s = stopwatch, stopwatch.take_s()

@@ -15,9 +15,9 @@ class Timesheet:
         self._loop = loop
         self.stopwatch = Stopwatch()
         self.current: Pass | None = None
-        # Outside of all passes: up to the latest step, and since then.
+        # The time outside of all passes: up to the latest step, and since then.
         self.between_s = self.after_s = 0.0
-        # In all the steps that were timed.
+        # The time in all the steps that were timed.
         self.timed_s = 0.0
 
     def switch_to(self, following: Pass | None) -> None:

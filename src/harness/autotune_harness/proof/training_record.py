@@ -22,7 +22,7 @@ from . import summaries
 from .seeding import seed_for
 from .stopwatch import Stopwatch
 
-# These choose an optimizer's kernels, and not what it computes.
+# These settings choose an optimizer's kernels, and not what it computes.
 _NOT_RECIPE = {"params", "param_names", "fused", "foreach", "capturable"}
 # Later, a schedule may follow the validation loss, which the two sides need not share.
 _STEPS_WITH_LEARNING_RATE = 8
@@ -31,7 +31,7 @@ _MOST_OPTIMIZERS = 8
 
 
 class TrainingRecord(Listener):
-    """Also seeds the script's own draws, such as dropout's, at the same places on both sides."""
+    """The record also seeds the script's draws, such as dropout's, alike on both sides."""
 
     def __init__(
         self, loop: LoopHooks, stopwatch: Stopwatch, seed: int, patches: MonkeyPatches

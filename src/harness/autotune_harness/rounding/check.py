@@ -41,9 +41,9 @@ class RoundingCheck(Listener):
     ) -> None:
         self._loop, self._reporter, self._knobs, self._patches = loop, reporter, knobs, patches
         self._asked, self._on_work = reporter.start.check_rounding, on_work
-        # By knob, the first harm that nothing cures.
+        # For each knob, the first harm that nothing cures.
         self._harms: dict[str, str | None] = {}
-        # By the model's place among the models. A GAN's second is first called after a step.
+        # The checks by the model's number. A GAN's second model is first called after a step.
         self._models: dict[int, PrecisionCheck | None] = {}
         self._targets, self._watching = TargetWatch(), patches.part("the watch for targets")
         # The ids of the optimizers of which an update has been checked.

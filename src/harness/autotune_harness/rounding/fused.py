@@ -11,12 +11,12 @@ import torch
 from ..pytorch import tensors
 from .errors import is_more_than_noise
 
-# Of the weights that are copied for it.
+# The weights that are copied for the comparison have at most this many elements.
 _MOST_ELEMENTS = 1 << 22
 
 
 class UpdateCheck:
-    """Make it just before the update. It repeats that on copies of one weight of each shape."""
+    """Repeats the update that is about to run, on copies of one weight of each shape."""
 
     def __init__(self, optimizer: Any) -> None:
         # The script's subclass may do more in its step, which fusing does not change.
@@ -40,7 +40,7 @@ class UpdateCheck:
             self._pairs.append((weight, copy.clone(), copy))
         reference = kind.__new__(kind)
         vars(reference).update(defaults=dict(optimizer.defaults), param_groups=groups, state=states)
-        # Without its wrappers, so that no hook takes this for an update of the script's.
+        # The step is unwrapped, so that no hook takes this for an update of the script's.
         with torch.no_grad():
             inspect.unwrap(kind.step)(reference)
 

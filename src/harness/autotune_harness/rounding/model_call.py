@@ -25,7 +25,7 @@ _TABLE_ROWS = 4096
 
 
 class Place(NamedTuple):
-    # Its name in the model, which itself has the empty name.
+    # The layer's name in the model. The model itself has the empty name.
     layer: str
     is_output: bool
     call: int
@@ -33,7 +33,7 @@ class Place(NamedTuple):
 
 @dataclass
 class Trace:
-    # In the order in which they were computed.
+    # The samples are in the order in which their tensors were computed.
     samples: dict[Place, Sample] = field(default_factory=dict)
     # The name and the input of the first layer with a matrix, if that is an `nn.Linear`.
     first_linear: tuple[str, torch.Tensor] | None = None
@@ -70,7 +70,7 @@ class ModelCall:
             return self.run(self.model._call_impl, seed, scale)
 
     def run(self, call: Call, seed: int = 0, scale: float = 1.0) -> Any:
-        """It leaves the inputs, the model's attributes and the random generators as they were."""
+        """Calls the model, and leaves its inputs, its attributes and the generators unchanged."""
 
         def copied(each: torch.Tensor) -> torch.Tensor:
             copy = each.detach() * scale if each.is_floating_point() else each.clone()

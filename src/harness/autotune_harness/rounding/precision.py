@@ -1,4 +1,8 @@
-"""Finds the layers that a lower precision harms, and keeps them in float32 where that cures it."""
+"""Finds the layers that a lower precision harms, and keeps them in float32 where that cures it.
+
+Layers are compared, and not the loss or the gradients. In bf16 the loss of a ruined model differs
+by under 1%, while the gradients of a sound, untrained ResNet-50 keep a cosine of only 0.25.
+"""
 
 from __future__ import annotations
 
@@ -31,12 +35,12 @@ _MEAN_ROUNDING = 0.2
 
 class _Harm(NamedTuple):
     why: str
-    # It comes from the layer at this place, or from an earlier one.
+    # The harm comes from the layer at this place, or from an earlier one.
     place: Place
 
 
 class PrecisionCheck:
-    """For one model. The layers that it keeps in float32 stay so until `patches` is undone."""
+    """Checks one model. The layers that it keeps in float32 stay so until `patches` is undone."""
 
     def __init__(
         self, call: ModelCall, precision: str, may_keep: bool, patches: MonkeyPatches
@@ -83,7 +87,7 @@ class PrecisionCheck:
             self._cure(_Harm(why, last))
 
     def _inputs_summed(self, place: Place) -> int:
-        """For each output of the layer's own matrix. It is 0 for a layer with none."""
+        """How many inputs the layer's own matrix sums for each output, or 0 if it has none."""
         weights = self._layers[place.layer].parameters(recurse=False)
         return next((each.shape[1:].numel() for each in weights if each.dim() > 1), 0)
 

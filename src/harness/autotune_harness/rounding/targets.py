@@ -19,7 +19,7 @@ _MOST_COLUMNS = 16
 class Targets(NamedTuple):
     """Distances are in standard deviations of the targets, for the column that lies furthest."""
 
-    # From 0, and from the predictions.
+    # The targets' distance from 0, and from the predictions.
     offset: float
     left_to_learn: float
     # The number of elements.

@@ -18,15 +18,15 @@ from ..objects import reachable
 from ..pytorch import tensors
 
 _READING_S = 1.0
-# Room for a first batch that is smaller than most, and for weights that grow. The second factor is
-# for a data set of which only a part was read.
+# The margin allows for a first batch that is smaller than most, and for weights that grow. The
+# second is for a data set of which only a part was read.
 _MARGIN, _MARGIN_FOR_UNREAD = 4.0, 64.0
 _ROWS_AT_ONCE = 1 << 16
 _USUAL_BATCH = 32
 
 
 def growth(inputs: Any, loaders: Loaders) -> float:
-    """It includes a margin. Inputs such as token numbers have no size, and get none."""
+    """The factor includes a margin. Inputs such as token numbers have no size, and get 1."""
     floats = [each for each in tensors.dense(inputs) if each.is_floating_point()]
     if not floats:
         return 1.0
@@ -79,7 +79,7 @@ def _of_samples(dataset: Any, seconds: float) -> float:
         else:
             margin = _MARGIN
     except Exception:
-        # Its keys may not be numbers, or its data may be on a card, which a fork cannot use.
+        # The data set's keys may not be numbers, or its data on a card, which a fork cannot use.
         margin = _MARGIN_FOR_UNREAD
     return margin * max((_over_usual_batch(max(each), each) for each in sizes.values()), default=1)
 
@@ -91,7 +91,7 @@ def _spread_over(count: int) -> Iterator[int]:
 
 
 def _size(values: Any) -> float:
-    """Of the largest element that is finite."""
+    """The magnitude of the largest element that is finite."""
     return float(torch.as_tensor(values).abs().nan_to_num(0.0, 0.0).max())
 
 
