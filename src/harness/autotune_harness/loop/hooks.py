@@ -204,6 +204,8 @@ class LoopHooks:
         single = tensor if tensor is not None and tensor.numel() == 1 else None
         for notify in self._handlers["after_backward"]:
             notify(single)
+        if not self.optimizers:
+            self._updated(None)
 
     def _on_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)

@@ -23,7 +23,8 @@ class Listener:
         """The gradients are ready, and the optimizer is about to use them."""
 
     def after_update(self, optimizer: Any) -> None:
-        """An optimizer has stepped. It is `None` where a `GradScaler` may have skipped the step."""
+        """An optimizer has stepped. It is `None` where a `GradScaler` may have skipped the step,
+        and in a script with no optimizer, where each backward pass counts as an update."""
 
     def before_evaluation(self) -> None:
         """A model is about to be called for validation, with gradients off."""

@@ -163,8 +163,6 @@ class LoopTracker(Listener):
             self._loop.loaders.training = self.candidate.origin
         self._passes += 1
         self._clock.work(self._time.mark(), trained=True)
-        if not self._loop.optimizers:
-            self.after_update(None)
 
     def after_update(self, optimizer: Any) -> None:
         self.note_work()

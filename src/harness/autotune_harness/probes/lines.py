@@ -89,8 +89,6 @@ class LineProbe(Listener):
 
     def after_backward(self, loss: torch.Tensor | None) -> None:
         self._set(self._between_passes)
-        if not self._loop.optimizers:
-            self.after_update(None)
 
     def before_update(self, optimizer: Any) -> None:
         if not torch.compiler.is_compiling():

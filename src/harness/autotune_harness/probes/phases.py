@@ -142,12 +142,17 @@ class PhaseProbe(Listener):
             self._patches.call_before(torch.autograd, "backward", self._await_gradients)
             for name in _COLLECTIVES:
                 self._patches.wrap_operator(torch.distributed, name, self._watch.collective)
-        if not self._loop.optimizers:
-            self._end_update()
 
     def after_update(self, optimizer: Any) -> None:
-        self._watch.lap("optimizer_s")
-        self._end_update()
+        if self._loop.optimizers:
+            self._watch.lap("optimizer_s")
+        # In a moment of its own time, the host may queue more steps on a card than will be timed.
+        due = self._loop.device.has_events or perf_counter() - self._sent_at >= _SEND_EVERY_S
+        if due and self._watch.laps:
+            self._reporter.phases(dict(self._watch.laps))
+            self._watch.laps.clear()
+            self._sent_at = perf_counter()
+        self._start()
 
     def _await_gradients(self, *arguments: Any) -> None:
         """DDP waits for the other ranks in a callback at the end of the pass. One that is queued
@@ -164,12 +169,3 @@ class PhaseProbe(Listener):
     def _start(self) -> None:
         if self._on_any_device or self._loop.device.is_synchronous:
             self._watch.start()
-
-    def _end_update(self) -> None:
-        # In a moment of its own time, the host may queue more steps on a card than will be timed.
-        due = self._loop.device.has_events or perf_counter() - self._sent_at >= _SEND_EVERY_S
-        if due and self._watch.laps:
-            self._reporter.phases(dict(self._watch.laps))
-            self._watch.laps.clear()
-            self._sent_at = perf_counter()
-        self._start()

@@ -139,10 +139,6 @@ class ValidationProbe(Listener):
             self._epoch = None
             self._epochs += 1
 
-    def after_backward(self, loss: Any) -> None:
-        if not self._loop.optimizers:
-            self.after_update(None)
-
     def after_update(self, optimizer: Any) -> None:
         if self._hurried.clock_started_at is None:
             self._hurried.start_clock()

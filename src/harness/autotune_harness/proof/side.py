@@ -138,8 +138,6 @@ class ProofSide(Listener):
                     self._reporter.add_loss(loss, True)
                 if step <= 2:
                     self._reporter.ready(self._knobs.read_back())
-        if not self._loop.optimizers:
-            self.after_update(None)
 
     def after_update(self, optimizer: Any) -> None:
         if not self._turns.ends_with(optimizer, self._loop.backward_passes):
