@@ -42,13 +42,13 @@ def running_variables() -> list[Any]:
 
 def objects(roots: Iterable[Any], left_out: Any = None) -> Iterator[Any]:
     """Gives each object once, the nearest first. An instance's `__dict__` counts as an object."""
-    walk = Walk((("", each) for each in roots), [("", vars(builtins)), ("", left_out)])
-    for path, found in walk:
-        if len(walk.met) >= _MOST_OBJECTS:
-            return
-        if type(found) not in _PLAIN_VALUES and walk.meet(path, found) is None:
+    walk = Walk(roots, [("builtins", vars(builtins)), ("left out", left_out)])
+    for found in walk:
+        if type(found) not in _PLAIN_VALUES and walk.is_new(found):
             yield found
-            walk.follow(("", each) for each in _members(found) if type(each) not in _PLAIN_VALUES)
+            if len(walk.paths) >= _MOST_OBJECTS:
+                return
+            walk.follow(_members(found))
 
 
 def _members(found: Any) -> list[Any]:

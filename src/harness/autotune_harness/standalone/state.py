@@ -127,8 +127,8 @@ class _SnapshotWalk:
             return Piece(value, scalar_digest(value))
         if _is_opaque(value):
             return Piece(value, id(value))
-        if (first_path := self._walk.meet(path, value)) is not None:
-            return Piece(value, first_path)
+        if not self._walk.is_new(value, path):
+            return Piece(value, self._walk.paths[id(value)])
         if is_array(value):
             return self._array(path, value)
         if (digest := generator_digest(value)) is not None:
@@ -184,7 +184,7 @@ class _SnapshotWalk:
             return scalar_digest(value)
         if is_array(value):
             return array_digest(value, math.inf)
-        if id(value) in self._walk.met or id(value) in self._described or _is_opaque(value):
+        if id(value) in self._walk.paths or id(value) in self._described or _is_opaque(value):
             return id(value)
         self._described[id(value)] = value
         parts: list[Any] = list(self._members.of(value))

@@ -16,26 +16,27 @@ Member = tuple[str, Any]
 
 
 class Walk:
-    """Gives the waiting members, the nearest first, while the caller adds more with `follow`."""
+    """Gives the roots and then what the caller adds with `follow`, so the nearest come first."""
 
-    def __init__(self, roots: Iterable[Member], already_met: Iterable[Member]) -> None:
+    def __init__(self, roots: Iterable[Any], left_out: Iterable[Member]) -> None:
         self._waiting = deque(roots)
-        # By id, the objects that were met. Holding them keeps an id from being used twice.
-        self.met = {id(value): (path, value) for path, value in already_met}
+        self.follow = self._waiting.extend
+        # The path at which each object was first met, by its id.
+        self.paths = {id(value): path for path, value in left_out}
+        # Holding the objects keeps an id from being used twice.
+        self._met: list[Any] = []
 
-    def __iter__(self) -> Iterator[Member]:
+    def __iter__(self) -> Iterator[Any]:
         while self._waiting:
             yield self._waiting.popleft()
 
-    def meet(self, path: str, value: Any) -> str | None:
-        """Notes an object. If it was met before, gives the path at which that happened."""
-        if id(value) in self.met:
-            return self.met[id(value)][0]
-        self.met[id(value)] = path, value
-        return None
-
-    def follow(self, members: Iterable[Member]) -> None:
-        self._waiting.extend(members)
+    def is_new(self, value: Any, path: str = "") -> bool:
+        """Notes an object, and says whether the walk meets it for the first time."""
+        if id(value) in self.paths:
+            return False
+        self.paths[id(value)] = path
+        self._met.append(value)
+        return True
 
 
 def is_a(value: Any, kinds: type | tuple[type, ...]) -> bool:
@@ -62,7 +63,10 @@ def bound_members(value: Any) -> list[Member]:
 
 def container_kind(container: Any) -> Any:
     """The built-in class, whose methods are called in place of those of the script's subclass."""
-    return next(each for each in CONTAINERS if is_a(container, each))
+    kind = type(container)
+    if kind in CONTAINERS:
+        return kind
+    return next(each for each in CONTAINERS if issubclass(kind, each))
 
 
 def length_of(container: Any) -> int:
