@@ -8,7 +8,8 @@ use std::fs;
 use std::path::Path;
 
 /// A module may import only those before it.
-const ORDER: [&str; 23] = [
+const ORDER: &[&str] = &[
+    "policy",
     "error",
     "figures",
     "text",
@@ -29,6 +30,7 @@ const ORDER: [&str; 23] = [
     "analysis",
     "spec",
     "sweep",
+    "commands",
     "doctor",
     "report",
     "cli",

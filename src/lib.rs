@@ -5,6 +5,7 @@
 
 mod analysis;
 mod cli;
+mod commands;
 mod device;
 mod doctor;
 mod error;
@@ -15,6 +16,7 @@ mod journal;
 mod known_errors;
 mod machine;
 mod platform;
+mod policy;
 mod protocol;
 mod report;
 mod runner;

@@ -2,15 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use crate::policy::ranking::{SHORTEST_COMPILATION_S, FEWEST_EPOCHS_FOR_A_CACHE};
 use super::failures::Level;
 use super::untried_reason::Reason;
 use super::{Standings, Workers};
 use crate::space::{Value, knob};
 
-/// No model compiles faster than this with a cold cache.
-const SHORTEST_COMPILATION_S: f64 = 10.0;
-/// A job's first epoch only fills the cache, so it must be longer than that to gain from one.
-const FEWEST_EPOCHS_FOR_A_CACHE: f64 = 1.05;
 
 pub fn levels(standings: &Standings) -> BTreeMap<Level, Reason> {
     let (Some(baseline), space) = (standings.baseline(), &standings.space) else { return BTreeMap::new() };

@@ -1,15 +1,11 @@
 //! The memory that a trial needs, and whether a winner may take that much.
 
+use crate::policy::ranking::{MEMORY_HEADROOM, MEMORY_NOISE_SHARE};
 use super::objection::{Objection, SHM};
 use crate::journal::{Environment, Limits, MemoryLimit};
 use crate::trial::Outcome;
 use crate::workload::Workload;
 
-/// A long run needs more than a burst shows: fragmentation, validation, a longer batch.
-const HEADROOM: f64 = 1.1;
-/// Two runs of one job differ a little. A trial may exceed the baseline by this share of the memory that
-/// the baseline leaves free.
-const NOISE_SHARE: f64 = 0.1;
 
 /// One trial's demand on one kind of memory.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +17,7 @@ struct Demand {
 
 impl Demand {
     fn of(used_bytes: u64) -> Self {
-        Self { used_bytes: used_bytes as f64, needed_bytes: HEADROOM * used_bytes as f64 }
+        Self { used_bytes: used_bytes as f64, needed_bytes: MEMORY_HEADROOM * used_bytes as f64 }
     }
 }
 
@@ -79,7 +75,7 @@ impl Resource {
         let growth = (self.demand)(burst).map_or(1.0, |burst| (needed_bytes / burst.needed_bytes).max(1.0));
         let as_baseline = self.baseline.map_or(0.0, |baseline| {
             let free_bytes = (limit_bytes - growth * baseline.used_bytes).max(0.0);
-            (growth * baseline.needed_bytes + NOISE_SHARE * free_bytes).ceil()
+            (growth * baseline.needed_bytes + MEMORY_NOISE_SHARE * free_bytes).ceil()
         });
         (needed_bytes > limit_bytes.max(as_baseline)).then_some(Objection::OverLimit {
             resource: self.name,

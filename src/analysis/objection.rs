@@ -4,6 +4,7 @@ use std::fmt;
 
 use bytesize::ByteSize;
 
+use crate::policy::loss::{LEVEL_SHARE, SCATTER_FACTOR};
 use crate::machine;
 use crate::protocol::data_check::HazardKind;
 use crate::stats::{mean, standard_deviation};
@@ -85,9 +86,6 @@ pub(super) fn duplicates(outcome: &Outcome) -> Option<Objection> {
 }
 
 /// Compares the losses of two runs of one recipe and seed, which saw the same first batches.
-///
-/// Other workers draw other augmentations, and early training amplifies rounding. The baseline's
-/// own scatter from step to step bounds the first, and a tenth of its level the second.
 pub(super) fn departure(losses: &[f64], baseline: &[f64]) -> Option<Objection> {
     let shared = losses.len().min(baseline.len());
     let (losses, baseline) = (&losses[..shared], &baseline[..shared]);
@@ -95,6 +93,6 @@ pub(super) fn departure(losses: &[f64], baseline: &[f64]) -> Option<Objection> {
     let scatter = standard_deviation(&changes)? / 2f64.sqrt();
     let level = mean(&baseline.iter().map(|loss| loss.abs()).collect::<Vec<_>>())?;
     let (loss, baseline) = (mean(losses)?, mean(baseline)?);
-    ((loss - baseline).abs() > 0.1 * level + 1.5 * scatter)
+    ((loss - baseline).abs() > LEVEL_SHARE * level + SCATTER_FACTOR * scatter)
         .then_some(Objection::LossDeparts { loss, baseline })
 }

@@ -21,10 +21,12 @@ pub enum Status {
 
 /// How to keep a winner.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Adoption {
+pub struct PatchSummary {
     /// It starts with `env` if the sweep sets variables.
     pub command: Vec<String>,
-    pub patch: Option<&'static str>,
+    /// The patch's name in the results folder, if any file changes.
+    #[serde(rename = "patch")]
+    pub file: Option<&'static str>,
     pub status: Status,
     /// In the proof.
     pub samples_per_s: Option<f64>,
@@ -47,7 +49,7 @@ pub struct Adoption {
     pub is_offered: bool,
 }
 
-impl Adoption {
+impl PatchSummary {
     /// `None` for a winner that needs no change, or for which nothing has passed the proof.
     pub fn of(record: &Record, standings: &Standings, winner: &Winner) -> Option<Self> {
         let (Workload::Script(script), config) = (&record.plan.workload, &winner.setting.config) else {
@@ -69,17 +71,17 @@ impl Adoption {
         let command = match is_offered {
             true if through_run => run_command(record, winner),
             true => {
-                words(Script { command: patched.proposal.command.clone(), ..script.clone() }.filled(config).0)
+                words(Script { command: patched.patch.command.clone(), ..script.clone() }.filled(config).0)
             }
             false => words(script.filled(config).0),
         };
-        let files = if is_offered { patched.proposal.files.clone() } else { Vec::new() };
+        let files = if is_offered { patched.patch.files.clone() } else { Vec::new() };
         let left_out_because =
-            attempt.map_or(&patched.proposal.left_out, |attempt| &attempt.left_out).clone();
+            attempt.map_or(&patched.patch.left_out, |attempt| &attempt.left_out).clone();
         let gain = proof.as_ref().and_then(Proof::gain).cloned();
         Some(Self {
             command,
-            patch: (!files.is_empty()).then_some(folder::PATCH),
+            file: (!files.is_empty()).then_some(folder::PATCH),
             status: if gain.is_some() { Status::Proven } else { Status::Unproven },
             samples_per_s: gain.as_ref().map(|gain| gain.per_s),
             left_out: left_out_because.keys().cloned().collect(),

@@ -1,11 +1,9 @@
 //! Decides which of a winner's changes have earned their place, against the trials that lack some of them.
 
+use crate::policy::ranking::{LEAST_GAIN, DEVIATIONS};
 use super::{Entry, Standings};
 use crate::space::{Axis, Effect, Point, Space, knob};
-use crate::stats::paired::BAND;
 
-/// A gain is measured once it is this many standard deviations from none.
-const DEVIATIONS: f64 = 2.0;
 
 /// What some changes add to a configuration that lacks them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +48,7 @@ pub fn gain(standings: &Standings, entry: &Entry, simpler: &Entry) -> Gain {
     let needs_repeats = standings.repeats_close_calls
         && simpler.point != *space.baseline()
         && space.keeps_recipe(&entry.point);
-    if of_job.unwrap_or(ratio) <= 1.0 + BAND {
+    if of_job.unwrap_or(ratio) <= 1.0 + LEAST_GAIN {
         Gain::TooSmall
     } else if needs_repeats && ratio.ln() < DEVIATIONS * entry.noise().hypot(simpler.noise()) {
         Gain::Unclear

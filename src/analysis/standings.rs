@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::policy::ranking::USUAL_EPOCHS;
 use super::copied_pages;
 use super::costs::Costs;
 use super::failures::{Failures, Level};
@@ -22,8 +23,6 @@ use crate::trial::periodic::PeriodicWork;
 use crate::trial::{Outcome, Status};
 use crate::workload::Workload;
 
-/// A job of unknown length is taken to be this long, where filling a cache has to be weighed.
-const USUAL_EPOCHS: f64 = 50.0;
 
 /// One configuration, by its first full trial and any that repeated it before confirmation.
 #[derive(Clone, Debug)]

@@ -11,7 +11,7 @@ use super::diagnosis::{Bottleneck, Diagnosis};
 use super::endurance::{self, RealRun, Verification};
 use super::hot_lines::{HotLine, LineShares};
 use super::job::Job;
-use super::patch::Adoption;
+use super::patch::PatchSummary;
 use super::proof::{Proof, Standing};
 use super::untried_reason::Reason;
 use super::verdict::{Change, Setting, Verdict, Winner};
@@ -56,7 +56,8 @@ pub struct Summary {
     pub best: Winner,
     pub best_same_recipe: Winner,
     /// For `best_same_recipe`.
-    pub adoption: Option<Adoption>,
+    #[serde(rename = "adoption")]
+    pub patch: Option<PatchSummary>,
     pub best_by_image_size: Vec<Setting>,
     pub verdict: Verdict,
     pub speedup: Option<Speedup>,
@@ -99,9 +100,9 @@ impl Summary {
         let diagnosis = probed.and_then(|per_s| Diagnosis::new(record, standings, per_s));
         let verify = Verification::latest(record, standings, [&best_same_recipe, &best]);
         let shares = standings.baseline().and_then(|entry| LineShares::of(record, entry.outcome()));
-        let adoption = Adoption::of(record, standings, &best_same_recipe);
+        let patch = PatchSummary::of(record, standings, &best_same_recipe);
         let proven_per_s =
-            adoption.as_ref().and_then(|adoption| Some(adoption.gain.as_ref()?.baseline_per_s));
+            patch.as_ref().and_then(|patch| Some(patch.gain.as_ref()?.baseline_per_s));
         baseline.samples_per_s = proven_per_s.or(baseline.samples_per_s);
         let mut summary = Self {
             format: FORMAT,
@@ -115,7 +116,7 @@ impl Summary {
             rate_unit: if counts_steps { "steps/s" } else { "samples/s" },
             baseline,
             best_by_image_size: results.by_image_size(&best.setting),
-            adoption,
+            patch,
             verdict: best.verdict,
             speedup: best.speedup,
             best,

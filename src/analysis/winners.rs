@@ -1,14 +1,12 @@
 //! Picks the configuration to recommend: the least invasive of those that tie for first, without the
 //! changes that have shown no gain.
 
+use crate::policy::ranking::{LEAST_GAIN, WIDEST_TIE};
 use super::simpler::{self, Gain};
 use super::{Entry, Standings};
 use crate::space::{Effect, Point, Space, Value, knob};
 use crate::stats::Rate;
-use crate::stats::paired::BAND;
 
-/// Two rates with overlapping intervals tie only if they differ by at most this share.
-const WIDEST_TIE: f64 = 0.04;
 
 /// Which knobs a winner may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +53,7 @@ fn fastest(standings: &Standings, scope: Scope) -> Option<&Entry> {
 /// A recorded rate has no interval, and is taken as exact.
 fn ties(rate: Rate, top: Rate) -> bool {
     let gap = 1.0 - rate.per_s / top.per_s;
-    gap <= 0.0 || top.interval.is_some() && (gap <= BAND || gap <= WIDEST_TIE && rate.high() >= top.low())
+    gap <= 0.0 || top.interval.is_some() && (gap <= LEAST_GAIN || gap <= WIDEST_TIE && rate.high() >= top.low())
 }
 
 /// Orders ties, least invasive first: by the strongest effect on training, then a cache, workers added,

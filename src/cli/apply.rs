@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{answer, hide};
-use crate::analysis::patch::Adoption;
+use crate::analysis::patch::PatchSummary;
 use crate::error::bad_input;
 use crate::journal::{self, Record};
 use crate::protocol::patch::{Bytes, EditedFile};
-use crate::report::{Report, handover, shell_word};
-use crate::sweep::apply::{self, Applied, Change};
+use crate::report::{Report, patch, shell_word};
+use crate::commands::apply::{self, Applied, Change};
 use crate::text::printable;
 use crate::workload::Workload;
 
@@ -53,15 +53,15 @@ pub fn apply(arguments: &Arguments) -> Result<()> {
     let winner = report.summary.recommended(arguments.allow_recipe_change);
     // A patch that failed its proof, or that an earlier version wrote, leaves no winner.
     let has_a_patch = report.summary.best.changes.is_empty() && !record.patched.is_empty();
-    let adoption = match Adoption::of(&report.record, &report.standings, winner) {
-        Some(adoption) if adoption.is_offered => adoption,
+    let patch = match PatchSummary::of(&report.record, &report.standings, winner) {
+        Some(patch) if patch.is_offered => patch,
         None if winner.changes.is_empty() && record.finalists.is_some() && !has_a_patch => {
             return say(&["Nothing was proven faster, so there is nothing to apply.".to_owned()]);
         }
-        adoption => {
-            say(&handover::by_hand(&report, winner))?;
-            let why = match adoption {
-                Some(adoption) => adoption.unproven_because.unwrap_or("it leaves out a change".to_owned()),
+        patch => {
+            say(&patch::by_hand(&report, winner))?;
+            let why = match patch {
+                Some(patch) => patch.unproven_because.unwrap_or("it leaves out a change".to_owned()),
                 None if record.finalists.is_none() => "the sweep is unfinished".to_owned(),
                 None => "no patch has passed the proof of this version".to_owned(),
             };
@@ -72,8 +72,8 @@ pub fn apply(arguments: &Arguments) -> Result<()> {
             ));
         }
     };
-    let changes = apply::changes(&record, &script.folder, &adoption.files)?;
-    let mut lines = if adoption.files.is_empty() {
+    let changes = apply::changes(&record, &script.folder, &patch.files)?;
+    let mut lines = if patch.files.is_empty() {
         vec!["No file needs to change.".to_owned()]
     } else if changes.is_empty() {
         vec!["The patch is already applied.".to_owned()]
@@ -87,7 +87,7 @@ pub fn apply(arguments: &Arguments) -> Result<()> {
             project.map(|project| format!(" --project {}", printable(&project))).unwrap_or_default();
         vec![describe(&changes, "Changed"), format!("To undo that: autotune apply {folder}{project} --undo")]
     };
-    lines.extend(handover::after_applying(&report, winner));
+    lines.extend(patch::after_applying(&report, winner));
     say(&lines)
 }
 
@@ -130,7 +130,7 @@ fn preview(report: &Report, changes: &[Change]) -> Vec<String> {
             vec![format!("Would {verb} {}, the code of {}.", change.name, change.provides.join(" and "))]
         }
     };
-    changes.iter().flat_map(lines_of).map(|line| handover::coloured(&line)).collect()
+    changes.iter().flat_map(lines_of).map(|line| patch::coloured(&line)).collect()
 }
 
 /// Such as "Changed train.py. Added autotune_fixes.py."

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use super::job::Job;
+use super::workload::WorkloadArguments;
 use super::options::Options;
 use super::{apply, compare, diagnose, doctor, init, report, verify};
 
@@ -65,7 +65,7 @@ Repeating a command resumes it.")]
         #[command(flatten)]
         options: Options,
         #[command(flatten)]
-        job: Job,
+        workload: WorkloadArguments,
     },
     /// Say why training is slow, without searching
     Diagnose(diagnose::Arguments),

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
-use super::job::Job;
+use super::workload::WorkloadArguments;
 use super::measuring::measure_and_write;
 use super::options::Options;
 use super::{answer, hide, note};
 use crate::analysis::setup;
 use crate::runner::interrupt;
 use crate::spec::{self, Spec};
-use crate::sweep::results;
+use crate::commands::{diagnose, results};
 use crate::sweep::{self, Executor};
 
 #[derive(Args)]
@@ -34,17 +34,17 @@ pub struct Arguments {
     #[command(flatten)]
     options: Options,
     #[command(flatten)]
-    job: Job,
+    workload: WorkloadArguments,
 }
 
-pub fn diagnose(Arguments { file, options, job }: Arguments) -> Result<()> {
+pub fn diagnose(Arguments { file, options, workload }: Arguments) -> Result<()> {
     let mut spec = match file.as_deref() {
-        Some(file) if !job.is_named_by(file) => spec::read(file)?,
-        file => job.spec("diagnose", file, &[])?,
+        Some(file) if !workload.is_named_by(file) => spec::read(file)?,
+        file => workload.spec("diagnose", file, &[])?,
     };
     hide(spec.secrets());
     options.override_in(&mut spec)?;
-    sweep::diagnose::prepare(&mut spec)?;
+    diagnose::prepare(&mut spec)?;
     if options.dry_run {
         return preview(&spec, options.json);
     }
@@ -66,7 +66,7 @@ pub fn diagnose(Arguments { file, options, job }: Arguments) -> Result<()> {
 
 fn preview(spec: &Spec, json: bool) -> Result<()> {
     let subject = setup::subject(&spec.secrets().mask_workload(&spec.workload));
-    let probes = sweep::diagnose::probe_names(&spec.workload);
+    let probes = diagnose::probe_names(&spec.workload);
     answer(&if json {
         format!("{:#}\n", serde_json::json!({ "workload": subject, "probes": probes }))
     } else {

@@ -10,7 +10,7 @@ use clap::Args;
 use super::answer;
 use crate::error::bad_input;
 use crate::report::shell_word;
-use crate::sweep::starter;
+use crate::commands::init;
 
 #[derive(Args)]
 #[command(after_help = "Example:
@@ -22,7 +22,7 @@ pub struct Arguments {
 }
 
 pub fn init(Arguments { file }: &Arguments) -> Result<()> {
-    let (text, name) = (starter::for_this_machine(), file.display());
+    let (text, name) = (init::for_this_machine(), file.display());
     // A folder that cannot be made shows in the error below.
     let _ = file.parent().map(fs::create_dir_all);
     let mut new = fs::File::create_new(file).map_err(|error| match error.kind() {

@@ -1,6 +1,5 @@
 //! What `sweep`, `tune` and `diagnose` share: progress while trials run, and the output files after.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -8,7 +7,7 @@ use anyhow::{Context, Result};
 use super::progress::Display;
 use crate::journal::{self, folder};
 use crate::report::Report;
-use crate::runner::guardian::IfKilled;
+use crate::platform::guardian::IfKilled;
 use crate::secrets::Secrets;
 use crate::sweep::Progress;
 
@@ -25,7 +24,7 @@ pub fn measure_and_write(
     on_failure: impl FnOnce(&Report, &anyhow::Error),
 ) -> Result<Report> {
     if let Some(file) = std::env::var_os(FOLDER_FILE_VARIABLE) {
-        std::fs::write(file, out.as_os_str().as_bytes())
+        std::fs::write(file, out.as_os_str().as_encoded_bytes())
             .with_context(|| format!("cannot write the file that {FOLDER_FILE_VARIABLE} names"))?;
     }
     let _masking = mask_logs_if_killed(out);

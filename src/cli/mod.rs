@@ -6,7 +6,7 @@ mod compare;
 mod diagnose;
 mod doctor;
 mod init;
-mod job;
+mod workload;
 mod measuring;
 mod options;
 mod progress;
@@ -57,8 +57,8 @@ fn parse_arguments() -> Cli {
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Sweep { file, options } => sweep::sweep(spec::read(&file)?, &options)?,
-        Command::Tune { notebook, knobs, options, job } => {
-            sweep::sweep(job.spec("tune", notebook.as_deref(), &knobs)?, &options)?
+        Command::Tune { notebook, knobs, options, workload } => {
+            sweep::sweep(workload.spec("tune", notebook.as_deref(), &knobs)?, &options)?
         }
         Command::Diagnose(arguments) => diagnose::diagnose(arguments)?,
         Command::Run { folder, allow_recipe_change, project } => {

@@ -10,10 +10,10 @@ use crate::analysis::{Standings, Summary, Verdict, rounding};
 use crate::journal;
 use crate::report::Report;
 use crate::report::endurance::{self, Source};
-use crate::runner::signals;
+use crate::platform::signals;
 use crate::space::describe;
-use crate::sweep::real_run::{Outputs, Training};
-use crate::sweep::staleness;
+use crate::commands::run::{Outputs, Training};
+use crate::journal::staleness;
 
 const OUTPUTS: Outputs = Outputs {
     show_finding: |finding| note(&format!("autotune: [{}] {}", finding.code, finding.message)),

@@ -12,7 +12,7 @@ use crate::report::shell_word;
 use crate::runner::interrupt;
 use crate::space::describe;
 use crate::spec::Spec;
-use crate::sweep::results;
+use crate::commands::results;
 use crate::sweep::{self, Executor, Preview};
 
 pub fn sweep(mut spec: Spec, options: &Options) -> Result<()> {

@@ -17,8 +17,8 @@ use crate::report::{Report, terminal};
 use crate::runner::interrupt;
 use crate::space::describe;
 use crate::spec::quantity;
-use crate::sweep::staleness;
-use crate::sweep::verify::{SHORTEST_S, choose_winner, verify as run};
+use crate::journal::staleness;
+use crate::commands::verify::{SHORTEST_S, choose_winner, verify as run};
 use crate::text::printable;
 
 #[derive(Args)]

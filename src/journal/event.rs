@@ -132,7 +132,8 @@ pub struct Finalists {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Patched {
     pub config: Config,
-    pub proposal: Patch,
+    #[serde(rename = "proposal")]
+    pub patch: Patch,
     /// Its side of the proof, if that was run.
     pub outcome: Option<Box<Outcome>>,
     pub elapsed_s: f64,

@@ -1,8 +1,7 @@
 //! The journal on disk: a header, then one event a line, each synced before it is shown.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -10,6 +9,7 @@ use bytesize::ByteSize;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use crate::platform::files;
 use super::{Event, Record, folder};
 use crate::error::bad_input;
 use crate::space::Axis;
@@ -18,8 +18,6 @@ use crate::space::Axis;
 const FORMAT: u32 = 2;
 /// A trial of a million steps takes about 30 MiB.
 const MAX_LINE_BYTES: u64 = 256 << 20;
-/// The journal holds the command and its variables with their secrets.
-const OWNER_ONLY: u32 = 0o600;
 const KIND: &str = "autotune-journal";
 
 #[derive(Serialize, Deserialize)]
@@ -134,12 +132,13 @@ fn line_of(value: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 fn lock(path: &Path) -> Result<File> {
-    let file = File::options().read(true).append(true).create(true).mode(OWNER_ONLY).open(path);
+    // The journal holds the command and its variables with their secrets.
+    let file = files::create_private().read(true).append(true).open(path);
     let file =
         file.with_context(|| format!("cannot write {}; choose another folder with --out", path.display()))?;
     // An earlier version let everybody read it. This fails for a file of another user, or where there are no modes.
     if file.metadata().is_ok_and(|found| found.is_file()) {
-        let _ = file.set_permissions(fs::Permissions::from_mode(OWNER_ONLY));
+        let _ = file.set_permissions(files::private());
     }
     match file.try_lock() {
         Err(TryLockError::WouldBlock) => {
@@ -186,9 +185,9 @@ impl Journal {
     }
 
     /// An editor, or a write that was cut off at its last byte, leaves a whole line with no end.
-    fn ends_with_newline(&self) -> bool {
+    fn ends_with_newline(&mut self) -> bool {
         let mut last = [0];
-        self.file.read_exact_at(&mut last, self.length - 1).is_ok() && last == *b"\n"
+        self.file.seek(SeekFrom::End(-1)).and_then(|_| self.file.read_exact(&mut last)).is_ok() && last == *b"\n"
     }
 
     fn write(&mut self, line: &[u8]) -> Result<()> {

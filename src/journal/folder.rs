@@ -2,11 +2,11 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::platform::files;
 use crate::error::bad_input;
 use crate::secrets::Secrets;
 
@@ -92,7 +92,7 @@ pub fn replace_with(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result
         let folder = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
         let mut file =
-            tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder)?;
+            tempfile::Builder::new().permissions(files::ordinary()).tempfile_in(folder)?;
         fill(&mut file)?;
         file.persist(path)?;
         Ok(())

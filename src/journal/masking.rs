@@ -22,7 +22,7 @@ impl Record {
         let plan = &mut self.plan;
         for patched in &mut self.patched {
             replaced.apply(&mut patched.config);
-            patched.proposal.command = secrets.mask_command(&patched.proposal.command);
+            patched.patch.command = secrets.mask_command(&patched.patch.command);
             patched.outcome.iter_mut().for_each(|outcome| outcome.mask(&secrets));
             if let Some(attempt) = &mut patched.attempt {
                 replaced.apply(&mut attempt.finalist);

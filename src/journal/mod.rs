@@ -8,6 +8,7 @@ mod location;
 mod masking;
 mod plan;
 mod record;
+pub mod staleness;
 #[cfg(test)]
 mod tests;
 

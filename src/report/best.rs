@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Report, handover};
+use super::{Report, patch};
 use crate::analysis::{Verdict, Winner};
 use crate::secrets;
 use crate::space::Config;
@@ -18,7 +18,7 @@ pub fn toml(report: &Report) -> Result<String> {
             (Verdict::NoProvenGain, _) => "No gain was proven, so this is the baseline.".to_owned(),
             _ => "Not confirmed by repeated runs.".to_owned(),
         };
-        let caution = handover::recipe_change(report, winner).map(|line| format!("\n# {}", printable(&line)));
+        let caution = patch::recipe_change(report, winner).map(|line| format!("\n# {}", printable(&line)));
         let caution = caution.unwrap_or_default();
         Ok(format!("# {meaning} {verdict}{caution}\n[{name}]\n{}", settings(&winner.setting.config)?))
     };

@@ -102,7 +102,7 @@ pub(super) fn answer(report: &Report) -> Option<Answer> {
     });
     let remarks = if evidence.is_some() { remarks(report, verify) } else { Vec::new() };
     let remarks = verify.other_data.iter().cloned().chain(remarks).collect();
-    Some(Answer { tone, headline, evidence, changes: Vec::new(), handover: Default::default(), remarks })
+    Some(Answer { tone, headline, evidence, changes: Vec::new(), patch: Default::default(), remarks })
 }
 
 fn fault(verify: &Verification, time: &str) -> String {

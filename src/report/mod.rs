@@ -7,7 +7,7 @@ pub mod comparison;
 mod diff;
 pub mod endurance;
 mod explanation;
-pub mod handover;
+pub mod patch;
 mod html;
 mod remedies;
 mod series;
@@ -85,9 +85,9 @@ impl Report {
         if let Some(profile) = self.record.profile() {
             folder::replace(&out.join(folder::TRACE), trace::json(profile).as_bytes())?;
         }
-        match self.summary.adoption.as_ref().filter(|adoption| adoption.patch.is_some()) {
-            Some(adoption) => {
-                folder::replace(&out.join(folder::PATCH), &diff::diff(&adoption.files, &self.secrets))?;
+        match self.summary.patch.as_ref().filter(|patch| patch.file.is_some()) {
+            Some(patch) => {
+                folder::replace(&out.join(folder::PATCH), &diff::diff(&patch.files, &self.secrets))?;
             }
             // A resumed sweep may have another winner now.
             None if !self.record.patched.is_empty() => drop(std::fs::remove_file(out.join(folder::PATCH))),

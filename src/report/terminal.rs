@@ -65,9 +65,9 @@ pub fn summary(report: &Report, out: &Path, screen: Screen) -> String {
     for (ranked, explained, findings) in DETAILS {
         // The second winner's patch is left to the HTML report: mostly it repeats the first's.
         let room = if ranked > 0 { screen.rows / 2 } else { screen.rows / 3 };
-        let handover = |index: usize| answers[index].handover.lines(room);
+        let patch = |index: usize| answers[index].patch.lines(room);
         let winners = answers.iter().enumerate().flat_map(|(index, answer)| {
-            [winner(answer), if index == 0 { handover(index) } else { Vec::new() }]
+            [winner(answer), if index == 0 { patch(index) } else { Vec::new() }]
         });
         let listed = if report.record.diagnosis_only { ranked.clamp(2, 5) } else { ranked.clamp(2, 3) };
         let hot_lines =
@@ -209,9 +209,9 @@ fn remarks(report: &Report, detail: Findings, screen: Screen) -> Vec<String> {
 
 fn closing(report: &Report, out: &Path) -> Vec<String> {
     let folder = advice::shell_word(&out.to_string_lossy());
-    let adoption = report.summary.adoption.as_ref();
-    let runnable = adoption.is_some_and(|adoption| adoption.is_offered && !adoption.through_run);
-    let has_patch = adoption.is_some_and(|adoption| adoption.patch.is_some());
+    let patch = report.summary.patch.as_ref();
+    let runnable = patch.is_some_and(|patch| patch.is_offered && !patch.through_run);
+    let has_patch = patch.is_some_and(|patch| patch.file.is_some());
     let lines = [
         Some(format!("Results are in {folder}; open {} there.", REPORT)),
         has_patch.then(|| format!("To make the change: autotune apply {folder}")),

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::handover::{self, Handover};
+use crate::policy::ranking::LEAST_GAIN;
+use super::patch::{self, PatchText};
 use super::{Report, remedies};
-use crate::analysis::patch::Adoption;
+use crate::analysis::patch::PatchSummary;
 use crate::analysis::untried_reason::Reason;
 use crate::analysis::{Change, Verdict, Winner, rounding};
 use crate::figures;
 use crate::journal::Ending;
 use crate::space::knob;
-use crate::stats::paired::{BAND, Speedup};
+use crate::stats::paired::Speedup;
 use crate::workload::Workload;
 
 const LISTED_VALUES: usize = 6;
@@ -35,7 +36,7 @@ pub struct Answer {
     pub evidence: Option<String>,
     /// Each as the knob, its change and what that gains.
     pub changes: Vec<[String; 3]>,
-    pub handover: Handover,
+    pub patch: PatchText,
     pub remarks: Vec<String>,
 }
 
@@ -64,7 +65,7 @@ fn answer(report: &Report, winner: &Winner, title: &str) -> Answer {
         let gain = change.contribution.map(|gain| format!("{gain:.2}x from this change")).unwrap_or_default();
         [change.knob.clone(), format!("{} -> {}", change.from, change.to), gain]
     };
-    let recipe = handover::recipe_change(report, winner);
+    let recipe = patch::recipe_change(report, winner);
     let job = winner.job.filter(|job| job.tuned_s != job.baseline_s).map(|job| {
         let even =
             job.break_even_epochs.map(|epochs| format!("; compiling pays off after {epochs:.1} epochs"));
@@ -72,15 +73,15 @@ fn answer(report: &Report, winner: &Winner, title: &str) -> Answer {
         format!("{}: {before} before, {after} after{}", epochs(job.epochs), even.unwrap_or_default())
     });
     let starts_compiling = |change: &Change| change.knob == knob::COMPILE && change.from == false.into();
-    let adoption = Adoption::of(&report.record, &report.standings, winner);
-    let tunes_validation = adoption.as_ref().is_some_and(|adoption| !adoption.validation.is_empty());
+    let patch = PatchSummary::of(&report.record, &report.standings, winner);
+    let tunes_validation = patch.as_ref().is_some_and(|patch| !patch.validation.is_empty());
     let validation =
         report.summary.diagnosis.as_ref().filter(|_| tunes_validation).and_then(remedies::for_validation);
     let is_unproven =
-        adoption.as_ref().is_some_and(|adoption| adoption.is_offered && adoption.gain.is_none());
+        patch.as_ref().is_some_and(|patch| patch.is_offered && patch.gain.is_none());
     let unproven =
         is_unproven.then(|| "These figures are from the trials, with no proof of a patch.".to_owned());
-    let length_is_unknown = match adoption.and_then(|adoption| adoption.gain) {
+    let length_is_unknown = match patch.and_then(|patch| patch.gain) {
         Some(gain) => gain.job_steps.is_none(),
         None => report.summary.diagnosis.as_ref().is_some_and(|diagnosis| diagnosis.job_s.is_none()),
     };
@@ -91,7 +92,7 @@ fn answer(report: &Report, winner: &Winner, title: &str) -> Answer {
         headline,
         evidence,
         changes: winner.changes.iter().map(change).collect(),
-        handover: handover::of(report, winner),
+        patch: patch::of(report, winner),
         remarks: recipe
             .into_iter()
             .chain(unproven)
@@ -152,7 +153,7 @@ fn verdict(report: &Report, winner: &Winner, title: &str) -> (Tone, String, Opti
             Tone::Plain,
             format!("{title}: no proven gain, so keep the baseline at {shown}."),
             speedup.map(|s| {
-                let needed = 1.0 + BAND;
+                let needed = 1.0 + LEAST_GAIN;
                 format!(
                     "The best candidate ran at {:.2}x {}; a gain needs all of that above {needed:.2}.",
                     s.ratio,

@@ -52,7 +52,7 @@ impl Observation {
 
 /// A finished trial of one half of the pipeline.
 #[derive(Clone, Debug)]
-pub struct Probe {
+pub struct StageObservation {
     pub stage: Stage,
     pub result: Observation,
 }
@@ -63,7 +63,7 @@ pub struct History<'a> {
     pub space: &'a Space,
     /// In order, each point once. The sweep measures the baseline first.
     pub observations: Vec<Observation>,
-    pub probes: Vec<Probe>,
+    pub probes: Vec<StageObservation>,
     /// What other slots are running now. None of it is proposed again.
     pub pending: Vec<Proposal>,
     /// The slot would otherwise idle until one of those ends, so a short trial costs nothing.

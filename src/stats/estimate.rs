@@ -1,10 +1,9 @@
 //! A rate with its interval, and the moments behind it.
 
+use crate::policy::rate::BETWEEN_RUNS;
 use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-/// Two runs differ by about this share more than the scatter within either shows.
-const BETWEEN_RUNS: f64 = 0.03;
 
 /// Work per second.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

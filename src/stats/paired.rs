@@ -1,16 +1,11 @@
 //! The sequential test that decides whether a candidate is faster than the baseline.
-//!
-//! The pairs are looked at only at the counts in [`LOOKS`], each time at a stricter level than 5%,
-//! so that the interval at whichever look ends the test is a 95% one (Pocock, Biometrika 1977).
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::ranking::LEAST_GAIN;
+use crate::policy::confirmation::{LOOKS, ALPHA_PER_LOOK};
 use super::estimate::{half_width, mean};
 
-/// Gains smaller than this share are not worth a change.
-pub const BAND: f64 = 0.03;
-pub const LOOKS: [usize; 4] = [4, 6, 9, 12];
-const ALPHA_PER_LOOK: f64 = 0.015;
 
 /// The candidate's rate over the baseline's, with a 95% interval.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,7 +17,7 @@ pub struct Speedup {
 
 impl Speedup {
     pub fn is_proven(&self) -> bool {
-        self.low > 1.0 + BAND
+        self.low > 1.0 + LEAST_GAIN
     }
 }
 
@@ -52,7 +47,7 @@ pub fn judge(ratios: &[f64]) -> Standing {
         let speedup =
             Speedup { ratio: centre.exp(), low: (centre - half).exp(), high: (centre + half).exp() };
         // Stopping early when a gain is unlikely cannot add false wins.
-        let hopeless = speedup.ratio <= 1.0 + BAND;
+        let hopeless = speedup.ratio <= 1.0 + LEAST_GAIN;
         let settled = speedup.is_proven() || hopeless || Some(&look) == LOOKS.last();
         standing = Standing { speedup: Some(speedup), settled };
         if settled {
@@ -83,7 +78,7 @@ mod tests {
 
     #[test]
     fn a_gain_at_the_edge_of_the_band_is_seldom_called_a_win() {
-        assert!(share(&simulate(1.0 + BAND), Speedup::is_proven) < 0.03);
+        assert!(share(&simulate(1.0 + LEAST_GAIN), Speedup::is_proven) < 0.03);
     }
 
     #[test]

@@ -2,16 +2,15 @@
 
 use anyhow::Result;
 
+use crate::policy::confirmation::BASELINE_FAILURES;
 use super::session::{Progress, Purpose, Session};
 use crate::analysis::confirmation::Confirmation;
 use crate::analysis::winners::{self, Scope};
 use crate::error::unless_out_of_time;
 use crate::journal::{Event, Finalists, Phase};
 use crate::space::Point;
-use crate::stats::paired::LOOKS;
+use crate::policy::confirmation::LOOKS;
 
-/// After this many failed runs of the baseline, there is nothing to compare with.
-const BASELINE_FAILURES: usize = 3;
 /// Cost estimates are rough, and rounds that do not fit after all only end at the deadline.
 const OPTIMISM: f64 = 0.7;
 

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::policy::pruning::PRUNED_NOISE;
 use super::session::{Progress, Purpose, Session};
 use super::{diagnose, fixes, named, simplify};
 use crate::analysis::{Entry, Objection, hopeless};
@@ -9,14 +10,12 @@ use crate::error::unless_out_of_time;
 use crate::journal::{Ending, Event, Phase, Trial};
 use crate::search::{self, History, Observation, Probe, Proposal, Seen, Strategy, StrategyName};
 use crate::space::{Effect, Point, Space};
-use crate::stats::paired::LOOKS;
+use crate::policy::confirmation::LOOKS;
 use crate::stats::{Rate, mean};
 use crate::trial::{Outcome, Status};
 
 /// The baseline is repeated after this many other trials, so that drift shows.
 const TRIALS_BETWEEN_BASELINES: usize = 15;
-/// A burst that was cut short knows its rate no better than this.
-const PRUNED_NOISE: f64 = 0.08;
 /// The first trial gets at least this many times what the baseline takes, if the budget has it.
 const FIRST_TRIAL_MARGIN: f64 = 2.0;
 

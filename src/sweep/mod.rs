@@ -1,25 +1,19 @@
 //! The loop that joins it all: plan, search, simplify, confirm, prove, with every result journalled.
 
-pub mod apply;
-mod budget;
+pub mod budget;
 mod confirm;
 mod default_space;
-pub mod diagnose;
+mod diagnose;
 mod explore;
 mod fixes;
 mod named;
 mod plan;
 mod preview;
 mod proof;
-pub mod real_run;
-pub mod results;
 mod resume;
-mod session;
+pub mod session;
 mod setup;
 mod simplify;
-pub mod staleness;
-pub mod starter;
-pub mod verify;
 
 use std::path::Path;
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::staleness;
+use crate::journal::staleness;
 use crate::error::bad_input;
 use crate::journal::{Environment, Plan, Record};
 use crate::space::{Config, describe};

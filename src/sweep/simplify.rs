@@ -3,16 +3,14 @@
 
 use anyhow::Result;
 
+use crate::policy::ranking::{LEAST_GAIN, DEVIATIONS, MOST_REPEATS};
 use super::session::Session;
 use crate::analysis::Entry;
 use crate::analysis::simpler::{self, Gain};
 use crate::analysis::winners::{self, Scope};
 use crate::journal::Phase;
 use crate::space::{Axis, Effect, Point, Space, Stage, knob};
-use crate::stats::paired::BAND;
 
-/// Each side of a close call runs again at most this often. A gain of about 5% can then be measured.
-const MOST_REPEATS: usize = 3;
 
 /// Runs the simpler versions of each winner, and repeats close calls. `winners::pick` then drops the changes
 /// that have no measured gain. Whenever that changes a winner, the new one is simplified too.
@@ -126,7 +124,7 @@ fn close_call(session: &Session) -> Option<Point> {
 fn is_close(session: &Session, winner: &Entry, rival: &Entry) -> bool {
     let scores = session.standings.score(winner).zip(session.standings.score(rival));
     scores.is_some_and(|(lead, rate)| {
-        (lead.per_s / rate.per_s).ln() < BAND + 2.0 * lead.run_noise().hypot(rate.run_noise())
+        (lead.per_s / rate.per_s).ln() < LEAST_GAIN + DEVIATIONS * lead.run_noise().hypot(rate.run_noise())
     })
 }
 

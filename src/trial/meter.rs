@@ -2,49 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::pruning::{PRUNE_FACTOR, RACE_MARGIN, FIRST_STEP_FACTOR, RIVALS_FIRST_STEPS, FIRST_STEP_SLACK_S, SLOW_STEPS};
+use crate::policy::rate::{MIN_WINDOW_S, TRAINING_OVER_COLLECTING, STEPS_IN_LONG_CYCLE, LONGEST_DRAINING_S, FEWEST_UNITS, UNITS_TO_END_EARLY, CLEAR_CASE_MARGIN_FACTOR};
 use super::periodic::PeriodicWork;
 use super::window::{Reading, Window};
 use super::{typical, warmup};
 use crate::device::DeviceId;
 use crate::protocol::trial::{Loader, Ready, Step};
+pub use crate::policy::rate::Effort;
 use crate::stats::Rate;
 
-/// Every strategy stops a trial early once it is this many times slower than the best so far.
-pub const PRUNE_FACTOR: f64 = 10.0;
-/// Two runs of one configuration differ by more than their intervals suggest. So one trial counts as
-/// faster than another only beyond this further factor.
-const RACE_MARGIN: f64 = 1.12;
-/// The shortest timed window on which any decision is made.
-const MIN_WINDOW_S: f64 = 0.25;
 
-/// A loop that has trained for this many times as long as it first collected is timed like any other.
-/// If it collects again after all, that takes less than a tenth of its time.
-const TRAINING_OVER_COLLECTING: f64 = 10.0;
-const STEPS_IN_LONG_CYCLE: usize = 50;
-/// Up to this time, the queue is used up even where the workers keep up.
-const LONGEST_DRAINING_S: f64 = 5.0;
-
-/// How well a rate has to be known.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Effort {
-    pub min_s: f64,
-    /// The window grows up to this length while its margin is above `margin`.
-    pub max_s: f64,
-    pub margin: f64,
-}
-
-impl Effort {
-    pub const PROBE: Self = Self { min_s: 0.3, max_s: 0.6, margin: 0.10 };
-    /// For a profile, whose rate is of no interest.
-    pub const LINES: Self = Self { min_s: 0.5, max_s: 0.5, margin: 1.0 };
-    pub const SEARCH: Self = Self { min_s: 0.6, max_s: 1.6, margin: 0.04 };
-    pub const CONFIRM: Self = Self { min_s: 0.8, max_s: 1.5, margin: 0.05 };
-
-    /// A block's process has long been warm, so it is timed for less.
-    pub fn for_block(self) -> Self {
-        Self { min_s: self.min_s / 2.0, max_s: self.max_s * 2.0 / 3.0, ..self }
-    }
-}
 
 /// The best result that a trial competes with.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -139,7 +107,7 @@ impl Meter {
             Window::of_waves(steps, start, self.wave()),
             Window::of_waves(steps, start, 1),
         ];
-        windows.iter().find(|window| window.units() >= 2)?.as_seen()
+        windows.iter().find(|window| window.units() >= FEWEST_UNITS)?.as_seen()
     }
 
     fn evened(&self, steps: &[Step]) -> typical::Evened {
@@ -180,7 +148,6 @@ impl Meter {
             let patience_s = (TRAINING_OVER_COLLECTING * first_collecting_s).max(self.effort.max_s);
             return (trained_s < patience_s).then_some(Next::Wait);
         }
-        // The first cycle lacks only its first step, and a long one is not worth repeating for that.
         if cycles.units() == 0 && start == 1 && cycles.edges[0] > STEPS_IN_LONG_CYCLE {
             cycles.edges.insert(0, start);
         }
@@ -232,7 +199,7 @@ impl Meter {
 
     fn judge(&self, units: usize, rate: Rate, reading: Reading) -> Next {
         let Effort { min_s, max_s, margin } = self.effort;
-        if units < 2 || reading.window_s < MIN_WINDOW_S {
+        if units < FEWEST_UNITS || reading.window_s < MIN_WINDOW_S {
             return Next::Wait;
         }
         if reading.window_s >= max_s {
@@ -240,9 +207,8 @@ impl Meter {
         }
         let loses = self.rival.filter(|rival| rate.high() * RACE_MARGIN < rival.per_s);
         let wins = self.rival.filter(|rival| rate.low() > rival.per_s * RACE_MARGIN);
-        // Only a close contender needs the full precision.
-        let wanted = if loses.or(wins).is_some() { 2.5 * margin } else { margin };
-        if reading.window_s >= min_s && units >= 3 && rate.margin() <= wanted {
+        let wanted = if loses.or(wins).is_some() { CLEAR_CASE_MARGIN_FACTOR * margin } else { margin };
+        if reading.window_s >= min_s && units >= UNITS_TO_END_EARLY && rate.margin() <= wanted {
             Next::Done(rate, reading)
         } else if loses.is_some_and(|rival| rival.race) {
             Next::Pruned(rate, reading)
@@ -258,15 +224,14 @@ impl Meter {
         let allowed_s = |step: &Step| PRUNE_FACTOR * step.samples as f64 / rival.per_s;
         if let [first] = steps {
             // On a GPU the first step also picks kernels, which can take any time.
-            let slow = first.busy_s() > 2.0 * allowed_s(first) + 5.0 * rival.first_step_s + 1.0;
+            let slow = first.busy_s() > FIRST_STEP_FACTOR * allowed_s(first) + RIVALS_FIRST_STEPS * rival.first_step_s + FIRST_STEP_SLACK_S;
             return Window::of_waves(steps, 0, 1)
                 .as_seen()
                 .filter(|_| slow && !first.one_off && self.timing == Timing::Host);
         }
         let start = warmup::first_ordinary(steps);
         let ordinary = steps.get(start..)?;
-        // Graph optimisers and lazy kernels can still slow the step after a one-off.
-        let enough = ordinary.len() >= if self.timing != Timing::Host || start > 1 { 3 } else { 1 };
+        let enough = ordinary.len() >= if self.timing != Timing::Host || start > 1 { SLOW_STEPS } else { 1 };
         let computes_slowly = ordinary.iter().all(|step| step.busy_s() > allowed_s(step));
         let (rate, reading) =
             Window::of_waves(steps, start, if computes_slowly { 1 } else { self.wave() }).as_seen()?;

@@ -17,4 +17,4 @@ mod typical;
 mod warmup;
 pub mod window;
 
-pub use outcome::{Outcome, OutsideStop, Rank, Status, Usage};
+pub use outcome::*;

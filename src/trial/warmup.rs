@@ -1,13 +1,9 @@
 //! Finds the step at which a burst has reached its steady state.
 
+use crate::policy::rate::{CHUNK_S, SETTLED_SHARE};
 use crate::protocol::trial::{Loader, Step};
 use crate::stats::median;
 
-/// Steps are compared in runs of at least this long, since single fast steps are too noisy.
-const CHUNK_S: f64 = 0.06;
-/// A group of steps has settled when its compute time exceeds that of later groups by at most this share
-/// of a step.
-const TOLERANCE: f64 = 0.10;
 
 /// Consecutive steps, with their means.
 struct Chunk {
@@ -54,7 +50,7 @@ pub fn well_supplied(steps: &[Step], settled: usize, loader: &Loader) -> Option<
     })?;
     let start = supplied.max(settled);
     let never_waits =
-        |step: &Step| step.wait_s <= TOLERANCE * step_s && step.lead_lost_s <= TOLERANCE * step_s;
+        |step: &Step| step.wait_s <= SETTLED_SHARE * step_s && step.lead_lost_s <= SETTLED_SHARE * step_s;
     first_epoch[start..].iter().all(never_waits).then_some(start)
 }
 
@@ -66,7 +62,7 @@ pub fn settled(steps: &[Step]) -> Option<usize> {
     let steady_s = median(&later)?;
     chunks
         .iter()
-        .find(|chunk| chunk.busy_s <= steady_s + TOLERANCE * chunk.duration_s)
+        .find(|chunk| chunk.busy_s <= steady_s + SETTLED_SHARE * chunk.duration_s)
         .map(|chunk| chunk.start)
 }
 

@@ -4,11 +4,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::rate::MAX_BLOCKS;
 use crate::protocol::trial::{Loader, Step};
 use crate::stats::{Rate, mean};
 
-/// Neighbouring steps are correlated, so the interval comes from a few long blocks.
-const MAX_BLOCKS: usize = 8;
 
 /// The timed part of a burst.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,13 +2,12 @@
 
 use serde::Serialize;
 
+use crate::policy::ranking::CLEAR_VALIDATION_GAIN;
 use crate::journal::Record;
 use crate::protocol::trial::Cadence;
 use crate::space::{Config, Value, knob};
 use crate::trial::Outcome;
 
-/// Other settings are recommended from one burst each, so they have to win clearly.
-const CLEAR_GAIN: f64 = 1.25;
 /// The knobs that are set for the validation loader.
 const KNOBS: [&str; 2] = [knob::NUM_WORKERS, knob::PERSISTENT_WORKERS];
 
@@ -78,7 +77,7 @@ impl Validation {
             };
         };
         let better =
-            |pass: &Pass| pass.config != own.config && pass.samples_per_s > CLEAR_GAIN * own.samples_per_s;
+            |pass: &Pass| pass.config != own.config && pass.samples_per_s > CLEAR_VALIDATION_GAIN * own.samples_per_s;
         let recommended = others.iter().filter_map(Pass::of).filter(better);
         Self::Measured(Box::new(Measured {
             site: ready.and_then(|ready| ready.sites.get("loader").cloned()),

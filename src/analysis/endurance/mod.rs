@@ -8,6 +8,7 @@ pub mod tests;
 use serde::Serialize;
 
 pub use self::growth::{Growth, Memory};
+use crate::policy::verification::{TOLERANCE, TOLERATED_DEVIATIONS, HORIZON_S};
 use self::slowdown::Pace;
 pub use self::slowdown::{Cause, Slowdown};
 use super::{Standings, Verdict, Winner, Workers, findings};
@@ -19,12 +20,6 @@ use crate::stats::standard_deviation;
 use crate::trial::timeline::Timeline;
 use crate::trial::{Outcome, Status};
 
-/// How far the sustained rate may fall short of the prediction, on the quietest and the noisiest machine.
-const TOLERANCE: (f64, f64) = (0.15, 0.35);
-/// Between those, it is this many standard deviations of the winner's own repeated runs.
-const DEVIATIONS: f64 = 3.0;
-/// Memory has to last this long when the length of the job is not known.
-const HORIZON_S: f64 = 86_400.0;
 
 /// What any long run shows by itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -197,7 +192,7 @@ fn tolerance(record: &Record, winner: &Winner) -> f64 {
 /// proven `gain`, unless that is below the smallest tolerance.
 fn allowed_shortfall(rates: &[f64], gain: Option<f64>) -> f64 {
     let deviation = standard_deviation(&rates.iter().map(|per_s| per_s.ln()).collect::<Vec<_>>());
-    let noise = deviation.map_or(1.0, |deviation| 1.0 - (-DEVIATIONS * deviation).exp());
+    let noise = deviation.map_or(1.0, |deviation| 1.0 - (-TOLERATED_DEVIATIONS * deviation).exp());
     noise.min(gain.map_or(1.0, |gain| 1.0 - 1.0 / gain)).clamp(TOLERANCE.0, TOLERANCE.1)
 }
 

@@ -1,17 +1,11 @@
 //! Checks that both sides compute the same outputs and gradients from the same weights and batch.
 
+use crate::policy::rounding::{SAME, REORDERED, ROUNDED_NORM_FACTOR};
 use super::{Comparison, Fault, FaultKind};
 use crate::analysis::{objection, rounding};
 use crate::protocol::proof::Sketch;
 use crate::space::Effect;
 
-/// Weights and inputs are the same if they are this close.
-const SAME: f64 = 1e-6;
-/// Other threads or kernels add in another order, and a deep network amplifies that in its gradients.
-const REORDERED: f64 = 0.05;
-/// Rounding can turn the gradients of a sound network far: ResNet-50's keep a cosine of 0.25 in bf16. A
-/// compiler or another layout also draws other dropout masks. So only the sizes are held to this factor.
-const ROUNDED_NORM_FACTOR: f64 = 2.0;
 
 pub(super) fn is_the_same(comparison: &Comparison) -> Result<(), Fault> {
     for (name, value, check) in rounding::checks(comparison.record, &comparison.patched.config) {

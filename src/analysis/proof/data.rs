@@ -2,14 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::policy::proof::{MEAN_DEVIATIONS, DEVIATION_FACTOR};
 use super::{Comparison, Fault, FaultKind};
 use crate::protocol::proof::{Batch, Side};
 use crate::stats::mean;
 
-/// Batches that cannot be equal may differ in their mean by this many deviations, and in their deviation by
-/// this factor.
-const MEAN_DEVIATIONS: f64 = 0.5;
-const DEVIATION_FACTOR: f64 = 1.5;
 
 type Pair<'a> = (&'a Batch, &'a Batch);
 

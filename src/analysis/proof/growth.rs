@@ -2,24 +2,17 @@
 
 use bytesize::ByteSize;
 
+use crate::policy::proof::{LEAST_GROWTH_BYTES, RISING_SHARE, FEWEST_RISING_LAPS, USUAL_STEPS, OWN_GROWTH_FACTOR};
 use super::{Comparison, Fault, FaultKind};
 use crate::protocol::proof::{MemoryLevel, Side};
 
-/// Allocators settle in a few jumps, so growth counts only if it is this large, and shows in this share of
-/// at least so many laps.
-const LEAST_GROWTH_BYTES: f64 = (32 << 20) as f64;
-const RISING_SHARE: f64 = 0.75;
-const FEWEST_LAPS: usize = 4;
-/// A job of unknown length is taken to be this long.
-const USUAL_STEPS: f64 = 100_000.0;
 
 pub(super) fn fits(comparison: &Comparison, job_steps: Option<f64>) -> Result<(), Fault> {
     queues_fit(comparison)?;
     let (standings, tuned) = (comparison.standings, comparison.tuned);
     let left = job_steps.unwrap_or(USUAL_STEPS);
     let added_bytes = |level: fn(&MemoryLevel) -> u64| {
-        // The original's growth is the script's own.
-        let per_step = slope(tuned.side, level) - 2.0 * slope(comparison.original.side, level);
+        let per_step = slope(tuned.side, level) - OWN_GROWTH_FACTOR * slope(comparison.original.side, level);
         (per_step.max(0.0) * left) as u64
     };
     let (host_bytes, gpu_bytes) =
@@ -66,7 +59,7 @@ fn slope(side: &Side, level: fn(&MemoryLevel) -> u64) -> f64 {
     let laps = levels.len() - 1;
     let rising = levels.windows(2).filter(|pair| level(pair[1]) > level(pair[0])).count();
     let grown_bytes = level(last) as f64 - level(first) as f64;
-    let is_steady = laps >= FEWEST_LAPS && rising as f64 >= RISING_SHARE * laps as f64;
+    let is_steady = laps >= FEWEST_RISING_LAPS && rising as f64 >= RISING_SHARE * laps as f64;
     if is_steady && grown_bytes >= LEAST_GROWTH_BYTES {
         grown_bytes / last.step.saturating_sub(first.step).max(1) as f64
     } else {

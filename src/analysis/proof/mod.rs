@@ -9,11 +9,11 @@ mod timing;
 
 pub use self::fault::{Fault, FaultKind};
 pub use self::timing::Gain;
+use crate::policy::ranking::LEAST_GAIN;
 use super::{Standings, rounding};
 use crate::journal::{Attempt, Patched, Record};
 use crate::protocol::proof::{Ending, Side};
 use crate::space::{Config, Effect};
-use crate::stats::paired::BAND;
 use crate::trial::Outcome;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -120,7 +120,7 @@ impl<'a> Comparison<'a> {
         self.gets_as_far()?;
         let gain = timing::gain(self).ok_or_else(|| FaultKind::NoGain.because("too few steps were timed"))?;
         growth::fits(self, gain.job_steps)?;
-        if gain.job.ratio <= 1.0 + BAND || gain.job.low <= 1.0 {
+        if gain.job.ratio <= 1.0 + LEAST_GAIN || gain.job.low <= 1.0 {
             let job = gain.job;
             return Err(FaultKind::NoGain.because(format!(
                 "the whole job runs at {:.2}x with it (95% interval {:.2} to {:.2})",

@@ -5,6 +5,8 @@
 
 mod pass_cost;
 
+use crate::policy::ranking::DEVIATIONS;
+use crate::policy::proof::LEAST_NOISE;
 use self::pass_cost::PassCost;
 use super::{Comparison, Run};
 use crate::analysis::confirmation::Confirmation;
@@ -15,9 +17,6 @@ use crate::space::Effect;
 use crate::stats::paired::Speedup;
 use crate::stats::{mean, standard_deviation};
 
-/// Two runs on a quiet machine still differ by this share.
-const LEAST_NOISE: f64 = 0.015;
-const DEVIATIONS_IN_INTERVAL: f64 = 2.0;
 
 /// What a passed proof promises.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,7 +74,7 @@ pub(super) fn gain(comparison: &Comparison) -> Option<Gain> {
         let steady_s = slowdown * (side.training_s + side.validation_s) + side.between_s;
         job_steps.map_or(steady_s, |_| common_s + side.once_s + scale * steady_s)
     };
-    let margin = (DEVIATIONS_IN_INTERVAL * noise(comparison)).exp();
+    let margin = (DEVIATIONS * noise(comparison)).exp();
     let speedup = |ratio: &dyn Fn(f64) -> f64| Speedup {
         ratio: ratio(1.0),
         low: ratio(margin),

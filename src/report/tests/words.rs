@@ -121,8 +121,8 @@ fn the_manual_defines_every_column_and_key() {
     let columns = columns::BEFORE_KNOBS.into_iter().chain(columns::AFTER_KNOBS);
     for name in keys.chain(columns).chain(steps.lines().next().unwrap().split(',')) {
         assert!(
-            include_str!("../../../docs/results.md").contains(&format!("`{name}`")),
-            "docs/results.md lacks {name}"
+            include_str!("../../../docs/reference.md").contains(&format!("`{name}`")),
+            "docs/reference.md lacks {name}"
         );
     }
 }

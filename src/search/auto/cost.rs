@@ -1,5 +1,6 @@
 //! Predicts the wall time of a trial from the trials so far.
 
+use crate::stats::median;
 use super::risk::changes;
 use crate::search::{History, Observation};
 use crate::space::{Effect, Point, Space, Stage, Value, knob};
@@ -71,9 +72,8 @@ impl<'a> Cost<'a> {
             }
         }
         cost.plain.drain(..cost.plain.len().saturating_sub(REMEMBERED));
-        let mut times: Vec<f64> = cost.plain.iter().map(|(_, seconds)| *seconds).collect();
-        times.sort_by(f64::total_cmp);
-        cost.typical_s = times.get(times.len() / 2).map_or(1.0, |median| median.max(SHORTEST_TRIAL_S));
+        let times: Vec<f64> = cost.plain.iter().map(|(_, seconds)| *seconds).collect();
+        cost.typical_s = median(&times).map_or(1.0, |median| median.max(SHORTEST_TRIAL_S));
         cost.cold =
             first.iter().map(|(mode, seen)| (*mode, (seen.cost_s - cost.typical_s).max(0.0))).collect();
         cost

@@ -13,7 +13,7 @@ use rand_chacha::ChaCha8Rng;
 use rand_distr::StandardNormal;
 
 use super::effects::{self, Term};
-use super::pipeline::{Knobs, Outcome, PipelineModel, Setting, UNKNOWNS};
+use super::pipeline::{Knobs, Prediction, PipelineModel, Setting, UNKNOWNS};
 use crate::search::{History, Observation};
 use crate::space::{Point, Space, Stage};
 
@@ -128,12 +128,12 @@ fn informative<'a>(history: &'a History) -> Vec<&'a Observation> {
 }
 
 /// Rate, waiting and CPU use, on scales where their errors are about even.
-fn readings(outcome: Outcome) -> [f64; 3] {
-    let wait = outcome.wait_share.clamp(0.0, 1.0);
+fn readings(prediction: Prediction) -> [f64; 3] {
+    let wait = prediction.wait_share.clamp(0.0, 1.0);
     [
-        -outcome.time_s.ln(),
+        -prediction.time_s.ln(),
         ((wait + WAIT_OFFSET) / (1.0 + WAIT_OFFSET - wait)).ln(),
-        (outcome.busy_cores.max(0.0) + CPU_OFFSET).ln(),
+        (prediction.busy_cores.max(0.0) + CPU_OFFSET).ln(),
     ]
 }
 
@@ -178,7 +178,7 @@ impl<'a> Model<'a> {
         let slack = if probe.is_some() { PROBE_NOISE } else { LOSER_NOISE * (best - log_rate) };
         let wait_noise = if is_inline { INLINE_WAIT_NOISE } else { WAIT_NOISE };
         let cpu_noise = if probe.is_some() || is_inline { SINGLE_STAGE_CPU_NOISE } else { CPU_NOISE };
-        let outcome = Outcome {
+        let prediction = Prediction {
             time_s: (-log_rate).exp(),
             wait_share: wait_share.unwrap_or(0.0),
             busy_cores: busy_cores.unwrap_or(0.0),
@@ -188,7 +188,7 @@ impl<'a> Model<'a> {
             wait_share.map_or(0.0, |_| 1.0 / wait_noise),
             busy_cores.map_or(0.0, |_| 1.0 / cpu_noise),
         ];
-        Some(Datum { input, probe, readings: readings(outcome), precisions })
+        Some(Datum { input, probe, readings: readings(prediction), precisions })
     }
 
     fn member(&self, scores: &DVector<f64>) -> Member {

@@ -2,6 +2,7 @@
 
 use statrs::distribution::{ContinuousCDF, Normal};
 
+use crate::stats::mean;
 use super::climb::Region;
 use super::ensemble::{Ensemble, MEMBERS, REPEAT_NOISE};
 use super::risk::changes;
@@ -41,7 +42,7 @@ impl<'a> Forecast<'a> {
             history.observations.iter().filter_map(|seen| Some((seen, seen.log_rate()?))).collect();
         let best = worked.iter().map(|(_, log_rate)| *log_rate).fold(f64::MIN, f64::max);
         let modelled: Vec<f64> =
-            worked.iter().map(|(seen, _)| mean(&ensemble.log_rates(&seen.point))).collect();
+            worked.iter().map(|(seen, _)| mean(&ensemble.log_rates(&seen.point))).collect::<Option<_>>()?;
         // Errors at slow points count for less. They say little about the fast ones, and an unexpected
         // slowdown may come from the machine.
         let errors = worked.iter().zip(&modelled).map(|((seen, log_rate), modelled)| Sample {
@@ -100,6 +101,3 @@ pub fn complexity_penalty(space: &Space, point: &Point) -> f64 {
         + CHANGE_PENALTY * changes(point, space.baseline()) as f64
 }
 
-pub fn mean(values: &[f64]) -> f64 {
-    values.iter().sum::<f64>() / values.len() as f64
-}

@@ -44,7 +44,7 @@ impl Knobs {
 
 /// What a trial would show.
 #[derive(Clone, Copy, Debug)]
-pub struct Outcome {
+pub struct Prediction {
     pub time_s: f64,
     pub wait_share: f64,
     pub busy_cores: f64,
@@ -109,7 +109,7 @@ impl PipelineModel {
     }
 
     /// `slowdowns` multiply the loader's and the model's time, and hold the effects of other knobs.
-    pub fn run(&self, knobs: &Knobs, slowdowns: [f64; 2], probe: Option<Stage>) -> Outcome {
+    pub fn run(&self, knobs: &Knobs, slowdowns: [f64; 2], probe: Option<Stage>) -> Prediction {
         let cores = self.setting.cores;
         let load = if probe == Some(Stage::Model) { 0.0 } else { self.load_s * slowdowns[0] };
         let model = if probe == Some(Stage::Loader) { 0.0 } else { self.model_time(knobs) * slowdowns[1] };
@@ -119,7 +119,7 @@ impl PipelineModel {
         let workers = knobs.workers.unwrap_or(1.0);
         if workers < 1.0 || probe == Some(Stage::Model) {
             let time_s = load + model - self.overlap * load.min(model);
-            return Outcome {
+            return Prediction {
                 time_s,
                 wait_share: 1.0 - model / time_s,
                 busy_cores: (load_cpu + model * model_cores) / time_s,
@@ -143,7 +143,7 @@ impl PipelineModel {
             self.restart_s * (1.0 + workers / priors::WORKERS_THAT_DOUBLE_RESTART)
         };
         let time_s = steady * (1.0 + self.crowding * surplus.sqrt()) + restart;
-        Outcome { time_s, wait_share: 1.0 - model / time_s, busy_cores: cpu / time_s }
+        Prediction { time_s, wait_share: 1.0 - model / time_s, busy_cores: cpu / time_s }
     }
 
     fn model_time(&self, knobs: &Knobs) -> f64 {

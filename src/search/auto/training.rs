@@ -7,7 +7,8 @@ use super::SMALL_GAIN;
 use super::climb::Region;
 use super::cost::Cost;
 use super::ensemble::MEMBERS;
-use super::forecast::{Forecast, complexity_penalty, mean};
+use super::forecast::{Forecast, complexity_penalty};
+use crate::stats::mean;
 use super::risk::{Risk, changes};
 use crate::search::untried::Untried;
 use crate::search::{History, Observation, Proposal};
@@ -183,7 +184,7 @@ impl Search<'_> {
             self.cost.compiles_anew(point) && mode(point) != mode(&leader.point)
         };
         let mut bars = forecast.ensemble.log_rates(&leader.point);
-        let correction = log_rate - mean(&bars);
+        let correction = log_rate - mean(&bars)?;
         bars.iter_mut().for_each(|bar| *bar += correction);
         // A trial must also beat those that are running, as each member expects them to end.
         let running: Vec<Point> =
@@ -200,11 +201,11 @@ impl Search<'_> {
             let extra = (complexity_penalty(space, point) - complexity_penalty(space, &leader.point))
                 .max(-MOST_SIMPLICITY_CREDIT);
             let gain =
-                mean(&std::array::from_fn::<_, MEMBERS, _>(|m| (log_rates[m] - extra - bars[m]).max(0.0)));
+                mean(&std::array::from_fn::<_, MEMBERS, _>(|m| (log_rates[m] - extra - bars[m]).max(0.0)))?;
             let length = (self.cost.seconds(point) / self.cost.typical_s).max(1.0);
             if self.history.spare {
                 let hope =
-                    odds * gain + SPARE_RATE_WEIGHT * (mean(&log_rates) - extra - log_rate).exp() / length;
+                    odds * gain + SPARE_RATE_WEIGHT * (mean(&log_rates)? - extra - log_rate).exp() / length;
                 return (length <= LONGEST_SPARE && !self.cost.compiles_anew(point)).then_some(hope);
             }
             let further_changes = changes(point, &leader.point).saturating_sub(1) as f64;
@@ -233,7 +234,7 @@ impl Search<'_> {
             let scores = points.iter().zip(forecast.log_rates(points)).map(|(point, rates)| {
                 let distance = CARRY_OVER_PENALTY * changes(point, &carried) as f64
                     + complexity_penalty(self.history.space, point);
-                self.odds(point).map_or(f64::NAN, |odds| mean(&rates) + odds.ln() - distance)
+                self.odds(point).zip(mean(&rates)).map_or(f64::NAN, |(odds, rate)| rate + odds.ln() - distance)
             });
             scores.collect()
         });

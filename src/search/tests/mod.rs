@@ -8,7 +8,7 @@ mod speed;
 
 use std::collections::BTreeSet;
 
-use super::{History, Observation, Probe, Proposal, Seen, Strategy};
+use super::{History, Observation, StageObservation, Proposal, Seen, Strategy};
 use crate::space::{Axis, Effect, Point, Space, Stage, Value};
 
 /// Knobs `k0`, `k1` and so on, with these numbers of values counted from 1.
@@ -64,7 +64,7 @@ fn sweep<'a>(
         let result = measure(&proposal.point, proposal.probe);
         history.seconds_left = history.seconds_left.map(|left| left - result.cost_s);
         if let Some(stage) = proposal.probe {
-            history.probes.push(Probe { stage, result });
+            history.probes.push(StageObservation { stage, result });
         } else {
             history.trials_left = history.trials_left.map(|left| left - 1);
             history.observations.push(result);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::jobs::random_job;
 use super::sweep;
-use crate::search::{History, Probe, StrategyName, strategy};
+use crate::search::{History, StageObservation, StrategyName, strategy};
 use crate::space::Stage;
 
 const TARGET_AT_200_TRIALS: Duration = Duration::from_millis(50);
@@ -22,7 +22,7 @@ fn proposal_time(seed: u64, trials: usize, as_table: bool) -> Duration {
     if as_table {
         history.cores = None;
     } else {
-        let probe = |stage| Probe { stage, result: job.truth(&space, space.baseline(), Some(stage)) };
+        let probe = |stage| StageObservation { stage, result: job.truth(&space, space.baseline(), Some(stage)) };
         history.probes = [Stage::Loader, Stage::Model].map(probe).into();
     }
     let started = Instant::now();

@@ -8,12 +8,10 @@ use self::validation::ValidationProber;
 use super::session::{Progress, Purpose, Session};
 use crate::analysis::diagnosis::{self, Evidence, straggler};
 use crate::analysis::{Entry, Summary, waste};
-use crate::error::bad_input;
 use crate::error::unless_out_of_time;
 use crate::journal::{Event, Phase, Record};
 use crate::protocol::trial::Probe;
 use crate::space::Config;
-use crate::spec::Spec;
 use crate::trial::meter::Effort;
 use crate::trial::periodic;
 use crate::workload::Workload;
@@ -29,26 +27,6 @@ const AMPLE_BUDGET_S: f64 = 30.0;
 const VALIDATION_SHARE: f64 = 0.3;
 /// The share of any budget that the line probe may take before the search.
 const LINES_SHARE: f64 = 0.2;
-
-/// Adapts a sweep's spec to the `diagnose` command, or says why it cannot be diagnosed.
-pub fn prepare(spec: &mut Spec) -> Result<()> {
-    // The probes run one after another, and each needs all the cores.
-    (spec.devices, spec.slurm.parallel) = (Vec::new(), None);
-    if matches!(spec.workload, Workload::Replay { .. }) {
-        return Err(bad_input!(
-            "a recorded table has no loader and no model to time; diagnose a sweep file with `model` or `command`"
-        ));
-    }
-    Ok(())
-}
-
-/// What `diagnose` would time, for `--dry-run`.
-pub fn probe_names(workload: &Workload) -> Vec<&'static str> {
-    let of_scripts = matches!(workload, Workload::Script(_)).then_some([Probe::Lines, Probe::Validation]);
-    let probes =
-        [Probe::Model, Probe::Loader, Probe::Phases].into_iter().chain(of_scripts.into_iter().flatten());
-    [Phase::Baseline.name()].into_iter().chain(probes.map(Probe::name)).collect()
-}
 
 /// The whole of the `diagnose` command, which only its budget limits.
 pub(super) fn alone(session: &mut Session) -> Result<()> {

@@ -2,12 +2,13 @@
 //! fails the proof is narrowed, and tried again.
 
 mod narrowing;
-mod proposal;
+mod patch;
 
 use std::time::Duration;
 
 use anyhow::Result;
 
+use crate::policy::proof::MOST_ATTEMPTS;
 use self::narrowing::Candidate;
 use super::session::{Progress, Session};
 use crate::analysis::confirmation::Confirmation;
@@ -22,8 +23,6 @@ use crate::space::Config;
 use crate::trial::Outcome;
 use crate::workload::Workload;
 
-/// Each costs a launch.
-const MOST_ATTEMPTS: usize = 6;
 /// A side may take this many times the time for hurrying, since it has to get as far as the other.
 const PATIENCE: f64 = 30.0;
 
@@ -41,15 +40,15 @@ pub fn prove(session: &mut Session) -> Result<()> {
     let other = Some(&finalists.best).filter(|best| **best != finalists.same_recipe && may_gain(best));
     let validation = Validation::new(record).settings();
     let first = Candidate::new(same_recipe.clone(), validation.clone());
-    let has_passed = first.has_changes(&session.space) && hand_over(session, first, true)?;
+    let has_passed = first.has_changes(&session.space) && prove_finalist(session, first, true)?;
     let Some(other) = other else { return Ok(()) };
     // A default sweep pays for one proof, unless that has shown a change to be at fault.
     let is_in_doubt = session.record.attempts(same_recipe).count() > 1;
-    hand_over(session, Candidate::new(other.clone(), validation), is_in_doubt || !has_passed).map(drop)
+    prove_finalist(session, Candidate::new(other.clone(), validation), is_in_doubt || !has_passed).map(drop)
 }
 
 /// Says whether something has passed the proof.
-fn hand_over(session: &mut Session, mut candidate: Candidate, may_launch: bool) -> Result<bool> {
+fn prove_finalist(session: &mut Session, mut candidate: Candidate, may_launch: bool) -> Result<bool> {
     let finalist = candidate.attempt.finalist.clone();
     let standing =
         |session: &Session| Some(Proof::of(&session.record, &session.standings, &finalist)?.standing);
@@ -62,7 +61,7 @@ fn hand_over(session: &mut Session, mut candidate: Candidate, may_launch: bool) 
                 Standing::Passed(_) => return Ok(true),
                 Standing::NotRun if !may_launch || runs.is_some() => return Ok(false),
                 Standing::NotRun => latest,
-                Standing::Failed(fault) => match latest.narrowed(session, &proof.patched.proposal, &fault) {
+                Standing::Failed(fault) => match latest.narrowed(session, &proof.patched.patch, &fault) {
                     Some(narrowed) if session.record.attempts(&finalist).count() < MOST_ATTEMPTS => {
                         session.show(Progress::News(&format!("The proof has failed, since {}.", fault.why)));
                         narrowed
@@ -71,17 +70,17 @@ fn hand_over(session: &mut Session, mut candidate: Candidate, may_launch: bool) 
                 },
             };
         }
-        let proposal = proposal::write(session, &mut candidate);
+        let patch = patch::write(session, &mut candidate);
         let mut patched = Patched {
             config: candidate.config.clone(),
-            proposal,
+            patch,
             outcome: None,
             elapsed_s: 0.0,
             attempt: Some(candidate.attempt.clone()),
         };
         let runs = runs.get_or_insert_with(|| Runs { plan: session.proof_plan(&finalist), original: None });
         if may_launch && session.has_time_to_launch() {
-            patched.outcome = unless_out_of_time(runs.compare(session, &candidate, &patched.proposal))?
+            patched.outcome = unless_out_of_time(runs.compare(session, &candidate, &patched.patch))?
                 .flatten()
                 .map(Box::new);
         }
@@ -113,7 +112,7 @@ impl Runs {
         &mut self,
         session: &mut Session,
         candidate: &Candidate,
-        proposal: &Patch,
+        patch: &Patch,
     ) -> Result<Option<Outcome>> {
         let Candidate { config, attempt } = candidate;
         if self.original.is_none() {
@@ -132,7 +131,7 @@ impl Runs {
         } else {
             let written = session.record.plan.to_set(config);
             request.config.retain(|name, _| !written.contains_key(name));
-            request.patched = Some(proposal.clone());
+            request.patched = Some(patch.clone());
         }
         session.attempt(Phase::Confirm.into(), request).map(Some)
     }

@@ -39,14 +39,14 @@ impl Candidate {
     }
 
     /// `None` if nothing is left to try.
-    pub fn narrowed(mut self, session: &Session, proposal: &Patch, fault: &Fault) -> Option<Self> {
+    pub fn narrowed(mut self, session: &Session, patch: &Patch, fault: &Fault) -> Option<Self> {
         let may_be_an_option = !matches!(
             fault.kind,
             FaultKind::NoOriginal | FaultKind::Rounding(_) | FaultKind::Memory | FaultKind::NoGain
         );
-        if may_be_an_option && !proposal.by_setting.is_empty() && self.attempt.in_source.is_empty() {
+        if may_be_an_option && !patch.by_setting.is_empty() && self.attempt.in_source.is_empty() {
             // The script may overrule or cap its own option, or derive something else from it.
-            self.attempt.in_source.clone_from(&proposal.by_setting);
+            self.attempt.in_source.clone_from(&patch.by_setting);
             return Some(self);
         }
         if let (FaultKind::Setting(name), false) = (&fault.kind, self.attempt.through_run) {

@@ -4,7 +4,7 @@ use super::Session;
 use crate::analysis::Entry;
 use crate::runner::Timeouts;
 use crate::space::{Config, Value, knob};
-use crate::stats::paired::LOOKS;
+use crate::policy::confirmation::LOOKS;
 use crate::sweep::budget::{default_timeouts, timeouts};
 use crate::trial::meter::Effort;
 

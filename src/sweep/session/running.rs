@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use crate::policy::rate::{DISTURBING_SHARE, TRIALS_FOR_USUAL_LOAD};
 use super::{Progress, Purpose, Session, log_path};
 use crate::error::{OutOfTime, unless_out_of_time};
 use crate::journal::{Phase, Trial};
@@ -15,8 +16,6 @@ use crate::space::{Config, Point};
 use crate::stats::median;
 use crate::trial::Outcome;
 
-/// The share of the cores that other programs must take, beyond their usual, to spoil a burst.
-const DISTURBING_SHARE: f64 = 0.2;
 
 pub struct RunningTrial {
     pub purpose: Purpose,
@@ -135,7 +134,7 @@ impl Session<'_> {
     /// Whether another program took the cores for a moment. Such a burst says nothing about its
     /// configuration, so it is run once more. A load that lasts is reported as a finding instead.
     fn was_disturbed(&self, outcome: &Outcome) -> bool {
-        let recent = self.record.trials.iter().rev().take(5);
+        let recent = self.record.trials.iter().rev().take(TRIALS_FOR_USUAL_LOAD);
         let usual: Vec<f64> = recent.filter_map(|trial| trial.outcome.usage.background_share).collect();
         let excess = outcome.usage.background_share.zip(median(&usual)).map(|(now, usual)| now - usual);
         outcome.rate.is_some() && excess.is_some_and(|excess| excess > DISTURBING_SHARE)

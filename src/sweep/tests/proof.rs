@@ -32,10 +32,10 @@ fn persists(config: &Config) -> bool {
 }
 
 /// The changes that are proven.
-fn handed_over(report: &Report) -> String {
+fn in_patch(report: &Report) -> String {
     let summary = &report.summary;
     let changes = describe(&report.record.plan.changes(&summary.best_same_recipe.setting.config));
-    let is_proven = summary.adoption.as_ref().is_some_and(|adoption| adoption.status == Status::Proven);
+    let is_proven = summary.patch.as_ref().is_some_and(|patch| patch.status == Status::Proven);
     assert_eq!([is_proven, summary.verdict == Verdict::Faster], [!changes.is_empty(); 2]);
     changes
 }
@@ -53,7 +53,7 @@ fn slow_down(side: &mut Side, factor: f64) {
 #[test]
 fn a_passed_proof_takes_one_run_of_each_side_even_if_the_sweep_is_run_again() {
     let report = sweeps(|_, _| {}, "", 2);
-    assert_eq!(handed_over(&report), BOTH);
+    assert_eq!(in_patch(&report), BOTH);
     assert_eq!((report.record.originals.len(), report.record.patched.len()), (1, 1));
 }
 
@@ -75,18 +75,18 @@ fn the_gain_of_the_job_counts_what_no_change_shortens() {
 }
 
 #[test]
-fn a_patch_that_gains_nothing_is_not_handed_over() {
+fn a_patch_that_gains_nothing_is_not_in_patch() {
     let report = sweep(|config, side| slow_down(side, if workers(config) > 0 { 5.0 } else { 1.0 }));
-    assert_eq!((handed_over(&report), &report.summary.adoption), (String::new(), &None));
+    assert_eq!((in_patch(&report), &report.summary.patch), (String::new(), &None));
     assert_fails_since(&report, "the whole job runs at 1.00x");
 }
 
 #[test]
 fn a_change_that_alters_a_late_batch_is_dropped_and_the_rest_is_proven() {
     let report = sweep(|config, side| side.batches[8].checksum = u32::from(persists(config)));
-    assert_eq!(handed_over(&report), "num_workers=4");
+    assert_eq!(in_patch(&report), "num_workers=4");
     assert_eq!(
-        report.summary.adoption.unwrap().left_out_because["persistent_workers"],
+        report.summary.patch.unwrap().left_out_because["persistent_workers"],
         "its batches differ from the original's (training, from batch 801)"
     );
 }
@@ -124,7 +124,7 @@ fn every_other_difference_in_training_fails_the_proof() {
     ];
     for (in_proof, why) in cases {
         let report = sweep(in_proof);
-        assert_eq!(handed_over(&report), "", "{why}");
+        assert_eq!(in_patch(&report), "", "{why}");
         assert_fails_since(&report, why);
     }
 }
@@ -133,7 +133,7 @@ fn every_other_difference_in_training_fails_the_proof() {
 fn an_error_that_hurrying_causes_on_both_sides_is_not_blamed_on_the_patch() {
     let report =
         sweep(|_, side| (side.ending, side.error) = (Ending::Error, Some("AssertionError: too low".into())));
-    assert_eq!(handed_over(&report), BOTH);
+    assert_eq!(in_patch(&report), BOTH);
 }
 
 /// Other batches in every launch.
@@ -145,12 +145,12 @@ fn draw_anew(side: &mut Side) {
 
 #[test]
 fn batches_that_the_original_cannot_repeat_need_only_be_of_the_same_scale() {
-    assert_eq!(handed_over(&sweep(|_, side| draw_anew(side))), BOTH);
+    assert_eq!(in_patch(&sweep(|_, side| draw_anew(side))), BOTH);
     let unnormalised = sweep(|config, side| {
         draw_anew(side);
         side.batches.iter_mut().for_each(|batch| batch.mean = Some(f64::from(persists(config))));
     });
-    assert_eq!(handed_over(&unnormalised), "num_workers=4");
+    assert_eq!(in_patch(&unnormalised), "num_workers=4");
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn workers_that_crash_are_halved() {
             (side.ending, side.error) = (Ending::Error, Some("RuntimeError: a worker was killed".into()));
         }
     });
-    assert_eq!(handed_over(&report), "num_workers=2 persistent_workers=true");
+    assert_eq!(in_patch(&report), "num_workers=2 persistent_workers=true");
 }
 
 #[test]
@@ -172,7 +172,7 @@ fn memory_that_grows_is_carried_on_to_the_end_of_the_job() {
         side.memory = (100..=200).step_by(20).map(level).collect();
     };
     let limited = |limit: &str| sweeps(leaks, &format!("[limits]\nhost_memory = \"{limit}\"\n"), 1);
-    assert_eq!(handed_over(&limited("4GiB")), BOTH);
-    assert_eq!(handed_over(&limited("1500MiB")), "num_workers=2 persistent_workers=true");
+    assert_eq!(in_patch(&limited("4GiB")), BOTH);
+    assert_eq!(in_patch(&limited("1500MiB")), "num_workers=2 persistent_workers=true");
     assert_fails_since(&limited("500MiB"), "its memory grows by 1000.0 MiB over the job");
 }

@@ -1,11 +1,10 @@
 //! What the passes over one loader cost in the real job, from the first batches of those that were timed.
 
+use crate::policy::proof::LEAST_STEADY_SHARE;
 use super::Comparison;
 use crate::protocol::proof::{Passes, Side, TimedPass};
 use crate::trial::periodic::PeriodicWork;
 
-/// However much of a lap is put down to periodic work, this share of it stays.
-const LEAST_STEADY_SHARE: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct PassCost {

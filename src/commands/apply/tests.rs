@@ -46,7 +46,7 @@ impl Sweep {
             provides: Vec::new(),
         };
         sweep.record.patched.truncate(1);
-        sweep.record.patched[0].proposal.files =
+        sweep.record.patched[0].patch.files =
             vec![file(script, Some(before), after), file("fixes.py", None, FIXES)];
         sweep
     }
@@ -65,7 +65,7 @@ impl Sweep {
 
     /// Gives the number of files that changed.
     fn apply(&self) -> Result<usize> {
-        let changes = changes(&self.record, self.project.path(), &self.record.patched[0].proposal.files)?;
+        let changes = changes(&self.record, self.project.path(), &self.record.patched[0].patch.files)?;
         write(&changes).map(|()| changes.len())
     }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Report;
 use super::advice::{self, EditLine, shell_word};
 use super::table::table;
-use crate::analysis::patch::Adoption;
+use crate::analysis::patch::PatchSummary;
 use crate::analysis::{Winner, rounding};
 use crate::protocol::patch::EditedFile;
 use crate::protocol::trial::VALIDATION_PREFIX;
@@ -18,7 +18,7 @@ use crate::text::printable;
 const NOT_RUN: &str = "The budget had no room for the proof, so nothing is handed over. Repeat the command with a larger budget, and it goes on from here.";
 
 #[derive(Debug, Default, Serialize)]
-pub struct Handover {
+pub struct PatchText {
     /// `None` if no command and no patch is offered.
     pub command: Option<String>,
     /// Of all files but a notebook.
@@ -34,62 +34,62 @@ pub struct Handover {
     pub edits: Vec<EditLine>,
 }
 
-pub fn of(report: &Report, winner: &Winner) -> Handover {
-    let Some(adoption) = Adoption::of(&report.record, &report.standings, winner) else {
+pub fn of(report: &Report, winner: &Winner) -> PatchText {
+    let Some(patch) = PatchSummary::of(&report.record, &report.standings, winner) else {
         // A script's changes are given only as what has passed the proof.
         return match report.record.attempts(&winner.setting.config).next() {
             Some(_) if !winner.changes.is_empty() => {
-                Handover { proof: Some(NOT_RUN.to_owned()), ..Handover::default() }
+                PatchText { proof: Some(NOT_RUN.to_owned()), ..PatchText::default() }
             }
-            _ => Handover { edits: advice::edits(report, winner), ..Handover::default() },
+            _ => PatchText { edits: advice::edits(report, winner), ..PatchText::default() },
         };
     };
-    if !adoption.is_offered {
-        let proof = adoption
+    if !patch.is_offered {
+        let proof = patch
             .unproven_because
             .map(|why| format!("The patch is not offered, since {why}. Tune again."));
-        return Handover { proof, ..Handover::default() };
+        return PatchText { proof, ..PatchText::default() };
     }
     let (others, notebooks): (Vec<_>, Vec<_>) =
-        adoption.files.iter().cloned().partition(|file| file.cells.is_empty());
+        patch.files.iter().cloned().partition(|file| file.cells.is_empty());
     let new_cell = |file: &EditedFile, (number, text): &(u64, String)| EditLine {
         place: format!("{} cell {number}", file.path),
         code: report.secrets.mask_source(text, Syntax::Python),
     };
     let mut knobs_by_reason: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for (knob, why) in &adoption.left_out_because {
+    for (knob, why) in &patch.left_out_because {
         knobs_by_reason.entry(why).or_default().push(knob);
     }
     let is_delivered = |knob: &&str| {
         winner.changes.iter().any(|change| change.knob == *knob)
-            || knob.starts_with(VALIDATION_PREFIX) && !adoption.validation.is_empty()
+            || knob.starts_with(VALIDATION_PREFIX) && !patch.validation.is_empty()
     };
     let left_out = |(why, knobs): (&str, Vec<&str>)| {
         let verb = if knobs.iter().all(is_delivered) { "No patch can set" } else { "Left out:" };
         format!("{verb} {}, since {why}.", knobs.join(", "))
     };
-    Handover {
-        command: Some(adoption.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")),
+    PatchText {
+        command: Some(patch.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")),
         diff: report.diff_lines(&others),
         added: super::diff::added(&others),
         cells: notebooks.iter().flat_map(|file| file.cells.iter().map(|cell| new_cell(file, cell))).collect(),
-        proof: Some(proof(&adoption)),
+        proof: Some(proof(&patch)),
         left_out: knobs_by_reason.into_iter().map(left_out).collect(),
-        edits: if adoption.through_run { advice::edits(report, winner) } else { Vec::new() },
+        edits: if patch.through_run { advice::edits(report, winner) } else { Vec::new() },
     }
 }
 
-fn proof(adoption: &Adoption) -> String {
-    let Some(gain) = &adoption.gain else {
-        return format!("Not proven: {}.", adoption.unproven_because.as_deref().unwrap_or_default());
+fn proof(patch: &PatchSummary) -> String {
+    let Some(gain) = &patch.gain else {
+        return format!("Not proven: {}.", patch.unproven_because.as_deref().unwrap_or_default());
     };
-    let subject = if adoption.files.is_empty() { "this command" } else { "a patched copy" };
+    let subject = if patch.files.is_empty() { "this command" } else { "a patched copy" };
     let compared = if gain.keeps_recipe { "with the same recipe and data, " } else { "" };
     let extent = if gain.saw_the_end { "to the script's end" } else { "through the first part of the job" };
     format!("Proven: {subject} was run against the original, {compared}{extent}.")
 }
 
-impl Handover {
+impl PatchText {
     /// A diff of more than `room` lines is shown without its context, and cut if that is not enough.
     pub fn lines(&self, room: usize) -> Vec<String> {
         let mut diff: Vec<&String> = self.diff.iter().filter(|line| !line.starts_with("--- ")).collect();
@@ -139,12 +139,12 @@ pub fn recipe_change(report: &Report, winner: &Winner) -> Option<String> {
 
 /// What `apply` prints where it has no patch.
 pub fn by_hand(report: &Report, winner: &Winner) -> Vec<String> {
-    Handover { proof: None, ..of(report, winner) }.remarks()
+    PatchText { proof: None, ..of(report, winner) }.remarks()
 }
 
 /// What `apply` prints last.
 pub fn after_applying(report: &Report, winner: &Winner) -> Vec<String> {
-    Handover { diff: Vec::new(), added: Vec::new(), cells: Vec::new(), ..of(report, winner) }
+    PatchText { diff: Vec::new(), added: Vec::new(), cells: Vec::new(), ..of(report, winner) }
         .lines(0)
         .into_iter()
         .chain(recipe_change(report, winner))

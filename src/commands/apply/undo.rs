@@ -32,7 +32,7 @@ pub fn find_applied(record: &Record, out: &Path, project: &Path) -> Result<Optio
     }
     let (mut in_part, mut edited) = (None, None);
     for (results, record) in &sweeps {
-        for files in record.patched.iter().rev().map(|patched| &patched.proposal.files) {
+        for files in record.patched.iter().rev().map(|patched| &patched.patch.files) {
             let (changes, conflict) = reversed(project, files)?;
             let applied = |changes| Applied { results: results.clone(), record: record.clone(), changes };
             match conflict {

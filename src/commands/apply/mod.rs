@@ -12,7 +12,7 @@ use anyhow::Result;
 
 pub use self::undo::{Applied, find_applied};
 pub use self::writing::write;
-use super::staleness;
+use crate::journal::staleness;
 use crate::error::bad_input;
 use crate::journal::Record;
 use crate::protocol::patch::EditedFile;

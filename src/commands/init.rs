@@ -60,7 +60,7 @@ fn sweep_file(machine: &Machine, has_gpu: bool) -> String {
     });
     let (model, limit) = if has_gpu { ("resnet50", "gpu_memory = \"90%\"\n") } else { ("resnet18", "") };
     format!(
-        include_str!("starter.toml"),
+        include_str!("init.toml"),
         hardware = hardware,
         model = model,
         space = space.join("\n"),

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use crate::error::bad_input;
-use crate::journal::Record;
-use crate::journal::resolved;
+use super::Record;
+use super::resolved;
 use crate::protocol::patch::EditedFile;
 use crate::text::printable;
 use crate::workload::Workload;
@@ -23,7 +23,7 @@ pub fn warning(record: &Record) -> Option<String> {
 }
 
 /// Refuses to resume. `workload` says where the files are now.
-pub(super) fn refuse_if_changed(record: &Record, workload: &Workload) -> Result<()> {
+pub fn refuse_if_changed(record: &Record, workload: &Workload) -> Result<()> {
     describe_changes(record, workload).map_or(Ok(()), |changes| {
         Err(bad_input!(
             "{changes}, so its results are out of date. To measure again, add --fresh, which sets the old \
@@ -34,7 +34,7 @@ pub(super) fn refuse_if_changed(record: &Record, workload: &Workload) -> Result<
 
 /// For `apply`, to which comments do not matter. The files in `patched` hold their edit already, and count as
 /// they were before it. Those in `edited` are known to have changed.
-pub(super) fn describe_edits(
+pub fn describe_edits(
     record: &Record,
     patched: &[&EditedFile],
     edited: Vec<String>,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::results;
-use super::{budget, session};
+use crate::sweep::{budget, session};
 use crate::analysis::{Standings, Summary, Winner, rounding};
 use crate::error::bad_input;
 use crate::journal::{Event, Journal, Phase, Record, Trial};

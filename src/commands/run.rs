@@ -9,14 +9,15 @@ use anyhow::{Result, ensure};
 
 use super::results;
 use crate::analysis::endurance::{LongRun, RealRun, VerifyVerdict};
-use crate::analysis::patch::Adoption;
+use crate::analysis::patch::PatchSummary;
 use crate::analysis::{Standings, Summary, Winner, Workers, rounding};
 use crate::error::bad_input;
 use crate::journal::folder::{LOGS, replace};
 use crate::journal::{Event, Journal, Record, Run};
 use crate::protocol::real_run::Settings;
 use crate::protocol::trial::{Finding, Ready};
-use crate::runner::{script, signals};
+use crate::platform::signals;
+use crate::runner::script;
 use crate::space::Config;
 use crate::trial::timeline::Timeline;
 use crate::workload::{Script, Workload};
@@ -69,7 +70,7 @@ impl<'a> Training<'a> {
         let failed_verification = verified.is_some_and(|verify| verify.verdict == VerifyVerdict::DoesNotHold);
         // Where a proof was due, only what has passed it is applied.
         let validation = match record.patched.iter().any(|patched| patched.attempt.is_some()) {
-            true => Adoption::of(record, standings, winner).map(|adoption| adoption.validation),
+            true => PatchSummary::of(record, standings, winner).map(|patch| patch.validation),
             false => summary.diagnosis.as_ref().map(|diagnosis| diagnosis.validation.settings()),
         };
         Ok(Self {

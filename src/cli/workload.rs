@@ -11,7 +11,7 @@ use crate::spec::{Spec, flags};
 use crate::workload::notebook::is_notebook;
 
 #[derive(Args)]
-pub struct Job {
+pub struct WorkloadArguments {
     /// The Python that runs a notebook [default: python or python3 on the PATH]
     #[arg(long, value_name = "PATH", conflicts_with = "command")]
     python: Option<String>,
@@ -20,7 +20,7 @@ pub struct Job {
     command: Vec<String>,
 }
 
-impl Job {
+impl WorkloadArguments {
     /// `file` is the argument that stands in place of a command, and `subcommand` is for messages.
     pub fn spec(self, subcommand: &str, file: Option<&Path>, knobs: &[String]) -> Result<Spec> {
         match file {

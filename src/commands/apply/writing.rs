@@ -1,15 +1,15 @@
 //! Replaces, creates and removes the user's files: all of them, or none.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
+use crate::platform::files;
 use super::Change;
-use crate::runner::guardian::IfKilled;
+use crate::platform::guardian::IfKilled;
 use crate::text::printable;
 
 const VERSIONS: [&str; 2] = ["new", "old"];
@@ -48,11 +48,11 @@ pub fn write(changes: &[Change]) -> Result<()> {
 fn put(file: Option<NamedTempFile>, path: &Path) -> io::Result<()> {
     match file {
         // Renaming would leave its other names with the old content.
-        Some(file) if path.metadata().is_ok_and(|about| about.nlink() > 1) => {
+        Some(file) if path.metadata().is_ok_and(|about| files::has_hard_links(&about)) => {
             let content = fs::read(file.path())?;
             drop(file);
-            let target = File::options().write(true).open(path)?;
-            target.write_all_at(&content, 0)?;
+            let mut target = File::options().write(true).open(path)?;
+            target.write_all(&content)?;
             target.set_len(content.len() as u64)?;
             target.sync_all()
         }
@@ -74,22 +74,23 @@ fn staged(path: &Path, version: &str, content: &[u8]) -> io::Result<NamedTempFil
         return Err(io::Error::other("it is read-only"));
     }
     // A new file gets what the umask allows, and the owner of its folder.
-    let mode = if about.is_some() { 0o600 } else { 0o666 };
+    let permissions = if about.is_some() { files::private() } else { files::ordinary() };
     let temporary = beside(path, version);
     let _ = fs::remove_file(&temporary);
     let mut builder = tempfile::Builder::new();
     builder
         .prefix(temporary.file_name().unwrap_or_default())
         .rand_bytes(0)
-        .permissions(Permissions::from_mode(mode));
+        .permissions(permissions);
     let mut file = builder.tempfile_in(folder)?;
     file.write_all(content)?;
     match about {
         Some(about) => {
-            let _ = fchown(file.as_file(), Some(about.uid()), Some(about.gid()));
+            files::take_owner(file.as_file(), &about);
+files::take_group(file.as_file(), &about);
             file.as_file().set_permissions(about.permissions())?;
         }
-        None => drop(fchown(file.as_file(), Some(folder.metadata()?.uid()), None)),
+        None => files::take_owner(file.as_file(), &folder.metadata()?),
     }
     file.as_file().sync_all()?;
     Ok(file)

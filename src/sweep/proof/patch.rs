@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::policy::proof::WORTH_A_WRAPPER;
 use super::narrowing::{Candidate, VALIDATION};
 use crate::analysis::{Workers, rounding, winners};
 use crate::journal::Record;
@@ -12,15 +13,13 @@ use crate::sweep::session::Session;
 use crate::trial::Outcome;
 use crate::workload::Workload;
 
-/// A patch that needs no `autotune` is worth giving up a change that gains less than this.
-const WORTH_A_WRAPPER: f64 = 1.1;
 
 /// Takes the minor changes that cannot be written out of `candidate`.
 pub fn write(session: &Session, candidate: &mut Candidate) -> Patch {
     while !candidate.attempt.through_run {
-        let unwritten = match propose(&session.record, candidate) {
-            Ok(proposal) if proposal.left_out.is_empty() => return proposal,
-            Ok(proposal) => proposal.left_out,
+        let unwritten = match run_writer(&session.record, candidate) {
+            Ok(patch) if patch.left_out.is_empty() => return patch,
+            Ok(patch) => patch.left_out,
             Err(why) => {
                 let validation = (!candidate.attempt.validation.is_empty()).then(|| VALIDATION.to_owned());
                 let names = session.record.plan.to_set(&candidate.config).into_keys().chain(validation);
@@ -57,7 +56,7 @@ fn matter(session: &Session, candidate: &Candidate, unwritten: &BTreeMap<String,
     axes.any(|axis| gain(axis).is_none_or(|gain| gain >= WORTH_A_WRAPPER))
 }
 
-fn propose(record: &Record, candidate: &Candidate) -> Result<Patch, String> {
+fn run_writer(record: &Record, candidate: &Candidate) -> Result<Patch, String> {
     let request = request(record, candidate).ok_or("the script's source was not followed")?;
     script::write_patch(&request).map_err(|error| format!("no patch could be written: {error:#}"))
 }
