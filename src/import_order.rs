@@ -157,6 +157,17 @@ fn top_level_modules_import_only_those_before_them() {
 }
 
 #[test]
+fn only_platform_calls_unix() {
+    let mut sources = BTreeMap::new();
+    read_sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &[], &mut sources);
+    sources.retain(|module, code| {
+        let names = ["os::unix", "os::fd", "rustix", "libc::", "signal_hook"];
+        module[0] != "platform" && names.iter().any(|name| code.contains(name))
+    });
+    assert_eq!(Vec::from_iter(sources.keys().map(|module| module.join("::"))), [""; 0]);
+}
+
+#[test]
 fn no_files_import_each_other_in_a_cycle() {
     assert_eq!(cycles(&imports_of_this_crate()), [""; 0]);
 }

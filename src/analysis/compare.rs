@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Summary, setup};
 use crate::error::bad_input;
-use crate::journal::{Phase, Record, Trial};
+use crate::journal::{Record, Trial};
 use crate::space::{Config, describe};
 use crate::stats::{Rate, half_width, joint_margin, mean, student};
 use crate::trial::{Outcome, Status};
@@ -117,7 +117,7 @@ fn identity(trial: &Trial, record: &Record, knobs: &BTreeSet<&String>) -> Config
 
 fn runs_by_config(record: &Record, knobs: &BTreeSet<&String>) -> BTreeMap<Config, Runs> {
     let mut outcomes: BTreeMap<Config, Vec<&Outcome>> = BTreeMap::new();
-    for trial in record.trials.iter().filter(|trial| !matches!(trial.phase, Phase::Probe | Phase::Verify)) {
+    for trial in record.trials.iter().filter(|trial| trial.purpose.is_comparable()) {
         outcomes.entry(identity(trial, record, knobs)).or_default().push(&trial.outcome);
     }
     outcomes.into_iter().map(|(config, outcomes)| (config, Runs::new(&outcomes))).collect()
@@ -162,7 +162,7 @@ impl Comparison {
         };
         let identify = |config: &Config| {
             let trial =
-                a.trials.iter().find(|trial| trial.phase != Phase::Probe && trial.config == *config)?;
+                a.trials.iter().find(|trial| trial.purpose.is_comparable() && trial.config == *config)?;
             Some(identity(trial, a, &knobs))
         };
         let roles = [

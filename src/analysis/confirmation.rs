@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::journal::{Phase, Record, Trial};
+use crate::journal::{Record, Trial};
 use crate::space::Config;
 use crate::stats::mean;
 use crate::stats::paired::{self, Standing};
@@ -20,7 +20,7 @@ impl<'a> Confirmation<'a> {
 
     /// The runs of `config` by round.
     pub fn runs(&self, config: &Config) -> BTreeMap<usize, &'a Outcome> {
-        self.trials(config).filter_map(|trial| Some((trial.round?, &trial.outcome))).collect()
+        self.trials(config).filter_map(|trial| Some((trial.purpose.round()?, &trial.outcome))).collect()
     }
 
     pub fn mean_rate(&self, config: &Config) -> Option<f64> {
@@ -52,6 +52,6 @@ impl<'a> Confirmation<'a> {
     fn trials(&self, config: &Config) -> impl Iterator<Item = &'a Trial> {
         let since = self.record.finalists.as_ref().map_or(self.record.trials.len(), |(_, since)| *since);
         let trials = self.record.trials[since..].iter().map(|trial| &**trial);
-        trials.filter(move |trial| trial.phase == Phase::Confirm && trial.config == *config)
+        trials.filter(move |trial| trial.purpose.checks_winner() && trial.config == *config)
     }
 }

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::policy::ranking::{SHORTEST_COMPILATION_S, FEWEST_EPOCHS_FOR_A_CACHE};
 use super::failures::Level;
 use super::untried_reason::Reason;
 use super::{Standings, Workers};
+use crate::space::knob::OneOffCost;
 use crate::space::{Value, knob};
-
 
 pub fn levels(standings: &Standings) -> BTreeMap<Level, Reason> {
     let (Some(baseline), space) = (standings.baseline(), &standings.space) else { return BTreeMap::new() };
@@ -20,7 +19,12 @@ pub fn levels(standings: &Standings) -> BTreeMap<Level, Reason> {
     let training_s = standings.job_samples().zip(best).map(|(samples, (_, rate))| samples / rate.per_s);
     let epochs =
         standings.job_samples().zip(baseline.outcome().samples_per_epoch()).map(|(all, one)| all / one);
-    let compiles = space.value(&baseline.point, knob::COMPILE).is_some_and(|mode| *mode != false.into());
+    let is_too_short = |cost: OneOffCost| {
+        let is_new = !space.value(&baseline.point, cost.knob).is_some_and(cost.is_paid_by);
+        let is_short = training_s.is_some_and(|seconds| seconds <= cost.least_s)
+            || epochs.is_some_and(|epochs| epochs <= cost.least_epochs);
+        standings.is_script && is_new && is_short
+    };
     let ruled_out = |(axis, level): Level| {
         let (mut point, value) = (baseline.point.clone(), &space.axes()[axis].levels[level]);
         point.0[axis] = level;
@@ -32,13 +36,7 @@ pub fn levels(standings: &Standings) -> BTreeMap<Level, Reason> {
             (knob::PERSISTENT_WORKERS, &Value::Bool(kind)) => {
                 (counts().any(|count| count > 0 && keeps_data(count, kind)), Reason::ChangesData)
             }
-            (knob::COMPILE, _) if !compiles => {
-                let is_long = training_s.is_none_or(|seconds| seconds > SHORTEST_COMPILATION_S);
-                (!standings.is_script || is_long, Reason::JobTooShort)
-            }
-            (knob::CACHE, _) if standings.is_script => {
-                (epochs.is_none_or(|epochs| epochs > FEWEST_EPOCHS_FOR_A_CACHE), Reason::JobTooShort)
-            }
+            (name, _) if knob::one_off_cost(name).is_some_and(is_too_short) => (false, Reason::JobTooShort),
             _ => (!standings.is_uncounted(&point, baseline.outcome()), Reason::SamplesUnknown),
         };
         (!may_win).then_some(((axis, level), why_not))

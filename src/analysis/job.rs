@@ -1,19 +1,22 @@
-//! The duration of the user's real training: its start-up, steps, validation and other pauses.
+//! The model of the user's real training: its start-up, steps, validation and other pauses.
+//!
+//! The ranking leaves out the pauses, which are timed only under the baseline and the winners. The proof
+//! replaces this model's estimates with what it has measured on both sides.
 
 use serde::Serialize;
 
-use super::Standings;
 use super::costs::Costs;
 use super::diagnosis::validation::Validation;
 use crate::journal::Record;
 use crate::protocol::trial::Cadence;
+use crate::trial::Outcome;
 use crate::workload::Workload;
 
 /// What no knob changes about a job.
 #[derive(Clone, Copy, Debug)]
 pub struct Job {
-    /// With the exit.
-    pub startup_s: f64,
+    startup_s: f64,
+    exit_s: f64,
     pub samples_per_epoch: Option<f64>,
     /// From `[job]`, or from a probe that got to the script's end.
     pub samples: Option<f64>,
@@ -26,16 +29,15 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(record: &Record, standings: &Standings, validation: &Validation) -> Option<Self> {
-        let baseline = standings.baseline()?.outcome();
+    pub fn new(record: &Record, baseline: &Outcome) -> Self {
+        let validation = &Validation::new(record);
         let per_step = baseline.samples_per_step();
         let schedule = record.schedule();
         let epoch_steps = schedule.and_then(|schedule| schedule.epoch_steps);
         let seen_per_epoch = epoch_steps.zip(per_step).map(|(steps, samples)| steps as f64 * samples);
         let per_epoch = seen_per_epoch.or(baseline.samples_per_epoch());
-        let whole = schedule.filter(|schedule| schedule.complete && schedule.steps > 0);
-        let seen_samples = whole.zip(per_step).map(|(schedule, samples)| schedule.steps as f64 * samples);
-        let by_count = || Some(whole?.rounds as f64 / seen_samples?);
+        let seen_samples = record.job_steps().zip(per_step).map(|(steps, samples)| steps * samples);
+        let by_count = || Some(schedule?.rounds as f64 / seen_samples?);
         let rounds_per_sample = match validation {
             _ if !matches!(record.plan.workload, Workload::Script(_)) => Some(0.0),
             Validation::NoneSeen => {
@@ -53,16 +55,17 @@ impl Job {
             _ => None,
         };
         // A burst's pause holds saving too, but its validation may be cut short, or missing.
-        let seen_s = standings.entries().iter().find_map(|entry| entry.outcome().pause_per_epoch_s());
+        let mut ranked = record.trials.iter().filter(|trial| trial.purpose.is_ranked());
+        let seen_s = ranked.find_map(|trial| trial.outcome.pause_per_epoch_s());
         let validating_s =
             rounds_per_sample.zip(validation.round_s()).map_or(0.0, |(rounds, round_s)| rounds * round_s);
         let other_s = |samples: f64| match schedule {
             Some(schedule) if rounds_per_sample.is_some() => schedule.between_epochs_s / samples,
             _ => (seen_s.unwrap_or(0.0) / samples - validating_s).max(0.0),
         };
-        Some(Self {
-            startup_s: record.trials.first().map_or(0.0, |trial| trial.outcome.own_startup_s())
-                + schedule.and_then(|seen| seen.exit_s).unwrap_or(0.0),
+        Self {
+            startup_s: record.trials.first().map_or(0.0, |trial| trial.outcome.own_startup_s()),
+            exit_s: schedule.and_then(|seen| seen.exit_s).unwrap_or(0.0),
             samples_per_epoch: per_epoch,
             samples: record
                 .plan
@@ -73,11 +76,22 @@ impl Job {
             rounds_per_sample,
             counts_epochs: per_epoch.is_some() && validation.steps_between_rounds().is_none(),
             other_per_sample_s: per_epoch.map_or(0.0, other_s),
-        })
+        }
     }
 
     pub fn epochs(&self) -> Option<f64> {
         self.samples.zip(self.samples_per_epoch).map(|(all, each)| all / each)
+    }
+
+    /// The share of the training time that is left for steps, after the one-off costs.
+    pub fn steps_share(&self, costs: Costs) -> Option<f64> {
+        self.samples.map(|samples| samples * costs.sample_s / costs.total_s(samples))
+    }
+
+    /// What is left of the gain from one ranked rate to another, once the start-up counts too.
+    pub fn gain_with_startup(&self, before_per_s: f64, after_per_s: f64) -> Option<f64> {
+        let total_s = |per_s: f64| Some(self.startup_s + self.samples? / per_s);
+        Some(total_s(before_per_s)? / total_s(after_per_s)?)
     }
 
     /// Validation counts only where it is known how often it runs.
@@ -92,7 +106,12 @@ impl Job {
     /// `round_s` is the time of one round of validation.
     pub fn total_s(&self, costs: Costs, round_s: f64) -> Option<f64> {
         let samples = self.samples?;
-        Some(self.startup_s + costs.total_s(samples) + samples * self.pause_per_sample_s(round_s))
+        Some(
+            self.startup_s
+                + self.exit_s
+                + costs.total_s(samples)
+                + samples * self.pause_per_sample_s(round_s),
+        )
     }
 
     /// Of the whole job, or of a long one if its length is unknown. Each side comes with its `round_s`.

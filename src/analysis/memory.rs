@@ -1,11 +1,10 @@
 //! The memory that a trial needs, and whether a winner may take that much.
 
-use crate::policy::ranking::{MEMORY_HEADROOM, MEMORY_NOISE_SHARE};
 use super::objection::{Objection, SHM};
 use crate::journal::{Environment, Limits, MemoryLimit};
+use crate::policy::ranking::{MEMORY_HEADROOM, MEMORY_NOISE_SHARE};
 use crate::trial::Outcome;
 use crate::workload::Workload;
-
 
 /// One trial's demand on one kind of memory.
 #[derive(Clone, Copy, Debug)]

@@ -4,8 +4,8 @@ use std::fmt;
 
 use bytesize::ByteSize;
 
-use crate::policy::loss::{LEVEL_SHARE, SCATTER_FACTOR};
 use crate::machine;
+use crate::policy::loss::{LEVEL_SHARE, SCATTER_FACTOR};
 use crate::protocol::data_check::HazardKind;
 use crate::stats::{mean, standard_deviation};
 use crate::trial::Outcome;

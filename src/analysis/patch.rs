@@ -44,9 +44,6 @@ pub struct PatchSummary {
     pub through_run: bool,
     #[serde(skip)]
     pub gain: Option<Gain>,
-    /// False if the command and the patch must not be used.
-    #[serde(skip)]
-    pub is_offered: bool,
 }
 
 impl PatchSummary {
@@ -55,43 +52,31 @@ impl PatchSummary {
         let (Workload::Script(script), config) = (&record.plan.workload, &winner.setting.config) else {
             return None;
         };
-        let patched = record.patched(config)?;
-        let proof =
-            patched.attempt.as_ref().and_then(|attempt| Proof::of(record, standings, &attempt.finalist));
-        let attempt = proof.as_ref().map(|proof| proof.attempt);
-        let unproven_because = match proof.as_ref().map(|proof| &proof.standing) {
-            Some(Standing::Passed(_)) => None,
-            Some(Standing::NotRun) if winner.changes_recipe => Some("only its trials have run"),
-            Some(_) => return None,
-            None => Some("version 0.1.0 wrote it, and did not compare it with the original"),
+        let (patched, attempt) = record.all_attempts().rfind(|(patched, _)| patched.config == *config)?;
+        let Proof { attempt, standing, .. } = Proof::of(record, standings, &attempt.finalist)?;
+        let gain = match standing {
+            Standing::Passed(gain) => Some(gain),
+            // Another recipe is taken only on request, and then also without a proof.
+            Standing::NotRun if winner.changes_recipe => None,
+            _ => return None,
         };
-        // Another recipe is taken only on request, and then also without a proof.
-        let is_offered = attempt.is_some();
-        let through_run = attempt.is_some_and(|attempt| attempt.through_run);
-        let command = match is_offered {
-            true if through_run => run_command(record, winner),
-            true => {
-                words(Script { command: patched.patch.command.clone(), ..script.clone() }.filled(config).0)
-            }
-            false => words(script.filled(config).0),
+        let command = if attempt.through_run {
+            run_command(record, winner)
+        } else {
+            words(Script { command: patched.patch.command.clone(), ..script.clone() }.filled(config).0)
         };
-        let files = if is_offered { patched.patch.files.clone() } else { Vec::new() };
-        let left_out_because =
-            attempt.map_or(&patched.patch.left_out, |attempt| &attempt.left_out).clone();
-        let gain = proof.as_ref().and_then(Proof::gain).cloned();
         Some(Self {
             command,
-            file: (!files.is_empty()).then_some(folder::PATCH),
+            file: (!patched.patch.files.is_empty()).then_some(folder::PATCH),
             status: if gain.is_some() { Status::Proven } else { Status::Unproven },
             samples_per_s: gain.as_ref().map(|gain| gain.per_s),
-            left_out: left_out_because.keys().cloned().collect(),
-            left_out_because,
-            unproven_because: unproven_because.map(str::to_owned),
-            files,
-            validation: attempt.map(|attempt| attempt.validation.clone()).unwrap_or_default(),
-            through_run,
+            left_out: attempt.left_out.keys().cloned().collect(),
+            left_out_because: attempt.left_out.clone(),
+            unproven_because: gain.is_none().then(|| "only its trials have run".to_owned()),
+            files: patched.patch.files.clone(),
+            validation: attempt.validation.clone(),
+            through_run: attempt.through_run,
             gain,
-            is_offered,
         })
     }
 }

@@ -1,9 +1,8 @@
 //! Decides which of a winner's changes have earned their place, against the trials that lack some of them.
 
-use crate::policy::ranking::{LEAST_GAIN, DEVIATIONS};
 use super::{Entry, Standings};
+use crate::policy::ranking::{DEVIATIONS, LEAST_GAIN};
 use crate::space::{Axis, Effect, Point, Space, knob};
-
 
 /// What some changes add to a configuration that lacks them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,10 +39,8 @@ pub fn gain(standings: &Standings, entry: &Entry, simpler: &Entry) -> Gain {
     // A recorded rate has no interval, and is taken as exact.
     let Some((own, other)) = scores.filter(|(own, _)| own.interval.is_some()) else { return Gain::Measured };
     let ratio = own.per_s / other.per_s;
-    let of_job =
-        standings.job_samples().filter(|_| adds_costly_change(space, entry, simpler)).map(|samples| {
-            (standings.startup_s + samples / other.per_s) / (standings.startup_s + samples / own.per_s)
-        });
+    let job = standings.job.filter(|_| adds_costly_change(space, entry, simpler));
+    let of_job = job.and_then(|job| job.gain_with_startup(other.per_s, own.per_s));
     // The confirmation judges the gain over the baseline, and the user weighs a change of recipe.
     let needs_repeats = standings.repeats_close_calls
         && simpler.point != *space.baseline()

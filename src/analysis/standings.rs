@@ -4,16 +4,16 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::policy::ranking::USUAL_EPOCHS;
 use super::copied_pages;
-use super::costs::Costs;
+use super::costs::{Costs, Filling};
 use super::failures::{Failures, Level};
+use super::job::Job;
 use super::memory::MemoryBudget;
 use super::objection::{self, Objection};
 use super::rounding;
-use super::waste::SampleCache;
 use super::workers::Workers;
-use crate::journal::{Phase, Record, RunLength, Trial};
+use crate::journal::{Purpose, Record, Trial};
+use crate::policy::ranking::USUAL_EPOCHS;
 use crate::protocol::data_check::{Cache, DataCheck};
 use crate::protocol::inspection::CopiedPages;
 use crate::protocol::trial::{Finding, Probe, ScriptOptions};
@@ -22,7 +22,6 @@ use crate::stats::Rate;
 use crate::trial::periodic::PeriodicWork;
 use crate::trial::{Outcome, Status};
 use crate::workload::Workload;
-
 
 /// One configuration, by its first full trial and any that repeated it before confirmation.
 #[derive(Clone, Debug)]
@@ -63,27 +62,26 @@ pub struct Standings {
     /// Not kept for a recorded table, whose failures have no cause to compare.
     failures: Option<Failures>,
     memory: MemoryBudget,
-    job: Option<RunLength>,
-    job_steps: Option<u64>,
+    /// `None` until the baseline has been measured.
+    pub(super) job: Option<Job>,
     /// With the workers of the trial that made it.
     data_check: Option<(Workers, DataCheck)>,
     /// The rate while the data set's cache is being filled.
     first_epoch_per_s: Option<f64>,
-    cores: usize,
-    sample_cache: Option<SampleCache>,
+    fillings: Vec<Filling>,
     copied_pages: Option<CopiedPages>,
     pub(super) is_script: bool,
-    /// What the job takes before its first step.
-    pub(super) startup_s: f64,
     /// The search runs two configurations again while it cannot tell them apart.
     pub(super) repeats_close_calls: bool,
 }
 
 impl Standings {
     pub fn new(record: &Record) -> Self {
-        let plan = &record.plan;
+        let (plan, space) = (&record.plan, rounding::space(record));
+        let mut ranked = record.trials.iter().filter(|trial| trial.purpose.is_ranked());
+        let baseline = ranked.find(|trial| space.point(&trial.config).as_ref() == Some(space.baseline()));
         let mut standings = Self {
-            space: rounding::space(record),
+            space,
             periodic: record.periodic_work(),
             entries: Vec::new(),
             index: BTreeMap::new(),
@@ -91,18 +89,15 @@ impl Standings {
             compile_s: BTreeMap::new(),
             failures: (!plan.is_replay()).then(Failures::default),
             memory: MemoryBudget::new(&plan.limits, &record.environment, &plan.workload),
-            job: plan.job,
-            job_steps: record
-                .schedule()
-                .filter(|seen| seen.complete && seen.steps > 0)
-                .map(|seen| seen.steps),
+            job: baseline.map(|trial| Job::new(record, &trial.outcome)),
             data_check: None,
             first_epoch_per_s: None,
-            cores: record.environment.machine.cores,
-            sample_cache: None,
+            fillings: record
+                .inspected()
+                .map(|it| Filling::all(it, record.environment.machine.cores))
+                .unwrap_or_default(),
             copied_pages: None,
             is_script: matches!(plan.workload, Workload::Script(_)),
-            startup_s: 0.0,
             repeats_close_calls: plan.search.strategy.races(),
         };
         // The others are judged against the baseline, which a changed plan may have measured late.
@@ -114,26 +109,31 @@ impl Standings {
         standings
     }
 
-    /// Takes in a trial, if it is a full one of a point of the space from before confirmation.
-    pub fn add(&mut self, trial: &Arc<Trial>) {
-        if let Some(check) = trial.outcome.data_check.as_deref().filter(|_| trial.phase != Phase::Verify) {
-            self.data_check.get_or_insert_with(|| (Workers::of(&trial.outcome), check.clone()));
+    /// Takes in the latest trial of `record`. Starts over if that changes how the others are judged.
+    pub fn update(&mut self, record: &Record, trial: &Arc<Trial>) {
+        if self.job.is_some() && record.periodic_work() == self.periodic && trial.outcome.rounding.is_empty()
+        {
+            self.add(trial);
+        } else {
+            *self = Self::new(record);
         }
-        if let Some(cache) = SampleCache::of(&trial.outcome, self.cores) {
-            self.sample_cache.get_or_insert(cache);
+    }
+
+    fn add(&mut self, trial: &Arc<Trial>) {
+        if let Some(check) = trial.outcome.data_check.as_deref().filter(|_| trial.purpose != Purpose::Verify)
+        {
+            self.data_check.get_or_insert_with(|| (Workers::of(&trial.outcome), check.clone()));
         }
         if let Some(inspection) = trial.outcome.inspection.as_deref().filter(|_| self.copied_pages.is_none())
         {
             self.copied_pages.clone_from(&inspection.copied_pages);
         }
-        if trial.id == 0 {
-            self.startup_s = trial.outcome.own_startup_s();
-        }
-        if trial.probe == Some(Probe::FirstEpoch) {
+        if trial.purpose == Purpose::Probe(Probe::FirstEpoch) {
             self.first_epoch_per_s = trial.outcome.rate_with(&self.periodic).map(|rate| rate.per_s);
         }
-        let searched = trial.probe.is_none() && !matches!(trial.phase, Phase::Confirm | Phase::Verify);
-        let Some(point) = self.space.point(&trial.config).filter(|_| searched) else { return };
+        let Some(point) = self.space.point(&trial.config).filter(|_| trial.purpose.is_ranked()) else {
+            return;
+        };
         let (outcome, rate) = (&trial.outcome, trial.outcome.rate_with(&self.periodic));
         if let Some(&known) = self.index.get(&point) {
             let rates = &mut self.entries[known].rates;
@@ -199,11 +199,11 @@ impl Standings {
         memory.exceeded_by(side, side)
     }
 
-    /// A burst fills only a little of the cache of `cache=memory`, and its workers copy few pages.
+    /// A burst fills only a little of the memory that a first epoch does, and its workers copy few pages.
     fn at_its_largest<'a>(&self, trial: &'a Trial) -> Cow<'a, Outcome> {
         let mut outcome = Cow::Borrowed(&trial.outcome);
-        let cache = self.sample_cache.filter(|_| knob::caches_samples(&trial.config));
-        let later_bytes = cache.map_or(0, |cache| cache.bytes) + self.copied_bytes(&trial.outcome);
+        let later_bytes =
+            self.fillings(trial).map(|it| it.bytes).sum::<u64>() + self.copied_bytes(&trial.outcome);
         if later_bytes > 0 {
             outcome.to_mut().usage.peak_host_bytes.iter_mut().for_each(|bytes| *bytes += later_bytes);
         }
@@ -264,32 +264,27 @@ impl Standings {
         let rate = entry.rate()?;
         let costs = self.costs(entry, rate.per_s);
         let epoch_s = entry.outcome().samples_per_epoch().map(|samples| samples * costs.sample_s);
-        let training_share = match self.job_samples() {
-            Some(samples) => Some(samples * costs.sample_s / costs.total_s(samples)),
-            None => epoch_s.map(|epoch_s| 1.0 / (1.0 + self.caching_s(entry) / (USUAL_EPOCHS * epoch_s))),
-        };
+        let of_usual_job = || Some(1.0 / (1.0 + self.filling_s(entry) / (USUAL_EPOCHS * epoch_s?)));
+        let training_share = self.job.and_then(|job| job.steps_share(costs)).or_else(of_usual_job);
         Some(rate.scaled(training_share.unwrap_or(1.0)))
     }
 
-    /// The share of the job that goes to filling the cache of `cache=memory`.
-    pub fn caching_share(&self, entry: &Entry) -> Option<f64> {
+    /// The share of the job that goes to filling memory.
+    pub fn filling_share(&self, entry: &Entry) -> Option<f64> {
         let usual = || Some(USUAL_EPOCHS * entry.outcome().samples_per_epoch()?);
-        Some(self.caching_s(entry) * self.job_rate(entry)?.per_s / self.job_samples().or_else(usual)?)
+        Some(self.filling_s(entry) * self.job_rate(entry)?.per_s / self.job_samples().or_else(usual)?)
     }
 
-    /// What filling the cache of `cache=memory` adds to the first epoch.
-    fn caching_s(&self, entry: &Entry) -> f64 {
-        let (Some(cache), outcome) = (self.sample_cache, entry.outcome()) else { return 0.0 };
-        let readers = (Workers::of(outcome).count().max(1) as f64).min(cache.useful_workers);
-        let samples = outcome.samples_per_epoch().filter(|_| knob::caches_samples(&entry.trial.config));
-        samples.unwrap_or(0.0) * cache.sample_s / readers
+    fn fillings(&self, trial: &Trial) -> impl Iterator<Item = &Filling> {
+        self.fillings.iter().filter(|filling| filling.is_paid_by(&trial.config))
     }
 
-    /// By `[job]`, or else by a probe that got to the script's end.
+    fn filling_s(&self, entry: &Entry) -> f64 {
+        self.fillings(&entry.trial).map(|filling| filling.seconds(entry.outcome())).sum()
+    }
+
     pub(super) fn job_samples(&self) -> Option<f64> {
-        let baseline = self.baseline()?.outcome();
-        let given = self.job.zip(baseline.samples_per_epoch()).map(|(job, samples)| job.epochs * samples);
-        given.or_else(|| Some(self.job_steps? as f64 * baseline.samples_per_step()?))
+        self.job?.samples
     }
 
     pub(super) fn costs(&self, entry: &Entry, per_s: f64) -> Costs {
@@ -300,7 +295,7 @@ impl Standings {
         let cold = self.first_epoch_per_s.filter(|_| is_warm).zip(outcome.samples_per_epoch());
         let fill_s = cold.map_or(0.0, |(cold_per_s, samples)| samples * (1.0 / cold_per_s - 1.0 / per_s));
         let start_s = outcome.first_wave_extra_s().filter(|_| Workers::of(outcome).is_persistent());
-        let first_epoch_s = fill_s.max(0.0) + self.caching_s(entry) + start_s.unwrap_or(0.0);
+        let first_epoch_s = fill_s.max(0.0) + self.filling_s(entry) + start_s.unwrap_or(0.0);
         Costs { sample_s: 1.0 / per_s, compile_s, first_epoch_s }
     }
 

@@ -10,7 +10,6 @@ use super::diagnosis::validation::{Pass, Validation};
 use super::diagnosis::{Bottleneck, Diagnosis};
 use super::endurance::{self, RealRun, Verification};
 use super::hot_lines::{HotLine, LineShares};
-use super::job::Job;
 use super::patch::PatchSummary;
 use super::proof::{Proof, Standing};
 use super::untried_reason::Reason;
@@ -82,8 +81,7 @@ impl Summary {
 
     pub fn new(record: &Record, standings: &Standings) -> Self {
         let (confirmation, validation) = (Confirmation::new(record), Validation::new(record));
-        let job = Job::new(record, standings, &validation);
-        let results = Results { record, standings, confirmation, validation, job };
+        let results = Results { record, standings, confirmation, validation };
         let best_same_recipe = results.winner(Scope::SameRecipe);
         let best = better(results.winner(Scope::SameWork), &best_same_recipe);
         let findings =
@@ -101,8 +99,7 @@ impl Summary {
         let verify = Verification::latest(record, standings, [&best_same_recipe, &best]);
         let shares = standings.baseline().and_then(|entry| LineShares::of(record, entry.outcome()));
         let patch = PatchSummary::of(record, standings, &best_same_recipe);
-        let proven_per_s =
-            patch.as_ref().and_then(|patch| Some(patch.gain.as_ref()?.baseline_per_s));
+        let proven_per_s = patch.as_ref().and_then(|patch| Some(patch.gain.as_ref()?.baseline_per_s));
         baseline.samples_per_s = proven_per_s.or(baseline.samples_per_s);
         let mut summary = Self {
             format: FORMAT,
@@ -151,7 +148,6 @@ struct Results<'a> {
     standings: &'a Standings,
     confirmation: Confirmation<'a>,
     validation: Validation,
-    job: Option<Job>,
 }
 
 impl Results<'_> {
@@ -167,7 +163,7 @@ impl Results<'_> {
             Scope::SameRecipe => &finalists.same_recipe,
             Scope::SameWork => &finalists.best,
         });
-        // An older version may have picked one that has an objection now.
+        // A journal may hold a finalist that was ranked in steps, and rates in steps do not compare.
         let may_win = |config: &&Config| {
             let entry = space.point(config).and_then(|point| self.standings.get(&point));
             entry.is_none_or(|entry| entry.objection != Some(Objection::SamplesUnknown))
@@ -196,7 +192,7 @@ impl Results<'_> {
     /// What the trials say. For a script that holds only until its proof.
     fn by_trials(&self, point: &Point, verdict: Verdict, speedup: Option<Speedup>) -> Winner {
         let space = &self.standings.space;
-        let job = self.job.filter(|job| job.counts_epochs || space.keeps_batches(point));
+        let job = self.standings.job.filter(|job| job.counts_epochs || space.keeps_batches(point));
         let job = job.zip(self.costs(space.baseline(), false).zip(self.costs(point, true)));
         let is_script = matches!(self.record.plan.workload, Workload::Script(_));
         Winner {
@@ -220,9 +216,10 @@ impl Results<'_> {
                 let changes_recipe = !space.keeps_recipe(&point);
                 let counts_validation = gain.saw_validation
                     || gain.saw_the_end && self.validation == Validation::NoneSeen
-                    || self.job.is_some_and(|job| job.rounds_per_sample.is_some());
+                    || self.standings.job.is_some_and(|job| job.rounds_per_sample.is_some());
                 let is_known = counts_validation
-                    && (space.keeps_batches(&point) || self.job.is_some_and(|job| job.counts_epochs));
+                    && (space.keeps_batches(&point)
+                        || self.standings.job.is_some_and(|job| job.counts_epochs));
                 Winner {
                     setting: Setting { config: space.config(&point), samples_per_s: Some(gain.per_s) },
                     verdict: Verdict::Faster,

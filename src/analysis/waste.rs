@@ -18,30 +18,6 @@ pub struct Fault<'a> {
     pub obstacle: Option<String>,
 }
 
-/// What `cache=memory` costs a script, over all its ranks.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct SampleCache {
-    pub bytes: u64,
-    /// For filling it with one worker on each rank.
-    pub sample_s: f64,
-    /// More would only take turns on the cores.
-    pub useful_workers: f64,
-}
-
-impl SampleCache {
-    pub fn of(inspected: &Outcome, cores: usize) -> Option<Self> {
-        let (found, ranks) = (inspected.inspection.as_ref()?, inspected.rank_count());
-        let waste = found.waste.iter().find(|waste| waste.kind == WasteKind::Cache)?;
-        let computing = found.loading.as_ref().map_or(1.0, |loading| loading.computing_share);
-        Some(Self {
-            bytes: waste.memory_bytes * ranks,
-            // Each rank has to read every sample once, which takes it as many epochs as there are ranks.
-            sample_s: waste.step_s? / inspected.samples_per_step()? * ranks as f64,
-            useful_workers: (cores as f64 / ranks as f64 / computing).max(1.0),
-        })
-    }
-}
-
 /// Those of the trial that was inspected.
 pub fn faults(inspected: &Outcome) -> Vec<Fault<'_>> {
     let mut faults: Vec<Fault> = all(inspected).filter(|fault| matters(fault, inspected)).collect();

@@ -1,12 +1,11 @@
 //! Picks the configuration to recommend: the least invasive of those that tie for first, without the
 //! changes that have shown no gain.
 
-use crate::policy::ranking::{LEAST_GAIN, WIDEST_TIE};
 use super::simpler::{self, Gain};
 use super::{Entry, Standings};
+use crate::policy::ranking::{LEAST_GAIN, WIDEST_TIE};
 use crate::space::{Effect, Point, Space, Value, knob};
 use crate::stats::Rate;
-
 
 /// Which knobs a winner may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +26,14 @@ impl Scope {
 
 pub fn pick(standings: &Standings, scope: Scope) -> Option<&Entry> {
     narrowing(standings, scope).pop()
+}
+
+/// The current winners other than the baseline, the one that keeps the recipe first.
+pub fn candidates(standings: &Standings) -> Vec<&Entry> {
+    let picks = [Scope::SameRecipe, Scope::SameWork].into_iter().filter_map(|scope| pick(standings, scope));
+    let mut picks: Vec<&Entry> = picks.filter(|entry| entry.point != *standings.space.baseline()).collect();
+    picks.dedup_by_key(|entry| entry.trial.id);
+    picks
 }
 
 /// The least invasive of the fastest, and then each simpler entry over which the one before it has no
@@ -53,10 +60,11 @@ fn fastest(standings: &Standings, scope: Scope) -> Option<&Entry> {
 /// A recorded rate has no interval, and is taken as exact.
 fn ties(rate: Rate, top: Rate) -> bool {
     let gap = 1.0 - rate.per_s / top.per_s;
-    gap <= 0.0 || top.interval.is_some() && (gap <= LEAST_GAIN || gap <= WIDEST_TIE && rate.high() >= top.low())
+    gap <= 0.0
+        || top.interval.is_some() && (gap <= LEAST_GAIN || gap <= WIDEST_TIE && rate.high() >= top.low())
 }
 
-/// Orders ties, least invasive first: by the strongest effect on training, then a cache, workers added,
+/// Orders ties, least invasive first: by the strongest effect on training, then memory filled, workers added,
 /// changes, workers and memory.
 fn invasiveness(space: &Space, entry: &Entry) -> impl Ord + use<> {
     let changed = changed_axes(space, &entry.point);
@@ -64,9 +72,9 @@ fn invasiveness(space: &Space, entry: &Entry) -> impl Ord + use<> {
     let workers = |point| space.value(point, knob::NUM_WORKERS).and_then(Value::as_int).unwrap_or(0);
     let usage = entry.outcome().usage;
     let added = workers(&entry.point).max(workers(space.baseline()));
-    let (caches, memory) =
-        (knob::caches_samples(&entry.trial.config), (usage.peak_gpu_bytes, usage.peak_host_bytes));
-    (effect, caches, added, changed.len(), workers(&entry.point), memory)
+    let (fills_memory, memory) =
+        (knob::fills_memory(&entry.trial.config), (usage.peak_gpu_bytes, usage.peak_host_bytes));
+    (effect, fills_memory, added, changed.len(), workers(&entry.point), memory)
 }
 
 pub fn changed_axes(space: &Space, point: &Point) -> Vec<usize> {

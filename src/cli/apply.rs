@@ -6,11 +6,11 @@ use anyhow::Result;
 
 use super::{answer, hide};
 use crate::analysis::patch::PatchSummary;
+use crate::commands::apply::{self, Applied, Change};
 use crate::error::bad_input;
 use crate::journal::{self, Record};
 use crate::protocol::patch::{Bytes, EditedFile};
 use crate::report::{Report, patch, shell_word};
-use crate::commands::apply::{self, Applied, Change};
 use crate::text::printable;
 use crate::workload::Workload;
 
@@ -54,21 +54,19 @@ pub fn apply(arguments: &Arguments) -> Result<()> {
     // A patch that failed its proof, or that an earlier version wrote, leaves no winner.
     let has_a_patch = report.summary.best.changes.is_empty() && !record.patched.is_empty();
     let patch = match PatchSummary::of(&report.record, &report.standings, winner) {
-        Some(patch) if patch.is_offered => patch,
+        Some(patch) => patch,
         None if winner.changes.is_empty() && record.finalists.is_some() && !has_a_patch => {
             return say(&["Nothing was proven faster, so there is nothing to apply.".to_owned()]);
         }
-        patch => {
+        None => {
             say(&patch::by_hand(&report, winner))?;
-            let why = match patch {
-                Some(patch) => patch.unproven_because.unwrap_or("it leaves out a change".to_owned()),
-                None if record.finalists.is_none() => "the sweep is unfinished".to_owned(),
-                None => "no patch has passed the proof of this version".to_owned(),
+            let why = match record.finalists {
+                None => "the sweep is unfinished",
+                Some(_) => "no patch has passed the proof of this version",
             };
             return Err(bad_input!(
-                "{out} holds no proven patch, so no file was touched: {}. To tune again, repeat the sweep's \
-                 command with --fresh",
-                printable(&why)
+                "{out} holds no proven patch, so no file was touched: {why}. To tune again, repeat the sweep's \
+                 command with --fresh"
             ));
         }
     };

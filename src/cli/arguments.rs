@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use super::workload::WorkloadArguments;
 use super::options::Options;
+use super::workload::WorkloadArguments;
 use super::{apply, compare, diagnose, doctor, init, report, verify};
 
 /// Finds the settings that make PyTorch training fastest, and proves the gain.

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
-use super::workload::WorkloadArguments;
 use super::measuring::measure_and_write;
 use super::options::Options;
+use super::workload::WorkloadArguments;
 use super::{answer, hide, note};
 use crate::analysis::setup;
+use crate::commands::{diagnose, results};
 use crate::runner::interrupt;
 use crate::spec::{self, Spec};
-use crate::commands::{diagnose, results};
 use crate::sweep::{self, Executor};
 
 #[derive(Args)]

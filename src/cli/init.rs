@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use super::answer;
+use crate::commands::init;
 use crate::error::bad_input;
 use crate::report::shell_word;
-use crate::commands::init;
 
 #[derive(Args)]
 #[command(after_help = "Example:

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 
 use super::progress::Display;
 use crate::journal::{self, folder};
-use crate::report::Report;
 use crate::platform::guardian::IfKilled;
+use crate::report::Report;
 use crate::secrets::Secrets;
 use crate::sweep::Progress;
 

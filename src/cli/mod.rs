@@ -6,7 +6,6 @@ mod compare;
 mod diagnose;
 mod doctor;
 mod init;
-mod workload;
 mod measuring;
 mod options;
 mod progress;
@@ -14,6 +13,7 @@ mod report;
 mod run;
 mod sweep;
 mod verify;
+mod workload;
 
 use std::io::Write;
 use std::process::ExitCode;

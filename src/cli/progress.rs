@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{note, secrets};
 use crate::figures;
-use crate::journal::{Record, Trial};
+use crate::journal::{Purpose, Record, Trial};
 use crate::space::{Config, describe};
 use crate::sweep::Progress;
 use crate::text::printable;
@@ -42,17 +42,10 @@ impl Display {
         match progress {
             Progress::News(news) => news.lines().for_each(|line| self.line(&printable(line))),
             Progress::Started { record, points } => self.introduce(record, points),
-            Progress::Running { phase, changes } => {
-                self.bar.set_message(format!(
-                    "{}{}{} {}",
-                    self.best,
-                    self.left,
-                    phase.name(),
-                    label(&changes)
-                ));
-            }
-            Progress::Proving { changes } => {
-                self.bar.set_message(format!("{}proof {}", self.best, label(&changes)))
+            Progress::Running { purpose, changes } => {
+                let (left, phase) =
+                    if purpose == Purpose::Proof { ("", "proof") } else { (&*self.left, purpose.phase()) };
+                self.bar.set_message(format!("{}{left}{phase} {}", self.best, label(&changes)));
             }
             Progress::Finished { trial, changes, best_per_s } => {
                 self.best =
@@ -123,10 +116,10 @@ impl Display {
 
 fn trial_line(trial: &Trial, changes: &Config) -> String {
     let outcome = &trial.outcome;
-    let phase = match trial.probe {
+    let phase = match trial.purpose.probe() {
         Some(probe) if probe.stage().is_some() => format!("{} only", probe.name()),
         Some(probe) => probe.name().to_owned(),
-        None => trial.phase.name().to_owned(),
+        None => trial.purpose.phase().to_owned(),
     };
     let rate = outcome.rate.map(|rate| format!("{}/s", figures::rate(rate.per_s))).unwrap_or_default();
     let why = outcome

@@ -7,13 +7,13 @@ use anyhow::Result;
 
 use super::{hide, note, secrets};
 use crate::analysis::{Standings, Summary, Verdict, rounding};
+use crate::commands::run::{Outputs, Training};
 use crate::journal;
+use crate::journal::staleness;
+use crate::platform::signals;
 use crate::report::Report;
 use crate::report::endurance::{self, Source};
-use crate::platform::signals;
 use crate::space::describe;
-use crate::commands::run::{Outputs, Training};
-use crate::journal::staleness;
 
 const OUTPUTS: Outputs = Outputs {
     show_finding: |finding| note(&format!("autotune: [{}] {}", finding.code, finding.message)),

@@ -6,13 +6,13 @@ use super::measuring::measure_and_write;
 use super::options::Options;
 use super::report::show;
 use super::{answer, hide, note};
+use crate::commands::results;
 use crate::error::Interrupted;
 use crate::figures;
 use crate::report::shell_word;
 use crate::runner::interrupt;
 use crate::space::describe;
 use crate::spec::Spec;
-use crate::commands::results;
 use crate::sweep::{self, Executor, Preview};
 
 pub fn sweep(mut spec: Spec, options: &Options) -> Result<()> {

@@ -11,14 +11,14 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::{answer, hide, note, secrets};
 use crate::analysis::endurance::VerifyVerdict;
 use crate::analysis::{Standings, Summary};
+use crate::commands::verify::{SHORTEST_S, choose_winner, verify as run};
 use crate::figures;
 use crate::journal::Journal;
+use crate::journal::staleness;
 use crate::report::{Report, terminal};
 use crate::runner::interrupt;
 use crate::space::describe;
 use crate::spec::quantity;
-use crate::journal::staleness;
-use crate::commands::verify::{SHORTEST_S, choose_winner, verify as run};
 use crate::text::printable;
 
 #[derive(Args)]

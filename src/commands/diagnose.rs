@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::error::bad_input;
-use crate::journal::Phase;
+use crate::journal::Purpose;
 use crate::protocol::trial::Probe;
 use crate::spec::Spec;
 use crate::workload::Workload;
@@ -25,6 +25,5 @@ pub fn probe_names(workload: &Workload) -> Vec<&'static str> {
     let of_scripts = matches!(workload, Workload::Script(_)).then_some([Probe::Lines, Probe::Validation]);
     let probes =
         [Probe::Model, Probe::Loader, Probe::Phases].into_iter().chain(of_scripts.into_iter().flatten());
-    [Phase::Baseline.name()].into_iter().chain(probes.map(Probe::name)).collect()
+    [Purpose::Baseline.phase()].into_iter().chain(probes.map(Probe::name)).collect()
 }
-

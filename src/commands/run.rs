@@ -14,9 +14,9 @@ use crate::analysis::{Standings, Summary, Winner, Workers, rounding};
 use crate::error::bad_input;
 use crate::journal::folder::{LOGS, replace};
 use crate::journal::{Event, Journal, Record, Run};
+use crate::platform::signals;
 use crate::protocol::real_run::Settings;
 use crate::protocol::trial::{Finding, Ready};
-use crate::platform::signals;
 use crate::runner::script;
 use crate::space::Config;
 use crate::trial::timeline::Timeline;
@@ -69,7 +69,7 @@ impl<'a> Training<'a> {
         let verified = summary.verify.as_ref().filter(|verify| verify.config == winner.setting.config);
         let failed_verification = verified.is_some_and(|verify| verify.verdict == VerifyVerdict::DoesNotHold);
         // Where a proof was due, only what has passed it is applied.
-        let validation = match record.patched.iter().any(|patched| patched.attempt.is_some()) {
+        let validation = match record.all_attempts().next().is_some() {
             true => PatchSummary::of(record, standings, winner).map(|patch| patch.validation),
             false => summary.diagnosis.as_ref().map(|diagnosis| diagnosis.validation.settings()),
         };

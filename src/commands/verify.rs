@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::results;
-use crate::sweep::{budget, session};
 use crate::analysis::{Standings, Summary, Winner, rounding};
 use crate::error::bad_input;
-use crate::journal::{Event, Journal, Phase, Record, Trial};
+use crate::journal::{Event, Journal, Purpose, Record, Trial};
 use crate::protocol::trial::Device;
 use crate::runner::{self, Request, Timeouts, interrupt};
 use crate::space::Config;
+use crate::sweep::{budget, log_path, plain_request};
 use crate::trial::meter::Effort;
 
 /// A shorter run is no more than one of the sweep's bursts.
@@ -40,24 +40,14 @@ pub fn verify(
         ));
     }
     let mut runner = runner::open(&plan.workload, &plan.device)?;
+    let (seed, timeouts) = (plan.search.seed, budget::long_run_timeouts(plan.limits.trial_timeout_s));
     let mut request = Request {
-        config: plan.to_apply(config),
-        probe: None,
-        seed: plan.search.seed,
-        shuffle_seed: plan.search.seed.wrapping_add(id as u64),
+        shuffle_seed: seed.wrapping_add(id as u64),
         effort: Effort::PROBE,
-        rival: None,
         periodic: record.periodic_work(),
-        // The user's limit is for a burst, which meets no validation.
-        timeouts: budget::default_timeouts(plan.limits.trial_timeout_s.filter(|&limit_s| limit_s > 1800.0)),
-        deadline: None,
-        reserve: Duration::ZERO,
-        sustain: None,
         cold: true,
-        patched: None,
-        inspect: false,
         script: Standings::new(record).with_cache_filled(),
-        log: session::log_path(out, id)?,
+        ..plain_request(plan.to_apply(config), seed, timeouts, log_path(out, id)?)
     };
     let survey = runner.survey(&Request { config: plan.to_apply(&plan.baseline), ..request.clone() })?;
     check_device(&record.environment.device, &survey.device)?;
@@ -76,7 +66,7 @@ pub fn verify(
     }
     // The sweep's budget does not pay for this.
     let (config, elapsed_s) = (config.clone(), record.elapsed_s);
-    let trial = Trial { id, phase: Phase::Verify, probe: None, round: None, config, elapsed_s, outcome };
+    let trial = Trial { id, purpose: Purpose::Verify, config, elapsed_s, outcome };
     journal.append(&Event::Trial(Box::new(trial)))
 }
 

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
+use super::{Plan, Purpose};
 use crate::machine::Machine;
 use crate::protocol::patch::Patch;
 use crate::protocol::proof;
-use crate::protocol::trial::{Device, Probe};
+use crate::protocol::trial::Device;
 use crate::space::Config;
 use crate::trial::Outcome;
 use crate::trial::timeline::Timeline;
@@ -71,37 +71,12 @@ pub struct Environment {
     pub sources: Checksums,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Phase {
-    Baseline,
-    Probe,
-    Search,
-    Confirm,
-    Verify,
-}
-
-impl Phase {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Baseline => "baseline",
-            Self::Probe => "probe",
-            Self::Search => "search",
-            Self::Confirm => "confirm",
-            Self::Verify => "verify",
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trial {
     /// Counts from 0.
     pub id: usize,
-    pub phase: Phase,
-    /// What a probe ran. A probe with none repeats a search trial to settle a close call.
-    pub probe: Option<Probe>,
-    /// The confirmation round, whose runs are compared with each other.
-    pub round: Option<usize>,
+    #[serde(flatten)]
+    pub purpose: Purpose,
     pub config: Config,
     /// The sweep's running time when the trial ended, over all the times that it was resumed.
     pub elapsed_s: f64,

@@ -9,12 +9,12 @@ use bytesize::ByteSize;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::platform::files;
-use super::{Event, Record, folder};
+use super::{Event, Record, folder, upgrade};
 use crate::error::bad_input;
+use crate::platform::files;
 use crate::space::Axis;
 
-/// Format 2 only adds to format 1, so both are read alike. The number makes an older `autotune` ask for an upgrade.
+/// `upgrade` converts the earlier format. An `autotune` that finds a later one asks to be upgraded.
 const FORMAT: u32 = 2;
 /// A trial of a million steps takes about 30 MiB.
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -56,7 +56,7 @@ pub fn read(folder: &Path) -> Result<Record> {
 /// does not parse was cut off by a crash, and is ignored.
 fn load(file: &File, path: &Path) -> Result<(Option<Record>, u64)> {
     let mut reader = BufReader::new(file);
-    let (mut line, mut length) = (Vec::new(), 0);
+    let (mut line, mut length, mut format) = (Vec::new(), 0, FORMAT);
     let (mut environment, mut record) = (None, None::<Record>);
     for number in 1.. {
         line.clear();
@@ -75,16 +75,15 @@ fn load(file: &File, path: &Path) -> Result<(Option<Record>, u64)> {
         }
         if !line.ends_with(b"\n") && serde_json::from_slice::<IgnoredAny>(&line).is_err() {
             let torn_header = (1..=FORMAT).flat_map(header_line).any(|header| header.starts_with(&line));
-            return if number > 1 || torn_header {
-                Ok((record, length))
-            } else {
-                Err(damaged(&"not a journal's header"))
-            };
+            if number > 1 || torn_header {
+                break;
+            }
+            return Err(damaged(&"not a journal's header"));
         }
         length += line.len() as u64;
         if number == 1 {
             let header = serde_json::from_slice::<Header>(&line).ok().filter(|header| header.kind == KIND);
-            let format = header.ok_or_else(|| damaged(&"not a journal's header"))?.format;
+            format = header.ok_or_else(|| damaged(&"not a journal's header"))?.format;
             if format > FORMAT {
                 return Err(bad_input!(
                     "{} has format {format}, and this autotune reads up to format {FORMAT}; upgrade autotune",
@@ -92,7 +91,7 @@ fn load(file: &File, path: &Path) -> Result<(Option<Record>, u64)> {
                 ));
             }
         } else if !line.trim_ascii().is_empty() {
-            match (parse(&line).map_err(|why| damaged(&why))?, &mut record) {
+            match (parse(&line, format).map_err(|why| damaged(&why))?, &mut record) {
                 (event, Some(record)) => record.apply(event),
                 (Event::Environment(found), None) => environment = Some(*found),
                 (Event::Spec(plan), None) => {
@@ -104,14 +103,16 @@ fn load(file: &File, path: &Path) -> Result<(Option<Record>, u64)> {
             }
         }
     }
+    record.iter_mut().for_each(upgrade::shorten_source_paths);
     Ok((record, length))
 }
 
 /// Parses a line, and refuses a plan that would make later code panic.
-fn parse(line: &[u8]) -> Result<Event, String> {
+fn parse(line: &[u8], format: u32) -> Result<Event, String> {
+    let line = line.trim_ascii_end();
+    let event = if format < FORMAT { upgrade::parse(line) } else { serde_json::from_slice(line) };
     // The line's number in the file is given elsewhere.
-    let event = serde_json::from_slice(line.trim_ascii_end())
-        .map_err(|error| error.to_string().replace("at line 1 column", "at column"))?;
+    let event = event.map_err(|error| error.to_string().replace("at line 1 column", "at column"))?;
     let is_sound = |axis: &Axis| {
         axis.baseline_only.is_none_or(|level| level < axis.levels.len()) && !axis.choices().is_empty()
     };
@@ -187,7 +188,8 @@ impl Journal {
     /// An editor, or a write that was cut off at its last byte, leaves a whole line with no end.
     fn ends_with_newline(&mut self) -> bool {
         let mut last = [0];
-        self.file.seek(SeekFrom::End(-1)).and_then(|_| self.file.read_exact(&mut last)).is_ok() && last == *b"\n"
+        self.file.seek(SeekFrom::End(-1)).and_then(|_| self.file.read_exact(&mut last)).is_ok()
+            && last == *b"\n"
     }
 
     fn write(&mut self, line: &[u8]) -> Result<()> {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::platform::files;
 use crate::error::bad_input;
+use crate::platform::files;
 use crate::secrets::Secrets;
 
 pub const JOURNAL: &str = "journal.jsonl";
@@ -91,8 +91,7 @@ pub fn replace_with(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result
     let write = || -> io::Result<()> {
         let folder = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
-        let mut file =
-            tempfile::Builder::new().permissions(files::ordinary()).tempfile_in(folder)?;
+        let mut file = tempfile::Builder::new().permissions(files::ordinary()).tempfile_in(folder)?;
         fill(&mut file)?;
         file.persist(path)?;
         Ok(())

@@ -7,14 +7,17 @@ pub mod folder;
 mod location;
 mod masking;
 mod plan;
+mod purpose;
 mod record;
 pub mod staleness;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 
-pub use event::{Attempt, Ending, Environment, Event, Finalists, Original, Patched, Phase, Run, Trial};
+pub use event::{Attempt, Ending, Environment, Event, Finalists, Original, Patched, Run, Trial};
 pub use file::{Journal, read};
 pub use location::resolved;
 pub use masking::MaskedLevels;
 pub use plan::{Limits, MemoryLimit, Plan, RunLength, Search};
+pub use purpose::Purpose;
 pub use record::Record;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Attempt, Ending, Environment, Event, Finalists, Original, Patched, Phase, Plan, Run, Trial};
+use super::{Attempt, Ending, Environment, Event, Finalists, Original, Patched, Plan, Purpose, Run, Trial};
 use crate::protocol::data_check::DataCheck;
 use crate::protocol::profile::Profile;
 use crate::protocol::trial::{Probe, Schedule};
@@ -62,6 +62,11 @@ impl Record {
         self.trials.first().map_or(1, |trial| trial.outcome.rank_count())
     }
 
+    /// Whether the latest trials ran as blocks, in a process that was already training.
+    pub fn runs_blocks(&self) -> bool {
+        self.trials.iter().rev().take(2).any(|trial| trial.outcome.block)
+    }
+
     /// How often the user's command was started. Journals of version 0.1.0 do not say.
     pub fn launches(&self) -> Option<u32> {
         Some(self.outcomes().map(|outcome| outcome.launches).sum()).filter(|&count| count > 0)
@@ -70,22 +75,21 @@ impl Record {
     /// Those of the sweep itself, with its probes and its proof.
     pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
         let outcomes =
-            self.trials.iter().filter(|trial| trial.phase != Phase::Verify).map(|trial| &trial.outcome);
+            self.trials.iter().filter(|trial| trial.purpose != Purpose::Verify).map(|trial| &trial.outcome);
         let validation =
             self.validation.iter().chain(self.winners_validation.iter().map(|(_, outcome)| outcome));
         let patched = self.patched.iter().filter_map(|patched| patched.outcome.as_deref());
         outcomes.chain(validation).chain(patched).chain(self.originals.iter().map(|it| &it.outcome))
     }
 
-    /// The latest for a winner.
-    pub fn patched(&self, config: &Config) -> Option<&Patched> {
-        self.patched.iter().rfind(|patched| patched.config == *config)
+    /// The attempts at the proof, in order. A patch of an earlier release has had none, and can only be undone.
+    pub fn all_attempts(&self) -> impl DoubleEndedIterator<Item = (&Patched, &Attempt)> {
+        self.patched.iter().filter_map(|patched| Some((patched, patched.attempt.as_ref()?)))
     }
 
-    /// The attempts to hand over `finalist`, in order.
+    /// The attempts to prove `finalist`, in order.
     pub fn attempts(&self, finalist: &Config) -> impl DoubleEndedIterator<Item = (&Patched, &Attempt)> {
-        let all = self.patched.iter().filter_map(|patched| Some((patched, patched.attempt.as_ref()?)));
-        all.filter(move |(_, attempt)| attempt.finalist == *finalist)
+        self.all_attempts().filter(move |(_, attempt)| attempt.finalist == *finalist)
     }
 
     /// The runs of the original in the proof of `finalist`, in order.
@@ -100,7 +104,7 @@ impl Record {
 
     /// The sweep's own. Journals of version 0.1.0 have none.
     pub fn data_check(&self) -> Option<&DataCheck> {
-        let mut bursts = self.trials.iter().filter(|trial| trial.phase != Phase::Verify);
+        let mut bursts = self.trials.iter().filter(|trial| trial.purpose != Purpose::Verify);
         bursts.find_map(|trial| trial.outcome.data_check.as_deref())
     }
 
@@ -119,6 +123,11 @@ impl Record {
         self.validation.first()?.schedule.as_ref()
     }
 
+    /// The steps of the whole job, if that probe got to the script's end.
+    pub fn job_steps(&self) -> Option<f64> {
+        self.schedule().filter(|seen| seen.complete && seen.steps > 0).map(|seen| seen.steps as f64)
+    }
+
     /// The work that a script does every N steps. The validation probe sees the most steps. Without it, the
     /// trials show what they have reached, unless their large batches would pass for such work.
     pub fn periodic_work(&self) -> Vec<PeriodicWork> {
@@ -126,7 +135,7 @@ impl Record {
             return found;
         }
         let is_script = matches!(self.plan.workload, Workload::Script(_));
-        let whole = self.trials.iter().filter(|trial| is_script && trial.probe.is_none());
+        let whole = self.trials.iter().filter(|trial| is_script && trial.purpose.probe().is_none());
         let outcomes = whole.take(TRIALS_FOR_PERIODIC_WORK).map(|trial| &trial.outcome);
         let of_one_size =
             outcomes.filter(|outcome| outcome.loader().is_none_or(|loader| loader.sample_size.is_none()));
@@ -138,7 +147,7 @@ impl Record {
         let found = self.validation.first().and_then(|probe| probe.periodic.as_ref());
         let Some(work) = found.filter(|work| !work.is_empty()) else { return };
         // The loader probe does not run the script's loop.
-        for trial in self.trials.iter_mut().filter(|trial| trial.probe != Some(Probe::Loader)) {
+        for trial in self.trials.iter_mut().filter(|trial| trial.purpose != Purpose::Probe(Probe::Loader)) {
             Arc::make_mut(trial).outcome.count_in(work);
         }
     }
@@ -158,8 +167,7 @@ impl Record {
         let outcomes = outcomes.chain(self.winners_validation.iter().map(|(_, outcome)| outcome));
         let outcomes = outcomes.chain(self.patched.iter().filter_map(|patched| patched.outcome.as_deref()));
         let all = self.environment.sources.iter().chain(outcomes.flat_map(|outcome| &outcome.sources));
-        // Older journals have absolute paths.
-        all.map(|(path, sum)| (self.plan.workload.source_name(path), *sum)).collect()
+        all.map(|(path, sum)| (path.clone(), *sum)).collect()
     }
 
     /// Leaves only the versions of sources that are not recorded yet in an event's outcome.
@@ -194,8 +202,8 @@ impl Record {
                 (self.plan, self.ended) = (*plan, None);
             }
             Event::Trial(trial) => {
-                self.finalists.take_if(|_| trial.phase == Phase::Search);
-                self.diagnosed &= trial.phase != Phase::Search && trial.round.is_none();
+                self.finalists.take_if(|_| trial.purpose == Purpose::Search);
+                self.diagnosed &= !matches!(trial.purpose, Purpose::Search | Purpose::Confirm { .. });
                 self.elapsed_s = trial.elapsed_s;
                 self.trials.push(trial.into());
             }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use crate::error::bad_input;
 use super::Record;
 use super::resolved;
+use crate::error::bad_input;
 use crate::protocol::patch::EditedFile;
 use crate::text::printable;
 use crate::workload::Workload;
@@ -34,11 +34,7 @@ pub fn refuse_if_changed(record: &Record, workload: &Workload) -> Result<()> {
 
 /// For `apply`, to which comments do not matter. The files in `patched` hold their edit already, and count as
 /// they were before it. Those in `edited` are known to have changed.
-pub fn describe_edits(
-    record: &Record,
-    patched: &[&EditedFile],
-    edited: Vec<String>,
-) -> Option<String> {
+pub fn describe_edits(record: &Record, patched: &[&EditedFile], edited: Vec<String>) -> Option<String> {
     let workload = &record.plan.workload;
     let mut changed = changed_files(record, Checksum::has_same_code, |name| {
         let path = resolved(&workload.source_path(name));

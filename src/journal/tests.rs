@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use tempfile::TempDir;
 
-use super::{Event, Journal, Trial, folder, read};
+use super::{Event, Journal, Purpose, Trial, folder, read};
 use crate::error::BadInput;
 use crate::protocol::trial::{Probe, Step};
 use crate::report::Report;
@@ -96,8 +96,8 @@ fn periodic_work_that_is_found_late_corrects_the_earlier_rates_once() {
         ..Outcome::default()
     };
     let trial = Trial { outcome, ..Trial::clone(&record.trials[0]) };
-    record.trials = [None, Some(Probe::Model), Some(Probe::Loader)]
-        .map(|probe| Trial { probe, ..trial.clone() }.into())
+    record.trials = [Purpose::Search, Purpose::Probe(Probe::Model), Purpose::Probe(Probe::Loader)]
+        .map(|purpose| Trial { purpose, ..trial.clone() }.into())
         .into();
     record.validation.clear();
     for _ in 0..2 {

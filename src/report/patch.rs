@@ -44,12 +44,6 @@ pub fn of(report: &Report, winner: &Winner) -> PatchText {
             _ => PatchText { edits: advice::edits(report, winner), ..PatchText::default() },
         };
     };
-    if !patch.is_offered {
-        let proof = patch
-            .unproven_because
-            .map(|why| format!("The patch is not offered, since {why}. Tune again."));
-        return PatchText { proof, ..PatchText::default() };
-    }
     let (others, notebooks): (Vec<_>, Vec<_>) =
         patch.files.iter().cloned().partition(|file| file.cells.is_empty());
     let new_cell = |file: &EditedFile, (number, text): &(u64, String)| EditLine {

@@ -66,9 +66,10 @@ pub fn summary(report: &Report, out: &Path, screen: Screen) -> String {
         // The second winner's patch is left to the HTML report: mostly it repeats the first's.
         let room = if ranked > 0 { screen.rows / 2 } else { screen.rows / 3 };
         let patch = |index: usize| answers[index].patch.lines(room);
-        let winners = answers.iter().enumerate().flat_map(|(index, answer)| {
-            [winner(answer), if index == 0 { patch(index) } else { Vec::new() }]
-        });
+        let winners = answers
+            .iter()
+            .enumerate()
+            .flat_map(|(index, answer)| [winner(answer), if index == 0 { patch(index) } else { Vec::new() }]);
         let listed = if report.record.diagnosis_only { ranked.clamp(2, 5) } else { ranked.clamp(2, 3) };
         let hot_lines =
             explanation.iter().take(explained).flat_map(|it| hot_lines(it, listed, screen)).collect();
@@ -210,7 +211,7 @@ fn remarks(report: &Report, detail: Findings, screen: Screen) -> Vec<String> {
 fn closing(report: &Report, out: &Path) -> Vec<String> {
     let folder = advice::shell_word(&out.to_string_lossy());
     let patch = report.summary.patch.as_ref();
-    let runnable = patch.is_some_and(|patch| patch.is_offered && !patch.through_run);
+    let runnable = patch.is_some_and(|patch| !patch.through_run);
     let has_patch = patch.is_some_and(|patch| patch.file.is_some());
     let lines = [
         Some(format!("Results are in {folder}; open {} there.", REPORT)),

@@ -24,7 +24,7 @@ pub fn header(report: &Report) -> Vec<String> {
 pub fn row(report: &Report, trial: &Trial) -> Vec<String> {
     let value = |axis: &Axis| trial.config.get(&axis.name).map(Value::to_string).unwrap_or_default();
     let knobs = report.record.plan.axes.iter().map(value);
-    [trial.id.to_string(), trial.phase.name().to_owned()]
+    [trial.id.to_string(), trial.purpose.phase().to_owned()]
         .into_iter()
         .chain(knobs)
         .chain(results(report, trial))
@@ -56,7 +56,7 @@ fn results(report: &Report, trial: &Trial) -> [String; columns::AFTER_KNOBS.len(
         number(interval.map(|(low, _)| low)),
         number(interval.map(|(_, high)| high)),
         report.summary.rate_unit.to_owned(),
-        trial.probe.map_or("", Probe::name).to_owned(),
+        trial.purpose.probe().map_or("", Probe::name).to_owned(),
         number(outcome.step_s().map(|seconds| 1e3 * seconds)),
         number(outcome.wait_share().map(|share| 100.0 * share)),
         number(outcome.startup_s),

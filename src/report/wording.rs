@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::policy::ranking::LEAST_GAIN;
 use super::patch::{self, PatchText};
 use super::{Report, remedies};
 use crate::analysis::patch::PatchSummary;
@@ -12,6 +11,7 @@ use crate::analysis::untried_reason::Reason;
 use crate::analysis::{Change, Verdict, Winner, rounding};
 use crate::figures;
 use crate::journal::Ending;
+use crate::policy::ranking::LEAST_GAIN;
 use crate::space::knob;
 use crate::stats::paired::Speedup;
 use crate::workload::Workload;
@@ -77,8 +77,7 @@ fn answer(report: &Report, winner: &Winner, title: &str) -> Answer {
     let tunes_validation = patch.as_ref().is_some_and(|patch| !patch.validation.is_empty());
     let validation =
         report.summary.diagnosis.as_ref().filter(|_| tunes_validation).and_then(remedies::for_validation);
-    let is_unproven =
-        patch.as_ref().is_some_and(|patch| patch.is_offered && patch.gain.is_none());
+    let is_unproven = patch.as_ref().is_some_and(|patch| patch.gain.is_none());
     let unproven =
         is_unproven.then(|| "These figures are from the trials, with no proof of a patch.".to_owned());
     let length_is_unknown = match patch.and_then(|patch| patch.gain) {

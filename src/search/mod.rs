@@ -18,7 +18,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-pub use history::{History, Observation, StageObservation, Proposal, Seen};
+pub use history::{History, Observation, Proposal, Seen, StageObservation};
 
 /// Chooses trials.
 pub trait Strategy {

@@ -12,8 +12,9 @@ mod tests;
 use self::advice::Advice;
 use self::candidates::listed;
 use self::prior::{Gains, Prior, gain};
-pub use self::row::{Effect, InScript, Kind, Knob, Memory, Situation, Stage};
+pub use self::row::{Effect, InScript, Kind, Knob, Memory, OneOffCost, Situation, Stage};
 use super::{Config, Value};
+use crate::policy::ranking::{FEWEST_EPOCHS_FOR_A_CACHE, SHORTEST_COMPILATION_S};
 
 pub const NUM_WORKERS: &str = "num_workers";
 pub const PREFETCH_FACTOR: &str = "prefetch_factor";
@@ -281,6 +282,36 @@ pub const NEED_WORKERS: [&str; 2] = [PREFETCH_FACTOR, PERSISTENT_WORKERS];
 /// The knobs that a process cannot take back. cuDNN keeps the kernel that it first picked for each shape,
 /// whether or not it timed them.
 pub const FIXED_PER_PROCESS: [&str; 1] = [CUDNN_BENCHMARK];
+
+pub const ONE_OFF_COSTS: [OneOffCost; 2] = [
+    OneOffCost {
+        knob: COMPILE,
+        is_paid_by: |mode| *mode != Value::Bool(false),
+        least_s: SHORTEST_COMPILATION_S,
+        least_epochs: 0.0,
+        fills_memory: false,
+    },
+    OneOffCost {
+        knob: CACHE,
+        is_paid_by: |place| place.is_among(&[IN_MEMORY]),
+        least_s: 0.0,
+        least_epochs: FEWEST_EPOCHS_FOR_A_CACHE,
+        fills_memory: true,
+    },
+];
+
+pub fn one_off_cost(name: &str) -> Option<OneOffCost> {
+    ONE_OFF_COSTS.into_iter().find(|cost| cost.knob == name)
+}
+
+/// The one-off costs that a job with `config` pays.
+pub fn one_off_costs(config: &Config) -> impl Iterator<Item = OneOffCost> {
+    ONE_OFF_COSTS.into_iter().filter(|cost| config.get(cost.knob).is_some_and(cost.is_paid_by))
+}
+
+pub fn fills_memory(config: &Config) -> bool {
+    one_off_costs(config).any(|cost| cost.fills_memory)
+}
 
 pub fn find(name: &str) -> Option<&'static Knob> {
     TABLE.iter().find(|knob| knob.name == name)

@@ -2,10 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::ranking::LEAST_GAIN;
-use crate::policy::confirmation::{LOOKS, ALPHA_PER_LOOK};
 use super::estimate::{half_width, mean};
-
+use crate::policy::confirmation::{ALPHA_PER_LOOK, LOOKS};
+use crate::policy::ranking::LEAST_GAIN;
 
 /// The candidate's rate over the baseline's, with a 95% interval.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,30 +1,31 @@
-//! The loop that joins it all: plan, search, simplify, confirm, prove, with every result journalled.
+//! A sweep from start to end: survey, plan, baseline, search, confirmation, diagnosis and proof.
+//!
+//! Each trial takes one way. `next_trial/` chooses it, `budget/` says how long it may take, and `session/`
+//! requests it from a slot and journals its outcome. A resumed sweep skips what its journal already holds.
 
 pub mod budget;
-mod confirm;
 mod default_space;
 mod diagnose;
-mod explore;
-mod fixes;
-mod named;
+mod next_trial;
 mod plan;
 mod preview;
 mod proof;
 mod resume;
-pub mod session;
+mod session;
 mod setup;
-mod simplify;
 
 use std::path::Path;
 
 use anyhow::Result;
+use next_trial::{Choice, Chooser};
 pub use preview::{Preview, preview};
-pub use session::Progress;
-use session::{Purpose, Session};
-pub use setup::Executor;
+use session::Session;
+pub use session::{Progress, log_path};
+pub use setup::{Executor, plain_request};
 
-use crate::analysis::{Workers, waste};
-use crate::journal::{self, Event, Journal, Phase, Record};
+use crate::analysis::Workers;
+use crate::error::unless_out_of_time;
+use crate::journal::{self, Ending, Event, Journal, Purpose, Record};
 use crate::protocol::trial::Probe;
 use crate::search::StrategyName;
 use crate::spec::Spec;
@@ -33,55 +34,21 @@ use crate::trial::Outcome;
 /// Runs or resumes the sweep in `out`. `found` is what the journal already holds.
 pub fn run(
     spec: &Spec,
-    mut executor: Executor,
+    executor: Executor,
     out: &Path,
     journal: &mut Journal,
-    mut found: Option<Record>,
+    found: Option<Record>,
     observer: &mut dyn FnMut(Progress),
 ) -> Result<()> {
-    if let Some(record) = &mut found {
-        resume::follow_move(record, spec, out)?;
-        resume::check_workload(record, spec)?;
-    }
-    let spent_s = found.as_ref().map_or(0.0, |record| record.elapsed_s);
-    let number = found.as_ref().map_or(0, |record| record.trials.len());
-    let mut setup = executor.set_up(spec, &session::log_path(out, number)?, found.as_ref(), &mut |news| {
-        observer(Progress::News(news))
-    })?;
-    setup.plan.results_folder = Some(journal::resolved(out));
-    let record = match found {
-        Some(mut record) => {
-            if number > 0 {
-                resume::check(&record, &setup.environment, &setup.plan)?;
-            }
-            let environment = (number == 0).then_some(Event::Environment(setup.environment.into()));
-            let plan = (record.plan != setup.plan).then(|| Event::Spec(Box::new(setup.plan)));
-            // A plan in a new folder moves the recorded files along, so it comes before a new list of them.
-            for event in plan.into_iter().chain(environment) {
-                journal.append(&event)?;
-                record.apply(event);
-            }
-            record
-        }
-        None => {
-            journal.append(&Event::Environment(setup.environment.clone().into()))?;
-            journal.append(&Event::Spec(Box::new(setup.plan.clone())))?;
-            Record::new(setup.environment, setup.plan)
-        }
-    };
-    let mut session = Session::new(executor, setup.space, out, journal, record, spent_s, observer);
-    session.named = spec.knobs.iter().filter(|knob| knob.named).map(|knob| knob.name.clone()).collect();
-    // A fix that has been detected gets a trial as surely as a value that the user has listed.
-    let offered = session.record.inspected().or(setup.baseline.as_ref()).map(waste::offered_fixes);
-    session.named.extend(offered.into_iter().flatten().map(|(name, _)| name.to_owned()));
-    measure_baseline(&mut session, setup.baseline, setup.launches)?;
+    let (mut session, surveyed) = start(spec, executor, out, journal, found, observer)?;
+    measure_baseline(&mut session, surveyed)?;
     if session.record.ended.is_none() {
         diagnose::before_search(&mut session)?;
-        explore::search(&mut session)?;
+        search(&mut session)?;
     }
     if !session.record.plan.is_replay() {
-        session.keep_one_slot();
-        confirm::confirm(&mut session)?;
+        session.executor.pool.keep_one_slot();
+        confirm(&mut session)?;
         diagnose::after_confirmation(&mut session)?;
         proof::prove(&mut session)?;
     }
@@ -91,7 +58,7 @@ pub fn run(
 /// Measures the baseline and probes it, into a journal that is still empty.
 pub fn diagnose(
     spec: &Spec,
-    mut executor: Executor,
+    executor: Executor,
     out: &Path,
     journal: &mut Journal,
     observer: &mut dyn FnMut(Progress),
@@ -99,40 +66,106 @@ pub fn diagnose(
     // Nothing is searched, so no space is too large for its strategy.
     let mut spec = spec.clone();
     spec.search.strategy = StrategyName::Auto;
-    let mut setup = executor
-        .set_up(&spec, &session::log_path(out, 0)?, None, &mut |news| observer(Progress::News(news)))?;
-    setup.plan.results_folder = Some(journal::resolved(out));
-    let mut record = Record::new(setup.environment.clone(), setup.plan.clone());
-    for event in [
-        Event::Environment(Box::new(setup.environment)),
-        Event::Spec(Box::new(setup.plan)),
-        Event::DiagnosisOnly,
-    ] {
-        journal.append(&event)?;
-        record.apply(event);
-    }
-    let mut session = Session::new(executor, setup.space, out, journal, record, 0.0, observer);
-    measure_baseline(&mut session, setup.baseline, setup.launches)?;
+    let (mut session, surveyed) = start(&spec, executor, out, journal, None, observer)?;
+    session.append(Event::DiagnosisOnly)?;
+    measure_baseline(&mut session, surveyed)?;
     diagnose::alone(&mut session)
 }
 
-/// `surveyed` is its result, if setting up has measured it. That took `launches` in any case.
-fn measure_baseline(session: &mut Session, surveyed: Option<Outcome>, launches: u32) -> Result<()> {
-    session.uncounted_launches = launches;
-    let baseline = session.space.baseline().clone();
+/// Surveys the workload, plans the sweep and journals the plan. A script is surveyed by running it, which
+/// also gives the baseline's outcome, unless the plan then has another baseline.
+fn start<'a>(
+    spec: &Spec,
+    mut executor: Executor,
+    out: &'a Path,
+    journal: &'a mut Journal,
+    mut found: Option<Record>,
+    observer: &'a mut dyn FnMut(Progress),
+) -> Result<(Session<'a>, Option<Outcome>)> {
+    if let Some(record) = &mut found {
+        resume::follow_move(record, spec, out)?;
+        resume::check_workload(record, spec)?;
+    }
+    let resumed = found.as_ref().filter(|record| !record.trials.is_empty());
+    let log = log_path(out, resumed.map_or(0, |record| record.trials.len()))?;
+    let mut survey =
+        executor.survey(spec, &log, resumed.is_none(), &mut |news| observer(Progress::News(news)))?;
+    let mut setup =
+        executor.plan(spec, &survey, resumed.map_or(survey.baseline.as_ref(), Record::inspected))?;
+    setup.plan.results_folder = Some(journal::resolved(out));
+    let record = resume::begin_or_continue(journal, found, setup.environment, setup.plan)?;
+
+    let mut session = Session::new(spec, executor, setup.space, out, journal, record, observer);
+    session.uncounted_launches = survey.baseline.as_mut().map_or(0, |it| std::mem::take(&mut it.launches));
+    let plan = &session.record.plan;
+    let ran_baseline = plan.to_apply(&plan.baseline) == plan.to_apply(&plan::given_baseline(spec));
+    Ok((session, survey.baseline.filter(|_| ran_baseline)))
+}
+
+fn measure_baseline(session: &mut Session, surveyed: Option<Outcome>) -> Result<()> {
+    (session.observer)(Progress::Started { record: &session.record, points: session.space.size() });
+    let config = session.space.config(session.space.baseline());
     if let Some(outcome) = surveyed.filter(|_| session.standings.baseline().is_none()) {
-        // Later epochs find the cache filled, so this rate is not the job's.
-        let check = outcome.data_check.as_deref();
-        let purpose = match check.and_then(|check| Workers::of(&outcome).lasting_cache(check)) {
-            Some(_) => Purpose { probe: Some(Probe::FirstEpoch), ..Phase::Probe.into() },
-            None => Phase::Baseline.into(),
-        };
-        session.keep(purpose, session.space.config(&baseline), outcome)?;
+        // If the data set has a cache of its own, later epochs find that filled, so this rate is not the job's.
+        let cache =
+            outcome.data_check.as_deref().and_then(|check| Workers::of(&outcome).lasting_cache(check));
+        let purpose = if cache.is_some() { Purpose::Probe(Probe::FirstEpoch) } else { Purpose::Baseline };
+        session.keep(purpose, config.clone(), outcome)?;
     }
     if session.standings.baseline().is_none() {
-        session.measure(Phase::Baseline.into(), &baseline)?;
+        session.measure(Purpose::Baseline, config, session.budget().left_s())?;
     }
     Ok(())
+}
+
+/// Follows the strategy, tries the values that the user has listed, and then drops needless changes.
+fn search(session: &mut Session) -> Result<()> {
+    let space = session.space.clone();
+    let ending = loop {
+        let ending = run_trials(session, Chooser::explore(&space, session))?;
+        let tried = session.standings.entries().len();
+        let limit = run_trials(session, Chooser::Listed)?;
+        // A value of which the strategy expected nothing may have shown it where to go on.
+        if limit.is_some() || session.standings.entries().len() == tried {
+            break limit.or(ending).unwrap_or(Ending::NoGainLeft);
+        }
+    };
+    run_trials(session, Chooser::Simplify)?;
+    let (space_size, elapsed_s) = (space.size() as f64, session.budget().elapsed_s);
+    session.append(Event::SearchEnded { ending, space_size, elapsed_s })
+}
+
+/// Measures the winners against the baseline again, since the fastest of many trials was partly lucky.
+fn confirm(session: &mut Session) -> Result<()> {
+    if session.standings.baseline().is_none_or(|baseline| baseline.rate().is_none()) {
+        return Ok(());
+    }
+    if session.record.finalists.is_none() {
+        session.append(Event::Finalists(next_trial::finalists(session)))?;
+    }
+    run_trials(session, Chooser::Confirm(Vec::new())).map(drop)
+}
+
+/// Keeps the slots busy with the trials of `chooser`, until it has no more or the time is up.
+fn run_trials(session: &mut Session, mut chooser: Chooser) -> Result<Option<Ending>> {
+    let mut run = || loop {
+        match session.has_room().then(|| chooser.next(session)) {
+            Some(Choice::Trial(trial)) => {
+                trial.outlook.into_iter().for_each(|outlook| session.show(outlook));
+                let left_s = session.budget().left_beyond(trial.reserve_s);
+                session.launch(trial.purpose, session.space.config(&trial.point), left_s, trial.spare)?;
+            }
+            Some(Choice::FindPeriod) => diagnose::find_period(session)?,
+            Some(Choice::Stop(ending)) if session.running.is_empty() => return Ok(ending),
+            // What is still running may show that there is more to try.
+            Some(Choice::Stop(_)) | None => session.finish_next()?,
+        }
+    };
+    let ending = unless_out_of_time(run())?.unwrap_or(Some(Ending::Budget));
+    while !session.running.is_empty() {
+        unless_out_of_time(session.finish_next())?;
+    }
+    Ok(ending)
 }
 
 #[cfg(test)]

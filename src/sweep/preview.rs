@@ -46,9 +46,8 @@ pub fn preview(spec: &Spec, mut executor: Executor) -> Result<Preview> {
         executor.plan(spec, &Survey { device, ..Survey::default() }, None)?
     } else {
         let unlimited = Spec { search: Search { budget_s: None, ..spec.search }, ..spec.clone() };
-        let mut setup = executor.set_up(&unlimited, &scratch.path().join("log"), None, &mut |_| {})?;
-        setup.plan.search = plan::search(spec);
-        setup
+        let survey = executor.survey(&unlimited, &scratch.path().join("log"), true, &mut |_| {})?;
+        executor.plan(spec, &survey, survey.baseline.as_ref())?
     };
     let (plan, space) = (setup.plan, setup.space);
     let points = space.size() as f64;

@@ -1,12 +1,12 @@
-//! Refuses to add to a journal whose trials measured something else.
+//! Begins a journal or continues it, and refuses one whose trials measured something else.
 
 use std::path::Path;
 
 use anyhow::Result;
 
-use crate::journal::staleness;
 use crate::error::bad_input;
-use crate::journal::{Environment, Plan, Record};
+use crate::journal::staleness;
+use crate::journal::{Environment, Event, Journal, Plan, Record};
 use crate::space::{Config, describe};
 use crate::spec::Spec;
 use crate::workload::Workload;
@@ -67,7 +67,32 @@ pub fn check_workload(record: &Record, spec: &Spec) -> Result<()> {
     require_same("the seed", &record.plan.search.seed.to_string(), &spec.search.seed.to_string())
 }
 
-pub fn check(record: &Record, environment: &Environment, plan: &Plan) -> Result<()> {
+/// Journals whatever is new about the environment and the plan.
+pub fn begin_or_continue(
+    journal: &mut Journal,
+    found: Option<Record>,
+    environment: Environment,
+    plan: Plan,
+) -> Result<Record> {
+    let Some(mut record) = found else {
+        journal.append(&Event::Environment(environment.clone().into()))?;
+        journal.append(&Event::Spec(plan.clone().into()))?;
+        return Ok(Record::new(environment, plan));
+    };
+    if !record.trials.is_empty() {
+        check(&record, &environment, &plan)?;
+    }
+    let environment = record.trials.is_empty().then_some(Event::Environment(environment.into()));
+    let plan = (record.plan != plan).then(|| Event::Spec(plan.into()));
+    // A plan in a new folder moves the recorded files along, so it comes before a new list of them.
+    for event in plan.into_iter().chain(environment) {
+        journal.append(&event)?;
+        record.apply(event);
+    }
+    Ok(record)
+}
+
+fn check(record: &Record, environment: &Environment, plan: &Plan) -> Result<()> {
     let device = |environment: &Environment| {
         let name = environment.device.name.as_ref().or(environment.machine.cpu.as_ref());
         format!(

@@ -1,18 +1,18 @@
 //! Gets a workload's runner ready, and finds out what the sweep can do with it.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::{budget, plan};
 use crate::error::bad_input;
-use crate::journal::{Environment, Plan, Record};
+use crate::journal::{Environment, Plan};
 use crate::machine::Machine;
 use crate::protocol::trial::ScriptOptions;
 use crate::runner::replay::Table;
-use crate::runner::{self, Request, Survey};
+use crate::runner::{self, Request, Survey, Timeouts};
 use crate::search::StrategyName;
 use crate::slots::slurm::Srun;
 use crate::slots::{LocalPool, News, Pool, RemotePool, SimulatedPool};
@@ -38,10 +38,28 @@ pub(super) struct Setup {
     pub environment: Environment,
     pub plan: Plan,
     pub space: Space,
-    /// The baseline's result, if setting up has measured it.
-    pub baseline: Option<Outcome>,
-    /// Those that setting up took, which `baseline` leaves out.
-    pub launches: u32,
+}
+
+/// A burst of the whole job, with no checks, no rival and no deadline.
+pub fn plain_request(config: Config, seed: u64, timeouts: Timeouts, log: PathBuf) -> Request {
+    Request {
+        config,
+        probe: None,
+        seed,
+        shuffle_seed: seed,
+        inspect: false,
+        script: ScriptOptions::default(),
+        effort: Effort::SEARCH,
+        rival: None,
+        periodic: Vec::new(),
+        timeouts,
+        deadline: None,
+        reserve: Duration::ZERO,
+        sustain: None,
+        cold: false,
+        patched: None,
+        log,
+    }
 }
 
 impl Executor {
@@ -70,50 +88,20 @@ impl Executor {
         Ok(Self { pool, recorded, machine })
     }
 
-    /// Surveys the workload and plans the sweep. The budget limits only the first survey, since one for a
-    /// `resumed` sweep just checks that resuming is valid.
-    pub(super) fn set_up(
-        &mut self,
-        spec: &Spec,
-        log: &Path,
-        resumed: Option<&Record>,
-        news: News,
-    ) -> Result<Setup> {
-        let first = resumed.is_none_or(|record| record.trials.is_empty());
-        let is_script = matches!(spec.workload, Workload::Script(_));
-        let request = Request {
-            config: plan::given_baseline(spec),
-            probe: None,
-            seed: spec.search.seed,
-            shuffle_seed: spec.search.seed,
-            inspect: first,
-            script: ScriptOptions { check_data: first, ..ScriptOptions::default() },
-            effort: Effort::SEARCH,
-            rival: None,
-            periodic: Vec::new(),
-            // Only a script's survey is a trial.
-            timeouts: budget::default_timeouts(spec.limits.trial_timeout_s.filter(|_| is_script)),
-            deadline: spec
-                .search
-                .budget_s
-                .filter(|_| first)
-                .map(|budget_s| Instant::now() + Duration::from_secs_f64(budget_s)),
-            reserve: Duration::ZERO,
-            sustain: None,
-            cold: false,
-            patched: None,
-            log: log.to_owned(),
-        };
-        let mut survey = self.pool.survey(&request, news)?;
-        let inspected = resumed.filter(|_| !first).map_or(survey.baseline.as_ref(), Record::inspected);
-        let mut setup = self.plan(spec, &survey, inspected)?;
-        setup.launches = survey.baseline.as_mut().map_or(0, |outcome| std::mem::take(&mut outcome.launches));
-        setup.baseline = survey
-            .baseline
-            .filter(|_| setup.plan.to_apply(&setup.plan.baseline) == setup.plan.to_apply(&request.config));
-        Ok(setup)
+    /// Finds out what the workload does by itself. Only the `first` survey inspects it and is limited by the
+    /// budget, since that of a resumed sweep just checks that resuming is valid.
+    pub(super) fn survey(&mut self, spec: &Spec, log: &Path, first: bool, news: News) -> Result<Survey> {
+        // Only a script's survey is a trial.
+        let limit_s = spec.limits.trial_timeout_s.filter(|_| matches!(spec.workload, Workload::Script(_)));
+        let (config, timeouts) = (plan::given_baseline(spec), budget::default_timeouts(limit_s));
+        let mut request = plain_request(config, spec.search.seed, timeouts, log.to_owned());
+        (request.inspect, request.script.check_data) = (first, first);
+        let budget_s = spec.search.budget_s.filter(|_| first);
+        request.deadline = budget_s.map(|budget_s| Instant::now() + Duration::from_secs_f64(budget_s));
+        self.pool.survey(&request, news)
     }
 
+    /// `inspected` is the trial in which a script's detectors ran.
     pub(super) fn plan(&self, spec: &Spec, survey: &Survey, inspected: Option<&Outcome>) -> Result<Setup> {
         let machine = survey.machine.as_ref().unwrap_or(&self.machine);
         let plan = plan::resolve(spec, survey, inspected, machine, &self.recorded)?;
@@ -136,6 +124,6 @@ impl Executor {
             protection: survey.protection.clone(),
             sources: spec.workload.named_sources(),
         };
-        Ok(Setup { environment, plan, space, baseline: None, launches: 0 })
+        Ok(Setup { environment, plan, space })
     }
 }

@@ -16,7 +16,7 @@ use rig::{Rig, flag, number, steady};
 
 use crate::analysis::Verdict;
 use crate::error::BadInput;
-use crate::journal::{Ending, Phase};
+use crate::journal::Ending;
 use crate::protocol::trial::Finding;
 use crate::report::Report;
 use crate::space::describe;
@@ -39,8 +39,8 @@ fn codes(report: &Report) -> Vec<&str> {
     report.summary.findings.iter().map(|finding| finding.code.as_str()).collect()
 }
 
-fn count(report: &Report, phase: Phase) -> usize {
-    report.record.trials.iter().filter(|trial| trial.phase == phase).count()
+fn count(report: &Report, phase: &str) -> usize {
+    report.record.trials.iter().filter(|trial| trial.purpose.phase() == phase).count()
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn the_cheapest_of_the_fastest_wins_and_is_proven_by_fresh_alternating_runs() {
         (Verdict::Faster, 5.0)
     );
     assert!((report.summary.best.changes[0].contribution.unwrap() - 5.0).abs() < 1e-9);
-    let confirming = report.record.trials.iter().filter(|trial| trial.phase == Phase::Confirm);
+    let confirming = report.record.trials.iter().filter(|trial| trial.purpose.round().is_some());
     let order: Vec<f64> = confirming.map(|trial| number(&trial.config, "num_workers")).collect();
     assert_eq!(order, [0.0, 4.0, 4.0, 0.0, 0.0, 4.0, 4.0, 0.0]);
 }
@@ -122,7 +122,7 @@ fn a_change_that_led_by_one_slow_burst_is_dropped_after_a_rematch() {
     let report = rig.sweep(
         "[space]\nnum_workers = [0, 4]\nchannels_last = [false, true]\n[search]\nstrategy = \"anneal\"",
     );
-    assert_eq!((changes(&report).1.as_str(), count(&report, Phase::Probe)), ("num_workers=4", 1));
+    assert_eq!((changes(&report).1.as_str(), count(&report, "probe")), ("num_workers=4", 1));
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn a_batch_size_that_led_by_one_lucky_burst_costs_no_confirmation() {
     });
     let report =
         rig.sweep("[space]\nnum_workers = [0, 4]\nbatch_size = [32, 64]\n[search]\nstrategy = \"anneal\"");
-    assert_eq!((changes(&report).0.as_str(), count(&report, Phase::Confirm)), ("num_workers=4", 8));
+    assert_eq!((changes(&report).0.as_str(), count(&report, "confirm")), ("num_workers=4", 8));
 }
 
 #[test]
@@ -267,7 +267,7 @@ fn a_sweep_stopped_at_any_trial_resumes_to_the_same_end() {
         let rig = loader_bound();
         assert!(rig.attempt(&text, Some(stop)).is_err());
         let resumed = rig.sweep(&text);
-        assert_eq!((searched(&resumed), count(&resumed, Phase::Search)), (searched(&whole), 9));
+        assert_eq!((searched(&resumed), count(&resumed, "search")), (searched(&whole), 9));
         assert_eq!(resumed.summary.best, whole.summary.best);
         assert_eq!(rig.sweep(&text).record.trials.len(), resumed.record.trials.len());
     }
@@ -278,7 +278,7 @@ fn more_values_continue_a_sweep_and_other_knobs_are_refused() {
     let rig = loader_bound();
     assert_eq!(changes(&rig.sweep(&format!("[space]\nnum_workers = [0, 2]\n{GRID}"))).1, "num_workers=2");
     let grown = rig.sweep(&format!("{WORKERS}{GRID}"));
-    assert_eq!((changes(&grown).1.as_str(), count(&grown, Phase::Search)), ("num_workers=4", 4));
+    assert_eq!((changes(&grown).1.as_str(), count(&grown, "search")), ("num_workers=4", 4));
     let error = rig.attempt(&format!("{WORKERS}threads = [1]\n{GRID}"), None).err().unwrap();
     assert!(
         error.is::<BadInput>()
@@ -330,5 +330,5 @@ fn a_busy_or_slowing_machine_is_noticed() {
         outcome
     });
     let report = rig.sweep(&format!("[space]\nnum_workers = {{ from = 0, to = 20 }}\n{GRID}"));
-    assert_eq!((count(&report, Phase::Baseline), codes(&report)), (2, vec!["background-load", "drift"]));
+    assert_eq!((count(&report, "baseline"), codes(&report)), (2, vec!["background-load", "drift"]));
 }

@@ -2,17 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::pruning::{PRUNE_FACTOR, RACE_MARGIN, FIRST_STEP_FACTOR, RIVALS_FIRST_STEPS, FIRST_STEP_SLACK_S, SLOW_STEPS};
-use crate::policy::rate::{MIN_WINDOW_S, TRAINING_OVER_COLLECTING, STEPS_IN_LONG_CYCLE, LONGEST_DRAINING_S, FEWEST_UNITS, UNITS_TO_END_EARLY, CLEAR_CASE_MARGIN_FACTOR};
 use super::periodic::PeriodicWork;
 use super::window::{Reading, Window};
 use super::{typical, warmup};
 use crate::device::DeviceId;
-use crate::protocol::trial::{Loader, Ready, Step};
+use crate::policy::pruning::{
+    FIRST_STEP_FACTOR, FIRST_STEP_SLACK_S, PRUNE_FACTOR, RACE_MARGIN, RIVALS_FIRST_STEPS, SLOW_STEPS,
+};
 pub use crate::policy::rate::Effort;
+use crate::policy::rate::{
+    CLEAR_CASE_MARGIN_FACTOR, FEWEST_UNITS, LONGEST_DRAINING_S, MIN_WINDOW_S, STEPS_IN_LONG_CYCLE,
+    TRAINING_OVER_COLLECTING, UNITS_TO_END_EARLY,
+};
+use crate::protocol::trial::{Loader, Ready, Step};
 use crate::stats::Rate;
-
-
 
 /// The best result that a trial competes with.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -224,7 +227,10 @@ impl Meter {
         let allowed_s = |step: &Step| PRUNE_FACTOR * step.samples as f64 / rival.per_s;
         if let [first] = steps {
             // On a GPU the first step also picks kernels, which can take any time.
-            let slow = first.busy_s() > FIRST_STEP_FACTOR * allowed_s(first) + RIVALS_FIRST_STEPS * rival.first_step_s + FIRST_STEP_SLACK_S;
+            let slow = first.busy_s()
+                > FIRST_STEP_FACTOR * allowed_s(first)
+                    + RIVALS_FIRST_STEPS * rival.first_step_s
+                    + FIRST_STEP_SLACK_S;
             return Window::of_waves(steps, 0, 1)
                 .as_seen()
                 .filter(|_| slow && !first.one_off && self.timing == Timing::Host);

@@ -4,7 +4,6 @@ use crate::policy::rate::{CHUNK_S, SETTLED_SHARE};
 use crate::protocol::trial::{Loader, Step};
 use crate::stats::median;
 
-
 /// Consecutive steps, with their means.
 struct Chunk {
     start: usize,

@@ -8,7 +8,6 @@ use crate::policy::rate::MAX_BLOCKS;
 use crate::protocol::trial::{Loader, Step};
 use crate::stats::{Rate, mean};
 
-
 /// The timed part of a burst.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reading {

@@ -19,31 +19,10 @@ const OTHER_ENDINGS: [&str; 7] = [".toml", ".json", ".jsonnet", ".ini", ".cfg", 
 
 /// Of a notebook only the code cells count, since Jupyter rewrites its outputs whenever it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "StoredChecksum")]
 pub struct Checksum {
     pub content: u32,
-    /// The same without the comments and blank lines of a Python file.
+    /// The checksum without the comments and blank lines of a Python file.
     pub code: u32,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum StoredChecksum {
-    /// In journals of format 1.
-    Content(u32),
-    Both {
-        content: u32,
-        code: u32,
-    },
-}
-
-impl From<StoredChecksum> for Checksum {
-    fn from(stored: StoredChecksum) -> Self {
-        match stored {
-            StoredChecksum::Content(content) => Self { content, code: content },
-            StoredChecksum::Both { content, code } => Self { content, code },
-        }
-    }
 }
 
 impl Checksum {

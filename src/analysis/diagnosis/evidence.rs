@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::analysis::Standings;
 use crate::analysis::hot_lines::LineShares;
 use crate::analysis::waste::{self, Fault};
+use crate::journal::Purpose;
 use crate::journal::{Record, Trial};
 use crate::protocol::inspection::WasteKind;
 use crate::protocol::profile::Activity;
@@ -46,8 +47,10 @@ impl<'a> Evidence<'a> {
         let native = matches!(plan.workload, Workload::Native { .. });
         let fed = native || ready.collecting.is_none() && baseline.steps.iter().any(|step| step.epoch_start);
         let probed = |probe, config: &Config| {
-            let mut matching =
-                record.trials.iter().filter(|trial| trial.probe == Some(probe) && trial.config == *config);
+            let mut matching = record
+                .trials
+                .iter()
+                .filter(|trial| trial.purpose == Purpose::Probe(probe) && trial.config == *config);
             matching.rfind(|trial| fed && trial.outcome.rate.is_some()).map(|trial| &trial.outcome)
         };
         Some(Self {

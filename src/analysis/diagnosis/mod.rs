@@ -11,7 +11,6 @@ use serde::Serialize;
 use validation::Validation;
 
 use super::Standings;
-use super::job::Job;
 use crate::journal::Record;
 use crate::protocol::trial::Phases;
 use crate::trial::Outcome;
@@ -77,7 +76,7 @@ impl Diagnosis {
         let steady_step_s = baseline.steady_step_s()?.max(compute_s);
         let rate = |probe: Option<&Outcome>| Some(probe?.rate?.per_s);
         let validation = Validation::new(record);
-        let (job, round_s) = (Job::new(record, standings, &validation)?, validation.round_s());
+        let (job, round_s) = (standings.job?, validation.round_s());
         let costs = standings.costs(standings.baseline()?, both_per_s);
         let pause_s = job.pause_per_sample_s(round_s.unwrap_or(0.0));
         let validation_share = round_s

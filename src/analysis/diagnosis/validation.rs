@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::policy::ranking::CLEAR_VALIDATION_GAIN;
 use crate::journal::Record;
+use crate::policy::ranking::CLEAR_VALIDATION_GAIN;
 use crate::protocol::trial::Cadence;
 use crate::space::{Config, Value, knob};
 use crate::trial::Outcome;
@@ -28,7 +28,7 @@ pub struct Measured {
     #[serde(flatten)]
     pub own: Pass,
     pub recommended: Option<Pass>,
-    /// The data check has run on its loaders, which version 0.1.0 did not do.
+    /// Other workers are applied only where the data check has run on the validation loaders.
     #[serde(skip)]
     is_checked: bool,
 }
@@ -51,18 +51,11 @@ impl Pass {
         config.retain(
             |name, _| if inline { name == knob::NUM_WORKERS } else { KNOBS.contains(&name.as_str()) },
         );
-        // In journals of version 0.1.0, the window of a long pass is only a part of it.
-        let timed = outcome.steps.get(reading.steps.clone())?;
-        let whole = reading.restart_s.is_none() && timed.first().is_some_and(|step| step.epoch_start);
-        let passes = timed.iter().filter(|step| step.epoch_start).count();
-        let listed = || Some(outcome.loader()?.samples_per_epoch? as f64 / samples_per_s);
-        let mut cuts = outcome.schedule.iter().flat_map(|schedule| &schedule.cuts);
-        let pass_s = if whole { Some(reading.window_s / passes as f64) } else { listed() };
-        let pass_s = pass_s.filter(|_| cuts.all(|cut| cut.left.is_some()));
-        let restart_share =
-            reading.restart_s.zip(pass_s).map_or(0.0, |(restart_s, pass_s)| restart_s / pass_s);
-        let data_wait_share = restart_share + (1.0 - restart_share) * reading.wait_share;
-        Some(Self { config, samples_per_s, pass_s, data_wait_share })
+        let passes = outcome.steps.get(reading.steps.clone())?.iter().filter(|step| step.epoch_start).count();
+        let has_length =
+            outcome.schedule.iter().flat_map(|schedule| &schedule.cuts).all(|cut| cut.left.is_some());
+        let pass_s = has_length.then(|| reading.window_s / passes.max(1) as f64);
+        Some(Self { config, samples_per_s, pass_s, data_wait_share: reading.wait_share })
     }
 }
 
@@ -76,8 +69,9 @@ impl Validation {
                 None => Self::NoneSeen,
             };
         };
-        let better =
-            |pass: &Pass| pass.config != own.config && pass.samples_per_s > CLEAR_VALIDATION_GAIN * own.samples_per_s;
+        let better = |pass: &Pass| {
+            pass.config != own.config && pass.samples_per_s > CLEAR_VALIDATION_GAIN * own.samples_per_s
+        };
         let recommended = others.iter().filter_map(Pass::of).filter(better);
         Self::Measured(Box::new(Measured {
             site: ready.and_then(|ready| ready.sites.get("loader").cloned()),

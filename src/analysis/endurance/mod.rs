@@ -8,18 +8,17 @@ pub mod tests;
 use serde::Serialize;
 
 pub use self::growth::{Growth, Memory};
-use crate::policy::verification::{TOLERANCE, TOLERATED_DEVIATIONS, HORIZON_S};
 use self::slowdown::Pace;
 pub use self::slowdown::{Cause, Slowdown};
 use super::{Standings, Verdict, Winner, Workers, findings};
-use crate::journal::{Phase, Record, Run, Trial};
+use crate::journal::{Purpose, Record, Run, Trial};
+use crate::policy::verification::{HORIZON_S, TOLERANCE, TOLERATED_DEVIATIONS};
 use crate::protocol::data_check::HazardKind;
 use crate::protocol::trial::Finding;
 use crate::space::Config;
 use crate::stats::standard_deviation;
 use crate::trial::timeline::Timeline;
 use crate::trial::{Outcome, Status};
-
 
 /// What any long run shows by itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -99,7 +98,7 @@ pub struct Verification {
 impl Verification {
     /// The latest run of a configuration that is still one of `winners`.
     pub fn latest(record: &Record, standings: &Standings, winners: [&Winner; 2]) -> Option<Self> {
-        record.trials.iter().rev().filter(|trial| trial.phase == Phase::Verify).find_map(|trial| {
+        record.trials.iter().rev().filter(|trial| trial.purpose == Purpose::Verify).find_map(|trial| {
             let winner = winners.into_iter().find(|winner| winner.setting.config == trial.config)?;
             let burst = standings.get(&standings.space.point(&trial.config)?)?.outcome();
             let job_s = winner.job.filter(|_| record.plan.job.is_some()).map(|job| job.tuned_s);
@@ -181,7 +180,10 @@ impl Verification {
 }
 
 fn tolerance(record: &Record, winner: &Winner) -> f64 {
-    let bursts = record.trials.iter().filter(|trial| trial.phase != Phase::Verify && trial.probe.is_none());
+    let bursts = record
+        .trials
+        .iter()
+        .filter(|trial| trial.purpose != Purpose::Verify && trial.purpose.probe().is_none());
     let repeats = bursts.filter(|trial| trial.config == winner.setting.config);
     let rates: Vec<f64> = repeats.filter_map(|trial| Some(trial.outcome.rate?.per_s)).collect();
     let gain = winner.speedup.filter(|_| winner.verdict == Verdict::Faster).map(|speedup| speedup.ratio);

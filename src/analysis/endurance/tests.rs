@@ -5,6 +5,7 @@ use rand_chacha::ChaCha8Rng;
 use rand_distr::StandardNormal;
 
 use super::*;
+use crate::journal::Purpose;
 use crate::protocol::span::Span;
 use crate::protocol::trial::Step;
 use crate::trial::timeline::{Gauge, Load, Throttle};
@@ -78,8 +79,8 @@ fn verify(outcome: Outcome, job_s: Option<f64>) -> Verification {
     let reading = Some(Reading { steps: 0..10, window_s: 1.0, wait_share: 0.1, restart_s: None });
     let mut burst = Outcome { reading, ..Outcome::default() };
     (burst.usage.busy_cores, burst.usage.background_share) = (Some(1.0), Some(0.02));
-    let (phase, config) = (Phase::Verify, Config::new());
-    let trial = Trial { id: 0, phase, probe: None, round: None, config, elapsed_s: 0.0, outcome };
+    let (purpose, config) = (Purpose::Verify, Config::new());
+    let trial = Trial { id: 0, purpose, config, elapsed_s: 0.0, outcome };
     Verification::new(&trial, 9.75, &burst, TOLERANCE.0, job_s)
 }
 

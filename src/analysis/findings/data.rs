@@ -5,6 +5,7 @@ use super::input::FindingInput;
 use crate::analysis::diagnosis::validation::Pass;
 use crate::analysis::{Entry, Objection, Workers};
 use crate::figures;
+use crate::journal::Purpose;
 use crate::protocol::data_check::{Hazard, HazardKind};
 use crate::protocol::trial::{Finding, Probe};
 use crate::space::describe;
@@ -77,7 +78,7 @@ fn already_wrong(input: &FindingInput, hazard: &Hazard) -> Option<Finding> {
 
 fn cache_fills(input: &FindingInput, hazard: &Hazard) -> Option<Finding> {
     let baseline = input.standings.baseline().filter(|_| hazard.kind.is_cache())?;
-    let cold = input.record.trials.iter().find(|trial| trial.probe == Some(Probe::FirstEpoch));
+    let cold = input.record.trials.iter().find(|trial| trial.purpose == Purpose::Probe(Probe::FirstEpoch));
     let consequence = match cold.and_then(|trial| trial.outcome.rate).zip(baseline.rate()) {
         Some((cold, warm)) => format!(
             "The first epoch runs at {}/s and later ones at {}/s, so trials are timed with the cache filled, \

@@ -17,7 +17,7 @@ use super::confirmation::Confirmation;
 use super::proof::{Proof, Standing};
 use super::untried_reason::Reason;
 use super::{Standings, hopeless, rounding};
-use crate::journal::{Phase, Record, folder};
+use crate::journal::{Purpose, Record, folder};
 use crate::protocol::trial::{Finding, NOT_SENT, Probe};
 use crate::space::{Config, Point, Value, describe};
 use crate::stats::{mean, median};
@@ -127,8 +127,10 @@ fn samples_unknown(standings: &Standings) -> Option<Finding> {
 /// The first failure of each kind of probe.
 fn failed_probes(record: &Record) -> Vec<Finding> {
     let log = |id: usize| format!(" Its output is in {}.", folder::trial_log(Path::new(""), id).display());
-    let of_trials =
-        record.trials.iter().filter_map(|trial| Some((trial.probe?, &trial.outcome, log(trial.id))));
+    let of_trials = record
+        .trials
+        .iter()
+        .filter_map(|trial| Some((trial.purpose.probe()?, &trial.outcome, log(trial.id))));
     let of_validation =
         record.validation.iter().chain(record.winners_validation.iter().map(|(_, outcome)| outcome));
     let mut seen = Vec::new();
@@ -185,14 +187,13 @@ fn failed_proofs(record: &Record, standings: &Standings) -> Vec<Finding> {
             format!("{subject} won the trials but is not handed over, since {}.", fault.why),
         ))
     };
-    let mut finalists: Vec<&Config> =
-        record.patched.iter().filter_map(|patched| Some(&patched.attempt.as_ref()?.finalist)).collect();
+    let mut finalists: Vec<&Config> = record.all_attempts().map(|(_, attempt)| &attempt.finalist).collect();
     finalists.dedup();
     finalists.into_iter().filter_map(explain).collect()
 }
 
 fn background_load(record: &Record) -> Option<Finding> {
-    let bursts = record.trials.iter().filter(|trial| trial.phase != Phase::Verify);
+    let bursts = record.trials.iter().filter(|trial| trial.purpose != Purpose::Verify);
     let shares: Vec<f64> = bursts.filter_map(|trial| trial.outcome.usage.background_share).collect();
     let share = median(&shares).filter(|&share| share > BACKGROUND_SHARE)?;
     let message = format!(
@@ -204,10 +205,12 @@ fn background_load(record: &Record) -> Option<Finding> {
 }
 
 fn drift(record: &Record) -> Option<Finding> {
-    let more_cores = |phase| phase == Phase::Confirm && record.environment.machine.share.is_some();
-    let comparable = |phase| !matches!(phase, Phase::Probe | Phase::Verify) && !more_cores(phase);
-    let repeats =
-        record.trials.iter().filter(|trial| comparable(trial.phase) && trial.config == record.plan.baseline);
+    let more_cores = |purpose: Purpose| purpose.checks_winner() && record.environment.machine.share.is_some();
+    let comparable = |purpose: Purpose| purpose.is_comparable() && !more_cores(purpose);
+    let repeats = record
+        .trials
+        .iter()
+        .filter(|trial| comparable(trial.purpose) && trial.config == record.plan.baseline);
     let rates: Vec<_> = repeats.filter_map(|trial| trial.outcome.rate).collect();
     let half = rates.len() / 2;
     let average = |from: usize, of: fn(&crate::stats::Rate) -> f64| {

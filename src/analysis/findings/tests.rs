@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::analysis::{Standings, Summary};
-use crate::journal::{Environment, Phase, Plan, Record, Trial};
+use crate::journal::{Environment, Plan, Purpose, Record, Trial};
 use crate::machine::gpu::Gpu;
 use crate::machine::{Machine, Share};
 use crate::protocol::inspection::{Inspection, Loading, Part, PartKind, Read, Shapes};
@@ -137,8 +137,8 @@ impl Job {
         let mut record = Record::new(self.environment, plan);
         self.trials[0].1.inspection = Some(Box::new(self.inspection));
         for (id, (config, outcome)) in self.trials.into_iter().enumerate() {
-            let phase = if id == 0 { Phase::Baseline } else { Phase::Search };
-            let trial = Trial { id, phase, probe: None, round: None, config, elapsed_s: 0.0, outcome };
+            let purpose = if id == 0 { Purpose::Baseline } else { Purpose::Search };
+            let trial = Trial { id, purpose, config, elapsed_s: 0.0, outcome };
             record.trials.push(Arc::new(trial));
         }
         let summary = Summary::new(&record, &Standings::new(&record));

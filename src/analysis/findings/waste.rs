@@ -7,9 +7,9 @@ use super::input::FindingInput;
 use crate::analysis::Entry;
 use crate::analysis::diagnosis::validation::Validation;
 use crate::analysis::hot_lines::{HotLine, LineShares};
-use crate::analysis::job::Job;
 use crate::analysis::waste::{self, Fault};
 use crate::figures::{self, percent};
+use crate::journal::Purpose;
 use crate::protocol::inspection::WasteKind;
 use crate::protocol::profile::Activity;
 use crate::protocol::trial::{Cadence, Finding, Probe};
@@ -60,7 +60,7 @@ fn measured_gain(input: &FindingInput, knob: &str, value: &Value) -> Option<f64>
     let probed = trials.iter().filter(|trial| {
         let took_effect =
             trial.outcome.ready.as_ref().is_some_and(|ready| ready.effective.get(knob) == Some(value));
-        trial.probe == Some(Probe::Fix) && took_effect
+        trial.purpose == Purpose::Probe(Probe::Fix) && took_effect
     });
     let rates = searched.chain(probed.filter_map(|trial| trial.outcome.rate));
     Some(rates.map(|rate| rate.per_s).reduce(f64::max)? / standings.baseline()?.rate()?.per_s)
@@ -149,8 +149,7 @@ fn frequent_validation(input: &FindingInput, lines: &[HotLine]) -> Option<Findin
     let validation = Validation::new(input.record);
     let Validation::Measured(measured) = &validation else { return None };
     let Cadence::EverySteps { steps } = measured.cadence else { return None };
-    let validating_s =
-        Job::new(input.record, input.standings, &validation)?.validation_per_sample_s(measured.own.pass_s?);
+    let validating_s = input.standings.job?.validation_per_sample_s(measured.own.pass_s?);
     let share = validating_s / (validating_s + 1.0 / input.standings.baseline()?.rate()?.per_s);
     let line = lines.iter().find(|line| line.activity.0 == Activity::Validation).map(HotLine::site);
     let message = format!(

@@ -1,11 +1,10 @@
 //! Checks that both sides compute the same outputs and gradients from the same weights and batch.
 
-use crate::policy::rounding::{SAME, REORDERED, ROUNDED_NORM_FACTOR};
 use super::{Comparison, Fault, FaultKind};
 use crate::analysis::{objection, rounding};
+use crate::policy::rounding::{REORDERED, ROUNDED_NORM_FACTOR, SAME};
 use crate::protocol::proof::Sketch;
 use crate::space::Effect;
-
 
 pub(super) fn is_the_same(comparison: &Comparison) -> Result<(), Fault> {
     for (name, value, check) in rounding::checks(comparison.record, &comparison.patched.config) {

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::policy::proof::{MEAN_DEVIATIONS, DEVIATION_FACTOR};
 use super::{Comparison, Fault, FaultKind};
+use crate::policy::proof::{DEVIATION_FACTOR, MEAN_DEVIATIONS};
 use crate::protocol::proof::{Batch, Side};
 use crate::stats::mean;
-
 
 type Pair<'a> = (&'a Batch, &'a Batch);
 

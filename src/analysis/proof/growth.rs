@@ -2,10 +2,11 @@
 
 use bytesize::ByteSize;
 
-use crate::policy::proof::{LEAST_GROWTH_BYTES, RISING_SHARE, FEWEST_RISING_LAPS, USUAL_STEPS, OWN_GROWTH_FACTOR};
 use super::{Comparison, Fault, FaultKind};
+use crate::policy::proof::{
+    FEWEST_RISING_LAPS, LEAST_GROWTH_BYTES, OWN_GROWTH_FACTOR, RISING_SHARE, USUAL_STEPS,
+};
 use crate::protocol::proof::{MemoryLevel, Side};
-
 
 pub(super) fn fits(comparison: &Comparison, job_steps: Option<f64>) -> Result<(), Fault> {
     queues_fit(comparison)?;

@@ -9,9 +9,9 @@ mod timing;
 
 pub use self::fault::{Fault, FaultKind};
 pub use self::timing::Gain;
-use crate::policy::ranking::LEAST_GAIN;
 use super::{Standings, rounding};
 use crate::journal::{Attempt, Patched, Record};
+use crate::policy::ranking::LEAST_GAIN;
 use crate::protocol::proof::{Ending, Side};
 use crate::space::{Config, Effect};
 use crate::trial::Outcome;
@@ -49,10 +49,6 @@ impl<'a> Proof<'a> {
             },
         };
         Some(Self { patched, attempt, standing })
-    }
-
-    pub fn gain(&self) -> Option<&Gain> {
-        if let Standing::Passed(gain) = &self.standing { Some(gain) } else { None }
     }
 }
 

@@ -1,8 +1,8 @@
 //! Checks that the written settings took effect, and that nothing else about the training has changed.
 
-use crate::policy::proof::SAME_LEARNING_RATE;
 use super::{Comparison, Fault, FaultKind};
 use crate::analysis::rounding;
+use crate::policy::proof::SAME_LEARNING_RATE;
 use crate::runner::readback;
 use crate::space::{Config, Effect, Value, knob};
 
@@ -70,7 +70,8 @@ fn learning_rates(comparison: &Comparison) -> Option<String> {
     if comparison.control.is_some_and(|control| control.side.learning_rates != *before) {
         return None;
     }
-    let differs = |(before, after): &(&f64, &f64)| (*before - *after).abs() > SAME_LEARNING_RATE * before.abs();
+    let differs =
+        |(before, after): &(&f64, &f64)| (*before - *after).abs() > SAME_LEARNING_RATE * before.abs();
     let (before, after) = before.iter().zip(after).find(differs)?;
     Some(changes("the learning rate of its first steps", before, after))
 }

@@ -5,18 +5,17 @@
 
 mod pass_cost;
 
-use crate::policy::ranking::DEVIATIONS;
-use crate::policy::proof::LEAST_NOISE;
 use self::pass_cost::PassCost;
 use super::{Comparison, Run};
 use crate::analysis::confirmation::Confirmation;
 use crate::analysis::diagnosis::validation::Validation;
 use crate::analysis::job::Projection;
+use crate::policy::proof::LEAST_NOISE;
+use crate::policy::ranking::DEVIATIONS;
 use crate::protocol::proof::{Ending, Passes, Side};
 use crate::space::Effect;
 use crate::stats::paired::Speedup;
 use crate::stats::{mean, standard_deviation};
-
 
 /// What a passed proof promises.
 #[derive(Clone, Debug, PartialEq)]
@@ -131,10 +130,10 @@ fn job_steps(comparison: &Comparison, furthest: &Side, seen_steps: f64) -> Optio
     let record = comparison.record;
     let told = record.plan.job.zip(epoch_steps(furthest)).map(|(job, steps)| job.epochs * steps);
     let given_steps = training(furthest).map(|passes| passes.given_batches as f64).sum::<f64>();
-    let probed = record.schedule().filter(|seen| seen.complete && seen.steps > 0 && !is_whole(furthest));
+    let probed = record.job_steps().filter(|_| !is_whole(furthest));
     // A script that counts steps does as many with short epochs as with whole ones.
     let counted = has_ended(furthest).then_some(if furthest.broke_off { given_steps } else { seen_steps });
-    told.or(probed.map(|seen| seen.steps as f64)).or(counted)
+    told.or(probed).or(counted)
 }
 
 /// What follows an epoch, outside of all passes.

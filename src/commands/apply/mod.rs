@@ -12,9 +12,9 @@ use anyhow::Result;
 
 pub use self::undo::{Applied, find_applied};
 pub use self::writing::write;
-use crate::journal::staleness;
 use crate::error::bad_input;
 use crate::journal::Record;
+use crate::journal::staleness;
 use crate::protocol::patch::EditedFile;
 use crate::text::printable;
 use crate::workload::sources::Checksum;

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
-use crate::platform::files;
 use super::Change;
+use crate::platform::files;
 use crate::platform::guardian::IfKilled;
 use crate::text::printable;
 
@@ -78,16 +78,13 @@ fn staged(path: &Path, version: &str, content: &[u8]) -> io::Result<NamedTempFil
     let temporary = beside(path, version);
     let _ = fs::remove_file(&temporary);
     let mut builder = tempfile::Builder::new();
-    builder
-        .prefix(temporary.file_name().unwrap_or_default())
-        .rand_bytes(0)
-        .permissions(permissions);
+    builder.prefix(temporary.file_name().unwrap_or_default()).rand_bytes(0).permissions(permissions);
     let mut file = builder.tempfile_in(folder)?;
     file.write_all(content)?;
     match about {
         Some(about) => {
             files::take_owner(file.as_file(), &about);
-files::take_group(file.as_file(), &about);
+            files::take_group(file.as_file(), &about);
             file.as_file().set_permissions(about.permissions())?;
         }
         None => files::take_owner(file.as_file(), &folder.metadata()?),

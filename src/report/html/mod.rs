@@ -141,7 +141,7 @@ fn table(report: &Report) -> Table {
     let row = |(trial, cells): (&Arc<Trial>, &Vec<String>)| Row {
         class: match () {
             () if trial.outcome.status.has_failed() => "failed",
-            () if trial.probe.is_some() => "",
+            () if trial.purpose.probe().is_some() => "",
             () if trial.config == summary.baseline.config => "baseline",
             () if trial.config == summary.best.setting.config => "best",
             () => "",

@@ -5,7 +5,7 @@ use rand_distr::{Distribution, LogNormal};
 
 use super::{add, assert_near, number, rated, record};
 use crate::analysis::compare::{Comparison, IntervalSource};
-use crate::journal::{Phase, Record};
+use crate::journal::{Purpose, Record};
 use crate::protocol::trial::Ready;
 use crate::report::{Report, comparison};
 use crate::space::Config;
@@ -23,9 +23,9 @@ fn changed(change: impl Fn(f64) -> f64) -> Record {
     })
 }
 
-fn repeat_baseline(record: &mut Record, phase: Phase, rates: impl IntoIterator<Item = f64>) {
+fn repeat_baseline(record: &mut Record, purpose: Purpose, rates: impl IntoIterator<Item = f64>) {
     for per_s in rates {
-        add(record, phase, record.plan.baseline.clone(), rated(per_s));
+        add(record, purpose, record.plan.baseline.clone(), rated(per_s));
     }
 }
 
@@ -47,9 +47,9 @@ fn single_bursts_give_an_interval_and_a_warning_about_it() {
 #[test]
 fn every_full_run_counts_and_no_probe_does() {
     let (mut a, mut b) = (changed(|_| 1.0), changed(|_| 1.0));
-    repeat_baseline(&mut a, Phase::Confirm, [50.0, 200.0]);
-    repeat_baseline(&mut b, Phase::Confirm, [400.0, 200.0]);
-    repeat_baseline(&mut b, Phase::Probe, [1e6]);
+    repeat_baseline(&mut a, Purpose::Confirm { round: 0 }, [50.0, 200.0]);
+    repeat_baseline(&mut b, Purpose::Confirm { round: 0 }, [400.0, 200.0]);
+    repeat_baseline(&mut b, Purpose::Repeat, [1e6]);
     let found = compare(a, b);
     let baseline = found.configurations.iter().find(|pair| pair.role == Some("baseline")).unwrap();
     assert_eq!((baseline.a.runs, baseline.b.runs, found.intervals_from), (3, 3, IntervalSource::Repeats));
@@ -69,7 +69,11 @@ fn with_repeats_the_interval_holds_although_runs_differ_far_more_than_bursts_adm
     let mut noisy = || {
         let luck: Vec<f64> = noise.sample_iter(&mut rng).take(8).collect();
         let mut record = changed(|a| luck[a as usize - 1]);
-        repeat_baseline(&mut record, Phase::Confirm, luck[4..].iter().map(|luck| 100.0 * luck));
+        repeat_baseline(
+            &mut record,
+            Purpose::Confirm { round: 0 },
+            luck[4..].iter().map(|luck| 100.0 * luck),
+        );
         record
     };
     let overalls = (0..400).map(|_| compare(noisy(), noisy()).overall.unwrap());

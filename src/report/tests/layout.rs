@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::{Knob, number, rated, sweep, timed};
 use crate::analysis::endurance::tests::{HEALTHY, Moment, card, doubling, outcome, run};
-use crate::journal::Phase;
+use crate::journal::Purpose;
 use crate::report::chart::{self, render};
 use crate::report::{Choice, Report};
 use crate::space::Config;
@@ -130,7 +130,7 @@ fn a_long_run_on_a_card_that_overheats() {
     for length_s in [1.0, 120.0, 20_000.0] {
         let mut record = super::record(&[("a", "1")], |_| Some(timed(1, 0.01, 0.09)));
         let config = record.plan.baseline.clone();
-        super::add(&mut record, Phase::Verify, config, outcome(run(0, length_s, job)));
+        super::add(&mut record, Purpose::Verify, config, outcome(run(0, length_s, job)));
         assert_eq!(check(&Report::new(record))[0], "verify");
     }
 }

@@ -5,7 +5,7 @@ mod layout;
 mod numbers;
 mod words;
 
-use crate::journal::{Ending, Environment, Event, Phase, Plan, Record, Trial};
+use crate::journal::{Ending, Environment, Event, Plan, Purpose, Record, Trial};
 use crate::protocol::trial::{Loader, Ready, Step};
 use crate::report::Report;
 use crate::space::{Axis, Config, Effect, Value, knob};
@@ -43,18 +43,10 @@ fn timed(batch: u64, wait_s: f64, compute_s: f64) -> Outcome {
     }
 }
 
-fn add(record: &mut Record, phase: Phase, config: Config, outcome: Outcome) {
+fn add(record: &mut Record, purpose: Purpose, config: Config, outcome: Outcome) {
     let id = record.trials.len();
     let elapsed_s = 2.0 * (id + 1) as f64;
-    record.apply(Event::Trial(Box::new(Trial {
-        id,
-        phase,
-        probe: None,
-        round: None,
-        config,
-        elapsed_s,
-        outcome,
-    })));
+    record.apply(Event::Trial(Box::new(Trial { id, purpose, config, elapsed_s, outcome })));
 }
 
 /// A sweep of the points for which `truth` has an outcome.
@@ -79,8 +71,8 @@ fn record(knobs: &[Knob], truth: impl Fn(&Config) -> Option<Outcome>) -> Record 
     let space = plan.space();
     let mut record = Record::new(Environment::default(), plan);
     for config in space.points().map(|point| space.config(&point)) {
-        let phase = if config == record.plan.baseline { Phase::Baseline } else { Phase::Search };
-        truth(&config).into_iter().for_each(|outcome| add(&mut record, phase, config.clone(), outcome));
+        let purpose = if config == record.plan.baseline { Purpose::Baseline } else { Purpose::Search };
+        truth(&config).into_iter().for_each(|outcome| add(&mut record, purpose, config.clone(), outcome));
     }
     let complete = record.trials.len() as u128 == space.size();
     record.ended = Some((if complete { Ending::Complete } else { Ending::Trials }, space.size() as f64));

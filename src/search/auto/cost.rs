@@ -1,9 +1,9 @@
 //! Predicts the wall time of a trial from the trials so far.
 
-use crate::stats::median;
 use super::risk::changes;
 use crate::search::{History, Observation};
 use crate::space::{Effect, Point, Space, Stage, Value, knob};
+use crate::stats::median;
 use crate::workload::MOST_LAUNCHES;
 
 /// What `torch.compile` is taken to add until one has been timed, and the share of that which is

@@ -13,7 +13,7 @@ use rand_chacha::ChaCha8Rng;
 use rand_distr::StandardNormal;
 
 use super::effects::{self, Term};
-use super::pipeline::{Knobs, Prediction, PipelineModel, Setting, UNKNOWNS};
+use super::pipeline::{Knobs, PipelineModel, Prediction, Setting, UNKNOWNS};
 use crate::search::{History, Observation};
 use crate::space::{Point, Space, Stage};
 

@@ -2,13 +2,13 @@
 
 use statrs::distribution::{ContinuousCDF, Normal};
 
-use crate::stats::mean;
 use super::climb::Region;
 use super::ensemble::{Ensemble, MEMBERS, REPEAT_NOISE};
 use super::risk::changes;
 use crate::search::surrogate::{Sample, Scale, Surrogate};
 use crate::search::{History, Observation};
 use crate::space::{Point, Space, Value, knob};
+use crate::stats::mean;
 
 // These numbers are judgement. None was fitted to measurements of real jobs.
 
@@ -100,4 +100,3 @@ pub fn complexity_penalty(space: &Space, point: &Point) -> f64 {
         + QUEUE_PENALTY * queue.ln_1p()
         + CHANGE_PENALTY * changes(point, space.baseline()) as f64
 }
-

@@ -8,11 +8,11 @@ use super::climb::Region;
 use super::cost::Cost;
 use super::ensemble::MEMBERS;
 use super::forecast::{Forecast, complexity_penalty};
-use crate::stats::mean;
 use super::risk::{Risk, changes};
 use crate::search::untried::Untried;
 use crate::search::{History, Observation, Proposal};
 use crate::space::{Effect, Point, Stage, Value, knob};
+use crate::stats::mean;
 
 /// The expected gain beyond a small one that pays for a typical trial.
 const WORTH_A_TRIAL: f64 = 0.003;
@@ -234,7 +234,9 @@ impl Search<'_> {
             let scores = points.iter().zip(forecast.log_rates(points)).map(|(point, rates)| {
                 let distance = CARRY_OVER_PENALTY * changes(point, &carried) as f64
                     + complexity_penalty(self.history.space, point);
-                self.odds(point).zip(mean(&rates)).map_or(f64::NAN, |(odds, rate)| rate + odds.ln() - distance)
+                self.odds(point)
+                    .zip(mean(&rates))
+                    .map_or(f64::NAN, |(odds, rate)| rate + odds.ln() - distance)
             });
             scores.collect()
         });

@@ -4,7 +4,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::simulator::{COMPILE_S, Job};
-use crate::search::{History, Observation, StageObservation, Seen};
+use crate::search::{History, Observation, Seen, StageObservation};
 use crate::space::{Point, Stage, Value, knob};
 
 const CPU: Job = Job {
@@ -264,7 +264,9 @@ fn probes_that_fail_are_not_needed() {
     let space = job.space(&[]);
     let mut history = job.blank(&space);
     for stage in [Stage::Loader, Stage::Model] {
-        history.probes.push(StageObservation { stage, result: super::observed(space.baseline(), Seen::Failed) });
+        history
+            .probes
+            .push(StageObservation { stage, result: super::observed(space.baseline(), Seen::Failed) });
     }
     let done = job.tune(history, 0);
     assert!(highest(&shares(&job, &done, |point| space.keeps_recipe(point))) > 0.95);

@@ -8,7 +8,7 @@ mod speed;
 
 use std::collections::BTreeSet;
 
-use super::{History, Observation, StageObservation, Proposal, Seen, Strategy};
+use super::{History, Observation, Proposal, Seen, StageObservation, Strategy};
 use crate::space::{Axis, Effect, Point, Space, Stage, Value};
 
 /// Knobs `k0`, `k1` and so on, with these numbers of values counted from 1.

@@ -22,7 +22,8 @@ fn proposal_time(seed: u64, trials: usize, as_table: bool) -> Duration {
     if as_table {
         history.cores = None;
     } else {
-        let probe = |stage| StageObservation { stage, result: job.truth(&space, space.baseline(), Some(stage)) };
+        let probe =
+            |stage| StageObservation { stage, result: job.truth(&space, space.baseline(), Some(stage)) };
         history.probes = [Stage::Loader, Stage::Model].map(probe).into();
     }
     let started = Instant::now();

@@ -101,6 +101,18 @@ pub struct Situation<'a> {
     pub native: bool,
 }
 
+/// What a knob costs once in a job, before it gains anything. Trials measure how much.
+#[derive(Clone, Copy, Debug)]
+pub struct OneOffCost {
+    pub knob: &'static str,
+    pub is_paid_by: fn(&Value) -> bool,
+    /// A script's job has to be longer than both of these for the knob to be worth a trial.
+    pub least_s: f64,
+    pub least_epochs: f64,
+    /// The first epoch fills memory, which the rest of the job holds and a burst does not show.
+    pub fills_memory: bool,
+}
+
 /// How a knob changes the memory that training needs. After a trial has run out of memory, the search
 /// skips the points that need at least as much.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

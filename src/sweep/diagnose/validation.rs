@@ -1,16 +1,14 @@
 //! Probes a script's validation: as it is, with the workers that might suit it, and under the winners.
 
-use std::time::Duration;
-
 use anyhow::Result;
 
 use crate::analysis::diagnosis::validation::{Pass, Validation};
 use crate::analysis::{Standings, Summary, Verdict, Workers};
-use crate::journal::{Event, Phase};
+use crate::journal::{Event, Purpose};
 use crate::protocol::trial::{Probe, VALIDATION_PREFIX};
 use crate::space::{Config, Stage, Value, knob};
 use crate::sweep::Progress;
-use crate::sweep::session::{Purpose, Session};
+use crate::sweep::session::Session;
 use crate::trial::Outcome;
 use crate::workload::Workload;
 
@@ -21,17 +19,15 @@ const LEAST_WAIT_SHARE: f64 = 0.25;
 const SLEEPING_WORKERS: usize = 16;
 /// Validation is timed again under a winner only if it takes this share of the baseline's time.
 const NOTABLE_SHARE: f64 = 0.02;
-/// The probe reports only at its end, after searching and timing for up to this long.
-const SILENCE: Duration = Duration::from_secs(120);
 
 pub(super) struct ValidationProber<'a, 'b> {
     pub session: &'a mut Session<'b>,
-    /// The part of the budget that it must leave.
+    /// The part of the budget that these probes must leave.
     pub reserve_s: f64,
 }
 
 impl ValidationProber<'_, '_> {
-    /// With the script's own settings, unless that has been done.
+    /// Times validation with the script's own settings, unless that has been done.
     pub fn time_once(&mut self) -> Result<()> {
         let Session { record, standings, .. } = &*self.session;
         let trains = standings.baseline().is_some_and(|entry| entry.rate().is_some());
@@ -76,19 +72,17 @@ impl ValidationProber<'_, '_> {
         let session = &mut *self.session;
         let mut config = session.record.plan.baseline.clone();
         config.extend(changes.clone());
-        let purpose = Purpose { probe: Some(Probe::Validation), ..Phase::Probe.into() };
-        let mut request =
-            session.request(purpose, &config, session.left_s().map(|left_s| left_s - self.reserve_s))?;
+        let purpose = Purpose::Probe(Probe::Validation);
+        let mut request = session.request(purpose, &config, session.budget().left_beyond(self.reserve_s))?;
         let number = session.record.validation.len() + session.record.winners_validation.len();
         request.log.set_file_name(format!("validation-{number}.log"));
         (request.script.check_data, request.script.schedule_is_known) = (number == 0, number > 0);
-        request.timeouts.silence = request.timeouts.silence.saturating_add(SILENCE);
-        request.timeouts.total = request.timeouts.total.saturating_add(SILENCE);
         request.config.extend(
             settings.iter().map(|(name, value)| (format!("{VALIDATION_PREFIX}{name}"), value.clone())),
         );
         let outcome = session.attempt(purpose, request)?;
-        let (elapsed_s, shown) = (session.elapsed_s(), changes.clone().into_iter().chain(settings).collect());
+        let (elapsed_s, shown) =
+            (session.budget().elapsed_s, changes.clone().into_iter().chain(settings).collect());
         session.append(Event::Validation { outcome: Box::new(outcome.clone()), elapsed_s, changes })?;
         // The job's length may be known now, which changes the ranking.
         session.standings = Standings::new(&session.record);

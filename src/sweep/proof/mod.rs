@@ -4,27 +4,22 @@
 mod narrowing;
 mod patch;
 
-use std::time::Duration;
-
 use anyhow::Result;
 
-use crate::policy::proof::MOST_ATTEMPTS;
 use self::narrowing::Candidate;
 use super::session::{Progress, Session};
 use crate::analysis::confirmation::Confirmation;
 use crate::analysis::diagnosis::validation::Validation;
 use crate::analysis::proof::{FaultKind, Proof, Standing};
 use crate::error::unless_out_of_time;
-use crate::journal::{Event, Original, Patched, Phase};
+use crate::journal::{Event, Original, Patched, Purpose};
+use crate::policy::proof::MOST_ATTEMPTS;
 use crate::protocol::patch::Patch;
 use crate::protocol::proof::Plan;
 use crate::runner::Request;
 use crate::space::Config;
 use crate::trial::Outcome;
 use crate::workload::Workload;
-
-/// A side may take this many times the time for hurrying, since it has to get as far as the other.
-const PATIENCE: f64 = 30.0;
 
 pub fn prove(session: &mut Session) -> Result<()> {
     let record = &session.record;
@@ -78,14 +73,16 @@ fn prove_finalist(session: &mut Session, mut candidate: Candidate, may_launch: b
             elapsed_s: 0.0,
             attempt: Some(candidate.attempt.clone()),
         };
-        let runs = runs.get_or_insert_with(|| Runs { plan: session.proof_plan(&finalist), original: None });
-        if may_launch && session.has_time_to_launch() {
+        let runs =
+            runs.get_or_insert_with(|| Runs { plan: session.budget().proof_plan(&finalist), original: None });
+        if may_launch && session.budget().affords(session.budget().launch_s()) {
             patched.outcome = unless_out_of_time(runs.compare(session, &candidate, &patched.patch))?
                 .flatten()
                 .map(Box::new);
         }
         let steps = patched.outcome.as_ref().and_then(|outcome| Some(outcome.side.as_ref()?.steps));
-        session.append(Event::Patched(Box::new(Patched { elapsed_s: session.elapsed_s(), ..patched })))?;
+        session
+            .append(Event::Patched(Box::new(Patched { elapsed_s: session.budget().elapsed_s, ..patched })))?;
         if let (Some(Standing::Failed(fault)), Some(steps)) = (standing(session), steps)
             && !matches!(
                 fault.kind,
@@ -133,7 +130,7 @@ impl Runs {
             request.config.retain(|name, _| !written.contains_key(name));
             request.patched = Some(patch.clone());
         }
-        session.attempt(Phase::Confirm.into(), request).map(Some)
+        session.attempt(Purpose::Proof, request).map(Some)
     }
 
     /// To get `beyond` a step, it runs from the script's start.
@@ -143,24 +140,20 @@ impl Runs {
         let baseline = session.record.plan.baseline.clone();
         let mut request = request(session, &baseline, plan.clone(), &log)?;
         request.cold = beyond.is_some();
-        let outcome = session.attempt(Phase::Confirm.into(), request)?;
+        let outcome = session.attempt(Purpose::Proof, request)?;
         if self.original.is_none() || outcome.side.is_some() {
             self.original = Some(outcome.clone());
         }
-        let (finalist, elapsed_s) = (finalist.clone(), session.elapsed_s());
+        let (finalist, elapsed_s) = (finalist.clone(), session.budget().elapsed_s);
         session.append(Event::Original(Box::new(Original { finalist, plan, outcome, elapsed_s })))
     }
 }
 
 fn request(session: &mut Session, config: &Config, plan: Plan, log: &str) -> Result<Request> {
-    let mut request = session.request(Phase::Confirm.into(), config, session.left_s())?;
+    let mut request = session.request(Purpose::Proof, config, session.budget().left_s())?;
     request.log.set_file_name(log);
-    request.script.check_rounding.clear();
-    // A side reports only at its end.
-    request.timeouts.total =
-        request.timeouts.total.saturating_add(Duration::from_secs_f64(PATIENCE * plan.hurry_s));
-    request.timeouts.silence = request.timeouts.total;
+    request.timeouts = session.budget().proof_timeouts(config, plan.hurry_s);
     (request.script.proof, request.shuffle_seed) = (Some(Box::new(plan)), 0);
-    session.show(Progress::Proving { changes: session.record.plan.changes(config) });
+    session.show(Progress::Running { purpose: Purpose::Proof, changes: session.record.plan.changes(config) });
     Ok(request)
 }

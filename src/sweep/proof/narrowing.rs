@@ -95,8 +95,8 @@ impl Candidate {
         let (likely, may_be_any): (&[&str], bool) = match &fault.kind {
             FaultKind::NoOriginal => (&[], false),
             FaultKind::Setting(name) | FaultKind::Rounding(name) => return Some(name.clone()),
-            // Only these have a cost that the trials do not show.
-            FaultKind::NoGain => (&[knob::COMPILE, knob::CACHE], false),
+            // Only a one-off cost can be larger than the trials have shown.
+            FaultKind::NoGain => (&knob::ONE_OFF_COSTS.map(|cost| cost.knob), false),
             FaultKind::Data => (
                 &[knob::CACHE, knob::BATCHED_FETCH, knob::PERSISTENT_WORKERS, VALIDATION, knob::NUM_WORKERS],
                 true,

@@ -3,16 +3,15 @@
 
 use std::collections::BTreeMap;
 
-use crate::policy::proof::WORTH_A_WRAPPER;
 use super::narrowing::{Candidate, VALIDATION};
 use crate::analysis::{Workers, rounding, winners};
 use crate::journal::Record;
+use crate::policy::proof::WORTH_A_WRAPPER;
 use crate::protocol::patch::{Patch, PatchRequest};
 use crate::runner::script;
 use crate::sweep::session::Session;
 use crate::trial::Outcome;
 use crate::workload::Workload;
-
 
 /// Takes the minor changes that cannot be written out of `candidate`.
 pub fn write(session: &Session, candidate: &mut Candidate) -> Patch {

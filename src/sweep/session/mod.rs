@@ -1,30 +1,23 @@
-//! One run of the command: says what a trial is to do, and journals it before anyone sees it.
+//! The state of one run of the command. A trial is journalled here before anyone sees it.
 
-mod estimates;
-mod proof_plan;
+mod request;
 mod running;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
 use self::running::RunningTrial;
 use super::Executor;
-use crate::analysis::winners::{self, Scope};
-use crate::analysis::{Entry, Standings, rounding};
-use crate::error::OutOfTime;
-use crate::journal::{Event, Journal, Phase, Record, Trial, folder};
-use crate::protocol::trial::{Probe, ScriptOptions};
-use crate::runner::Request;
-use crate::space::{Config, Point, Space, knob};
+use super::budget::Budget;
+use crate::analysis::Standings;
+use crate::analysis::winners::Scope;
+use crate::journal::{Event, Journal, Purpose, Record, Trial, folder};
+use crate::space::{Config, Space, knob};
+use crate::spec::Spec;
 use crate::trial::Outcome;
-use crate::trial::meter::{Effort, Rival};
 use crate::workload::Workload;
-
-/// The share of the budget, up to half a second, that is kept for writing the reports.
-const REPORT_SHARE: f64 = 0.05;
 
 /// What the sweep tells whoever shows it.
 pub enum Progress<'a> {
@@ -35,11 +28,7 @@ pub enum Progress<'a> {
         points: u128,
     },
     Running {
-        phase: Phase,
-        changes: Config,
-    },
-    /// A side of the proof. The original has no `changes`.
-    Proving {
+        purpose: Purpose,
         changes: Config,
     },
     /// `best_per_s` is the best rate so far at the baseline's work per sample.
@@ -61,29 +50,15 @@ pub enum Progress<'a> {
     },
 }
 
-/// Why a point is measured.
-#[derive(Clone, Copy, Debug)]
-pub struct Purpose {
-    pub phase: Phase,
-    pub probe: Option<Probe>,
-    pub round: Option<usize>,
-}
-
-impl From<Phase> for Purpose {
-    fn from(phase: Phase) -> Self {
-        Self { phase, probe: None, round: None }
-    }
-}
-
 pub struct Session<'a> {
     /// Unlike the standings' space, this knows which rows a recorded table has.
     pub space: Space,
     pub record: Record,
     pub standings: Standings,
     pub running: Vec<RunningTrial>,
-    /// The knobs of which each value is owed a trial: those that the user has listed, and detected fixes.
-    pub named: Vec<String>,
-    /// Those of trials that were not kept. They are counted with the next one.
+    /// The knobs whose values the user has listed.
+    pub listed_knobs: Vec<String>,
+    /// The launches of trials that were not kept, which are counted with the next trial.
     pub uncounted_launches: u32,
     pub executor: Executor,
     pub out: &'a Path,
@@ -101,48 +76,38 @@ pub fn log_path(out: &Path, trial: usize) -> Result<PathBuf> {
 
 impl<'a> Session<'a> {
     pub fn new(
+        spec: &Spec,
         executor: Executor,
         space: Space,
         out: &'a Path,
         journal: &'a mut Journal,
         record: Record,
-        spent_s: f64,
         observer: &'a mut dyn FnMut(Progress),
     ) -> Self {
-        observer(Progress::Started { record: &record, points: space.size() });
-        let (standings, running) = (Standings::new(&record), Vec::new());
-        let (named, uncounted_launches) = (Vec::new(), 0);
         Self {
             space,
-            standings,
+            standings: Standings::new(&record),
+            spent_s: record.elapsed_s,
             record,
-            running,
-            named,
-            uncounted_launches,
+            running: Vec::new(),
+            listed_knobs: spec.knobs.iter().filter(|knob| knob.named).map(|knob| knob.name.clone()).collect(),
+            uncounted_launches: 0,
             executor,
             out,
             journal,
-            spent_s,
             observer,
         }
     }
 
-    pub fn elapsed_s(&self) -> f64 {
-        self.spent_s + self.executor.pool.elapsed_s()
-    }
-
-    /// What is left of the budget, if there is one.
-    pub fn left_s(&self) -> Option<f64> {
-        self.record
-            .plan
-            .search
-            .budget_s
-            .map(|budget_s| budget_s - (REPORT_SHARE * budget_s).min(0.5) - self.elapsed_s())
+    pub fn budget(&self) -> Budget<'_> {
+        let elapsed_s = self.spent_s + self.executor.pool.elapsed_s();
+        Budget { record: &self.record, standings: &self.standings, elapsed_s }
     }
 
     /// The new configurations that the limit on trials still allows, if there is one.
     pub fn trials_left(&self) -> Option<usize> {
-        let tried = self.standings.entries().len() + self.new_points_running();
+        let running = self.running.iter().filter(|trial| trial.purpose == Purpose::Search);
+        let tried = self.standings.entries().len() + running.count();
         self.record.plan.search.trials.map(|trials| trials.saturating_sub(tried))
     }
 
@@ -172,80 +137,12 @@ impl<'a> Session<'a> {
         self.record.plan.search.strategy.races()
     }
 
-    pub fn runs_blocks(&self) -> bool {
-        self.record.trials.iter().rev().take(2).any(|trial| trial.outcome.block)
-    }
-
-    /// The current winners other than the baseline, the one that keeps the recipe first.
-    pub fn candidates(&self) -> Vec<&Entry> {
-        let picks = [Scope::SameRecipe, Scope::SameWork].map(|scope| winners::pick(&self.standings, scope));
-        let mut picks: Vec<&Entry> =
-            picks.into_iter().flatten().filter(|entry| entry.point != *self.space.baseline()).collect();
-        picks.dedup_by_key(|entry| entry.trial.id);
-        picks
-    }
-
-    /// The next trial, which has to end within `left_s`.
-    pub fn request(&self, purpose: Purpose, config: &Config, left_s: Option<f64>) -> Result<Request> {
-        let left =
-            left_s.map(|left_s| Duration::try_from_secs_f64(left_s).map_err(|_| OutOfTime)).transpose()?;
-        let (plan, id) = (&self.record.plan, self.next_ticket());
-        let own_seed = plan.search.seed.wrapping_add(id as u64);
-        // A baseline whose first trial has filled a cache is measured again.
-        let first = purpose.phase == Phase::Baseline
-            && self.standings.baseline().is_none()
-            && self.standings.cache().is_none();
-        let in_blocks = self.runs_blocks();
-        Ok(Request {
-            config: plan.to_apply(config),
-            probe: purpose.probe,
-            // The first batches of the common seed are in the page cache by now.
-            seed: if purpose.probe == Some(Probe::Loader) { own_seed } else { plan.search.seed },
-            shuffle_seed: own_seed,
-            inspect: first,
-            script: ScriptOptions {
-                check_data: first,
-                check_rounding: purpose
-                    .probe
-                    .map_or_else(|| rounding::unchecked(&self.record, config), |_| Config::new()),
-                float32_layers: rounding::float32_layers(&self.record, config),
-                ..self.standings.with_cache_filled()
-            },
-            effort: match purpose.phase {
-                Phase::Probe if purpose.probe == Some(Probe::Lines) => Effort::LINES,
-                // Starting several ranks takes far longer than any burst.
-                Phase::Probe if purpose.probe.is_some() && (self.record.ranks() == 1 || in_blocks) => {
-                    Effort::PROBE
-                }
-                Phase::Search | Phase::Probe if in_blocks && self.races() => Effort::SEARCH.for_block(),
-                Phase::Confirm if in_blocks && purpose.round.is_some() => Effort::CONFIRM.for_block(),
-                Phase::Baseline | Phase::Probe | Phase::Search => Effort::SEARCH,
-                Phase::Confirm | Phase::Verify => Effort::CONFIRM,
-            },
-            rival: None,
-            periodic: self.standings.periodic.clone(),
-            timeouts: self.timeouts(config),
-            deadline: left.map(|left| Instant::now() + left),
-            reserve: self.left_s().zip(left_s).map_or(Duration::MAX, |(all_s, own_s)| {
-                Duration::try_from_secs_f64(all_s - own_s).unwrap_or_default()
-            }),
-            sustain: None,
-            cold: false,
-            patched: None,
-            log: log_path(self.out, id)?,
-        })
-    }
-
-    pub fn keep(&mut self, purpose: Purpose, config: Config, outcome: Outcome) -> Result<Arc<Trial>> {
-        let Purpose { phase, probe, round } = purpose;
-        let (id, elapsed_s) = (self.record.trials.len(), self.elapsed_s());
-        self.append(Event::Trial(Box::new(Trial { id, phase, probe, round, config, elapsed_s, outcome })))?;
+    /// Journals a trial, ranks it and shows it.
+    pub fn keep(&mut self, purpose: Purpose, config: Config, outcome: Outcome) -> Result<()> {
+        let (id, elapsed_s) = (self.record.trials.len(), self.budget().elapsed_s);
+        self.append(Event::Trial(Box::new(Trial { id, purpose, config, elapsed_s, outcome })))?;
         let trial = Arc::clone(&self.record.trials[id]);
-        if self.record.periodic_work() == self.standings.periodic && trial.outcome.rounding.is_empty() {
-            self.standings.add(&trial);
-        } else {
-            self.standings = Standings::new(&self.record);
-        }
+        self.standings.update(&self.record, &trial);
         let best = self.standings.leader(|point| Scope::SameWork.admits(&self.space, point));
         let best_per_s = best.and_then(|(entry, _)| entry.rate()).map(|rate| rate.per_s);
         self.show(Progress::Finished {
@@ -253,17 +150,6 @@ impl<'a> Session<'a> {
             changes: self.record.plan.changes(&trial.config),
             best_per_s,
         });
-        Ok(trial)
-    }
-
-    /// A point that keeps the recipe competes only with others that do, since it can win there.
-    pub fn rival(&self, point: &Point) -> Option<Rival> {
-        let space = &self.standings.space;
-        let competes = |other: &Point| {
-            space.same_work(point, other) && (space.keeps_recipe(other) || !space.keeps_recipe(point))
-        };
-        let (entry, rate) = self.standings.leader(competes)?;
-        let first_step_s = entry.outcome().steps.first().map_or(0.0, |step| step.duration_s);
-        Some(Rival { per_s: rate.per_s, first_step_s, race: self.races() })
+        Ok(())
     }
 }

@@ -183,8 +183,11 @@ fn a_sweep_probes_within_its_allowance_and_only_once() {
         let report = Pipeline { burst_s, ..job(30.0, 10.0, 0) }.sweep(GRID, 2);
         let record = &report.record;
         // The line probe comes before the search, and is outside the allowance.
-        let probed =
-            record.trials.iter().filter(|trial| trial.probe.is_some_and(|it| it != Probe::Lines)).count();
+        let probed = record
+            .trials
+            .iter()
+            .filter(|trial| trial.purpose.probe().is_some_and(|it| it != Probe::Lines))
+            .count();
         // The job's gain depends on validation, so that is probed in any case.
         assert_eq!((probed, record.validation.len()), (probes, 1), "bursts of {burst_s} s");
         // The baseline's own waits are enough to name it.

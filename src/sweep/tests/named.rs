@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::rig::{Rig, flag, number, steady};
 use crate::analysis::untried_reason::Reason;
-use crate::journal::Phase;
+use crate::journal::Purpose;
 use crate::protocol::inspection::Inspection;
 use crate::protocol::trial::Step;
 use crate::report::Report;
@@ -51,7 +51,7 @@ fn a_detected_cache_is_tried_with_no_other_change_after_one_trial_without_it() {
         Outcome { inspection: Some(found.into()), steps, ..steady(per_s) }
     });
     let record = rig.sweep("[space]\nnum_workers = [0, 2, 4]\ncache = ['none', 'memory']").record;
-    let searched = record.trials.iter().filter(|trial| trial.phase == Phase::Search);
+    let searched = record.trials.iter().filter(|trial| trial.purpose == Purpose::Search);
     let changes: Vec<_> = searched.map(|trial| describe(&record.plan.changes(&trial.config))).collect();
     assert!(!changes[0].contains("cache") && changes[1] == "cache=memory", "{changes:?}");
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::analysis::Standings;
 use crate::analysis::winners::{self, Scope};
-use crate::journal::{self, Journal, Phase, Record, Search};
+use crate::journal::{self, Journal, Purpose, Record, Search};
 use crate::runner::{Request, Runner, Survey};
 use crate::search::StrategyName;
 use crate::slots::SimulatedPool;
@@ -30,9 +30,9 @@ impl Runner for Recorded {
 
     fn run(&mut self, request: &Request) -> Result<Outcome> {
         let Record { trials, plan, .. } = &self.0;
-        let same = trials
-            .iter()
-            .find(|trial| trial.probe == request.probe && plan.to_apply(&trial.config) == request.config);
+        let same = trials.iter().find(|trial| {
+            trial.purpose.probe() == request.probe && plan.to_apply(&trial.config) == request.config
+        });
         Ok(same.map_or_else(
             || Outcome::failed(Status::Unsupported, "not recorded"),
             |trial| trial.outcome.clone(),
@@ -72,7 +72,8 @@ fn replay(grid: &Record, search: Search) -> (f64, f64) {
     let rate = |standings: &Standings| {
         winners::pick(standings, Scope::SameRecipe).unwrap().outcome().rate.unwrap().per_s
     };
-    let searched = grid.trials.iter().filter(|trial| matches!(trial.phase, Phase::Search | Phase::Baseline));
+    let searched =
+        grid.trials.iter().filter(|trial| matches!(trial.purpose, Purpose::Search | Purpose::Baseline));
     let best =
         searched.filter_map(|trial| trial.outcome.rate).map(|rate| rate.per_s).fold(rate(&all), f64::max);
     (rate(&found) / best, found.entries().len() as f64)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::rig::{Rig, flag, number, steady};
 use super::{GRID, WORKERS, changes, count, loader_bound};
 use crate::analysis::Verdict;
-use crate::journal::{Phase, Trial};
+use crate::journal::{Purpose, Trial};
 use crate::report::Report;
 use crate::search::StrategyName;
 use crate::trial::Outcome;
@@ -26,16 +26,13 @@ fn with_slots(slots: usize) -> Rig {
 
 fn search_s(report: &Report) -> f64 {
     let trials = report.record.trials.iter();
-    trials.filter(|trial| trial.phase == Phase::Search).map(|trial| trial.elapsed_s).fold(0.0, f64::max)
+    trials.filter(|trial| trial.purpose == Purpose::Search).map(|trial| trial.elapsed_s).fold(0.0, f64::max)
 }
 
 #[track_caller]
 fn assert_no_duplicates(report: &Report) {
-    let searched = report.record.trials.iter().filter(|trial| trial.phase == Phase::Search);
-    assert_eq!(
-        searched.map(|trial| &trial.config).collect::<BTreeSet<_>>().len(),
-        count(report, Phase::Search)
-    );
+    let searched = report.record.trials.iter().filter(|trial| trial.purpose == Purpose::Search);
+    assert_eq!(searched.map(|trial| &trial.config).collect::<BTreeSet<_>>().len(), count(report, "search"));
 }
 
 #[test]
@@ -51,7 +48,7 @@ fn every_strategy_fills_its_slots_without_duplicates_and_confirms_alone() {
         assert!(search_s(&together) <= most * search_s(&alone), "{strategy}: {}", search_s(&together));
         let trials = &together.record.trials;
         let follows = |pair: &[Arc<Trial>]| pair[1].elapsed_s >= pair[0].elapsed_s + 2.0;
-        assert!(trials.windows(2).filter(|pair| pair[1].phase == Phase::Confirm).all(follows));
+        assert!(trials.windows(2).filter(|pair| pair[1].purpose.round().is_some()).all(follows));
     }
 }
 
@@ -88,6 +85,6 @@ fn a_round_whose_runs_were_on_two_nodes_is_no_pair() {
     });
     let text = format!("{WORKERS}{GRID}");
     let (moved, stayed) = (moving.sweep(&text), loader_bound().sweep(&text));
-    assert_eq!(count(&moved, Phase::Confirm), count(&stayed, Phase::Confirm) + 2);
+    assert_eq!(count(&moved, "confirm"), count(&stayed, "confirm") + 2);
     assert!((moved.summary.speedup.unwrap().ratio - 5.0).abs() < 1e-9);
 }

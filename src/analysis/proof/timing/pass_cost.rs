@@ -1,10 +1,9 @@
 //! What the passes over one loader cost in the real job, from the first batches of those that were timed.
 
-use crate::policy::proof::LEAST_STEADY_SHARE;
 use super::Comparison;
+use crate::policy::proof::LEAST_STEADY_SHARE;
 use crate::protocol::proof::{Passes, Side, TimedPass};
 use crate::trial::periodic::PeriodicWork;
-
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct PassCost {

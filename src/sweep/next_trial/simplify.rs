@@ -1,54 +1,50 @@
 //! Measures each winner with each of its changes taken back, so that changes which add nothing are
 //! dropped.
 
-use anyhow::Result;
-
-use crate::policy::ranking::{LEAST_GAIN, DEVIATIONS, MOST_REPEATS};
-use super::session::Session;
+use super::NextTrial;
 use crate::analysis::Entry;
 use crate::analysis::simpler::{self, Gain};
 use crate::analysis::winners::{self, Scope};
-use crate::journal::Phase;
+use crate::journal::Purpose;
+use crate::policy::ranking::{DEVIATIONS, LEAST_GAIN, MOST_REPEATS};
 use crate::space::{Axis, Effect, Point, Space, Stage, knob};
+use crate::sweep::session::Session;
 
-
-/// Runs the simpler versions of each winner, and repeats close calls. `winners::pick` then drops the changes
+/// Chooses the simpler versions of each winner, and repeats close calls. `winners::pick` then drops the changes
 /// that have no measured gain. Whenever that changes a winner, the new one is simplified too.
-pub fn simplify(session: &mut Session) -> Result<()> {
-    loop {
-        match session.has_room().then(|| next(session)).flatten() {
-            Some((phase, point)) => session.launch(phase.into(), &point, session.reserve_s(), false)?,
-            None if session.running.is_empty() => return Ok(()),
-            None => drop(session.finish_next()?),
-        }
-    }
+pub fn next(session: &Session) -> Option<NextTrial> {
+    let (purpose, point) = simplifies(session).then(|| choose(session))??;
+    Some(NextTrial::new(purpose, point, session.budget().confirmation_reserve_s()))
+}
+
+fn simplifies(session: &Session) -> bool {
+    session.races() && !session.record.plan.is_replay()
 }
 
 /// The trials that the winner with the baseline's recipe still needs, at the least.
 pub fn owed(session: &Session) -> usize {
-    let simplifies = session.races() && !session.record.plan.is_replay();
-    let winner = simplifies.then(|| winners::pick(&session.standings, Scope::SameRecipe)).flatten();
+    let winner = simplifies(session).then(|| winners::pick(&session.standings, Scope::SameRecipe)).flatten();
     let points = winner.map(|winner| simpler_points(session, &winner.point, None)).unwrap_or_default();
     points.iter().filter(|point| session.standings.get(point).is_none()).count()
 }
 
-fn next(session: &Session) -> Option<(Phase, Point)> {
+fn choose(session: &Session) -> Option<(Purpose, Point)> {
     if let Some(point) = close_call(session) {
-        return Some((Phase::Probe, point));
+        return Some((Purpose::Repeat, point));
     }
     let may_add = session.trials_left() != Some(0);
     let untried = |points: &[Point]| {
         let is_new = |point: &&Point| session.standings.get(point).is_none() && !session.is_running(point);
         let point = points.iter().find(is_new).filter(|_| may_add)?;
-        Some((Phase::Search, point.clone()))
+        Some((Purpose::Search, point.clone()))
     };
-    let candidates = session.candidates();
+    let candidates = winners::candidates(&session.standings);
     candidates.iter().enumerate().find_map(|(rank, winner)| {
         let earlier = candidates[..rank].first().copied();
         // A lucky burst would otherwise cost these trials and a whole confirmation.
         if earlier.is_some_and(|earlier| is_close(session, winner, earlier)) && repeats(session, winner) == 0
         {
-            return (!session.is_running(&winner.point)).then(|| (Phase::Probe, winner.point.clone()));
+            return (!session.is_running(&winner.point)).then(|| (Purpose::Repeat, winner.point.clone()));
         }
         untried(&simpler_points(session, &winner.point, earlier.map(|earlier| &earlier.point)))
     })
@@ -130,5 +126,5 @@ fn is_close(session: &Session, winner: &Entry, rival: &Entry) -> bool {
 
 fn repeats(session: &Session, entry: &Entry) -> usize {
     let trials = session.record.trials.iter().filter(|trial| trial.config == entry.trial.config);
-    trials.filter(|trial| trial.phase == Phase::Probe && trial.probe.is_none()).count()
+    trials.filter(|trial| trial.purpose == Purpose::Repeat).count()
 }

@@ -1,9 +1,9 @@
 //! Gives the fixes that were detected their trials, since a fix changes what limits training: with a cache,
 //! say, workers may no longer help.
 
-use super::session::Session;
 use crate::analysis::{Level, hopeless, waste};
 use crate::space::{Point, knob};
+use crate::sweep::session::Session;
 
 /// The baseline, the strategy's first trial, and the baseline with the fixes.
 const OPENING_TRIALS: usize = 3;
@@ -12,8 +12,8 @@ const OPENING_TRIALS: usize = 3;
 pub fn opening_trial(session: &Session) -> Option<Point> {
     let started = session.standings.entries().len() + session.running.len();
     let alone = added_to(session, session.space.baseline());
-    // A cache costs memory and a slow first epoch, so it has to beat what workers can do without it.
-    let must_wait = |point: &Point| started == 1 && knob::caches_samples(&session.space.config(point));
+    // A fix that costs memory and a slow first epoch has to beat what workers can do without it.
+    let must_wait = |point: &Point| started == 1 && knob::fills_memory(&session.space.config(point));
     match alone {
         Some(point) => Some(point).filter(|point| !must_wait(point)),
         None => on_leader(session).filter(|_| started <= OPENING_TRIALS),
@@ -25,11 +25,13 @@ pub fn on_leader(session: &Session) -> Option<Point> {
     added_to(session, leader(session)?)
 }
 
-/// The cache's level while the best point has no cache. The strategy may not propose it then.
-pub fn trailing_cache(session: &Session) -> Option<Level> {
-    let is_cache = |&(axis, _): &Level| session.space.axes()[axis].name == knob::CACHE;
-    let (axis, level) = levels(session).into_iter().find(is_cache)?;
-    (leader(session)?.0[axis] != level).then_some((axis, level))
+/// The fixes that fill memory and that the best point lacks. The strategy may not propose them.
+pub fn held_back(session: &Session) -> Vec<Level> {
+    let is_held_back = |&(axis, level): &Level| {
+        knob::one_off_cost(&session.space.axes()[axis].name).is_some_and(|cost| cost.fills_memory)
+            && leader(session).is_some_and(|point| point.0[axis] != level)
+    };
+    levels(session).into_iter().filter(is_held_back).collect()
 }
 
 fn leader<'a>(session: &'a Session) -> Option<&'a Point> {
@@ -39,7 +41,7 @@ fn leader<'a>(session: &'a Session) -> Option<&'a Point> {
         .map(|(entry, _)| &entry.point)
 }
 
-/// Those that turn on the detected fixes, if nothing rules them out. There are none for `grid` and `random`.
+/// The levels that turn on the detected fixes, if nothing rules them out. There are none for `grid` and `random`.
 fn levels(session: &Session) -> Vec<Level> {
     let offered = session.record.inspected().filter(|_| session.races()).map(waste::offered_fixes);
     let level = |(name, value)| {
@@ -53,7 +55,7 @@ fn levels(session: &Session) -> Vec<Level> {
     offered.into_iter().flatten().filter_map(level).filter(is_open).collect()
 }
 
-/// `None` if that point has had its trial.
+/// `base` with the fixes, unless that point has had its trial.
 fn added_to(session: &Session, base: &Point) -> Option<Point> {
     let mut point = base.clone();
     levels(session).into_iter().for_each(|(axis, level)| point.0[axis] = level);

@@ -1,9 +1,13 @@
 //! Works out from the trials which steps both sides of the proof run, and what that will take.
 
-use super::Session;
+use std::time::Duration;
+
+use super::Budget;
 use crate::analysis::diagnosis::validation::Validation;
-use crate::analysis::{Entry, Workers};
+use crate::analysis::{Entry, Workers, winners};
+use crate::journal::Purpose;
 use crate::protocol::proof::{Plan, Span};
+use crate::runner::Timeouts;
 use crate::space::{Config, knob};
 use crate::trial::{Outcome, periodic};
 use crate::workload::Workload;
@@ -11,7 +15,7 @@ use crate::workload::Workload;
 /// Each of the original's two timed epochs runs for this long, or for this share of a budget.
 const EPOCH_S: f64 = 1.5;
 const EPOCH_SHARE: f64 = 0.02;
-/// The same for hurrying through the rest of the job. A script that is slow to start gets more.
+/// Hurrying through the rest of the job gets this long, or this share. A script that is slow to start gets more.
 const HURRY_S: f64 = 4.0;
 const HURRY_SHARE: f64 = 0.04;
 /// The laps grow to this many times their length in order to hold the loop's periodic work.
@@ -25,11 +29,13 @@ const CHECKING_S: f64 = 1.0;
 const CHECKED_PASSES: (f64, f64) = (4.0, 64.0);
 /// A launch that ends at the deadline has cost its time for nothing.
 const LAUNCH_MARGIN: f64 = 1.3;
+/// A side may take this many times the time for hurrying, since it has to get as far as the other.
+const PATIENCE: f64 = 30.0;
 
-impl Session<'_> {
+impl Budget<'_> {
     pub fn proof_plan(&self, finalist: &Config) -> Plan {
-        let Self { record, standings, space, .. } = self;
-        let winner = space.point(finalist).and_then(|point| standings.get(&point));
+        let Self { record, standings, .. } = *self;
+        let winner = standings.space.point(finalist).and_then(|point| standings.get(&point));
         let trials: Vec<&Outcome> =
             standings.baseline().into_iter().chain(winner).map(Entry::outcome).collect();
         let within_budget = |seconds: f64, share: f64| {
@@ -59,7 +65,7 @@ impl Session<'_> {
             short_epoch: baseline.and_then(|it| it.loader()).map_or(0, |loader| loader.wave).max(2),
             whole_steps: if ends_soon { u64::MAX } else { first_round },
             checked_passes: (CHECKING_S / load_s).clamp(CHECKED_PASSES.0, CHECKED_PASSES.1) as u64,
-            repeats_samples: knob::caches_samples(finalist) || standings.cache().is_some(),
+            repeats_samples: knob::fills_memory(finalist) || standings.cache().is_some(),
             hurry_s,
             least_steps: 0,
             validation: Config::new(),
@@ -69,8 +75,8 @@ impl Session<'_> {
     /// The time to leave for the proof of a script's winner, if the budget still has it.
     pub fn proof_reserve_s(&self) -> f64 {
         let is_script = matches!(self.record.plan.workload, Workload::Script(_));
-        let winner = self.candidates().into_iter().next().or(self.standings.baseline());
-        let Some(winner) = winner.filter(|_| is_script && self.has_time_to_launch()) else { return 0.0 };
+        let winner = winners::candidates(self.standings).into_iter().next().or(self.standings.baseline());
+        let Some(winner) = winner.filter(|_| is_script && self.affords(self.launch_s())) else { return 0.0 };
         let plan = self.proof_plan(&winner.trial.config);
         let side_s = |entry: &Entry| {
             let epoch = entry.outcome().loader().and_then(|loader| loader.batches_per_epoch);
@@ -82,8 +88,13 @@ impl Session<'_> {
         LAUNCH_MARGIN * self.launch_s() + self.standings.baseline().map_or(0.0, side_s) + side_s(winner)
     }
 
-    pub fn has_time_to_launch(&self) -> bool {
-        self.left_s().is_none_or(|left_s| self.launch_s() <= left_s)
+    /// A side reports only at its end, so its silence may be as long as all of it.
+    pub fn proof_timeouts(&self, config: &Config, hurry_s: f64) -> Timeouts {
+        let total = self
+            .timeouts(Purpose::Proof, config)
+            .total
+            .saturating_add(Duration::from_secs_f64(PATIENCE * hurry_s));
+        Timeouts { total, silence: total }
     }
 }
 

@@ -1,0 +1,151 @@
+//! Owns a sweep's time: what is left of it, and the share that each stage may take.
+
+mod estimates;
+mod proof_plan;
+
+pub use self::estimates::{GUESSED_TRIAL_S, default_timeouts, long_run_timeouts};
+use crate::analysis::{Standings, winners};
+use crate::journal::Record;
+use crate::policy::confirmation::LOOKS;
+use crate::space::Config;
+
+/// The share of the budget, up to this time, that is kept for writing the reports.
+const REPORT_SHARE: f64 = 0.05;
+const LONGEST_REPORT_S: f64 = 0.5;
+/// The search keeps at least this share of the time, even if confirmation then does not fit.
+const SEARCH_SHARE: f64 = 0.25;
+/// The first trial gets at least this many times what the baseline takes, if the budget has it.
+const FIRST_TRIAL_MARGIN: f64 = 2.0;
+/// Confirmation is given this many times its estimate, since one run too few proves nothing.
+const ROUNDS_MARGIN: f64 = 1.05;
+/// Rounds start if this share of their estimate is left. Estimates are rough, and the deadline ends them anyway.
+const OPTIMISM: f64 = 0.7;
+/// A sweep spends this long on its diagnosis, or this share of its time if that is more.
+const DIAGNOSIS_S: f64 = 3.0;
+const DIAGNOSIS_SHARE: f64 = 0.05;
+/// A probe that runs this far past that time is dropped.
+const OVERRUN: f64 = 1.5;
+/// From this budget on, the diagnosis comes before the search, which could use up its time.
+const AMPLE_BUDGET_S: f64 = 30.0;
+/// The shares of what is left that validation and the line probe may take before the search has ended.
+const VALIDATION_SHARE: f64 = 0.3;
+const LINES_SHARE: f64 = 0.2;
+
+/// A sweep's time at one moment. Without `--budget` nothing runs out, and the limits are `None`.
+#[derive(Clone, Copy)]
+pub struct Budget<'a> {
+    pub record: &'a Record,
+    pub standings: &'a Standings,
+    /// The sweep's clock. It includes earlier runs of the command, and stands while all slots wait for Slurm.
+    pub elapsed_s: f64,
+}
+
+/// When some probes should have ended, and when they must have, on the sweep's clock.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Allowance {
+    aim_s: f64,
+    end_s: f64,
+}
+
+impl Allowance {
+    pub const UNLIMITED: Self = Self { aim_s: f64::INFINITY, end_s: f64::INFINITY };
+}
+
+impl Budget<'_> {
+    pub fn left_s(&self) -> Option<f64> {
+        let all_s = self.record.plan.search.budget_s?;
+        Some(all_s - (REPORT_SHARE * all_s).min(LONGEST_REPORT_S) - self.elapsed_s)
+    }
+
+    pub fn left_beyond(&self, reserve_s: f64) -> Option<f64> {
+        Some(self.left_s()? - reserve_s)
+    }
+
+    pub fn affords(&self, seconds: f64) -> bool {
+        self.left_s().is_none_or(|left_s| seconds <= left_s)
+    }
+
+    /// What the strategy may spend, if `owed` trials of listed values and of simpler winners are to follow.
+    pub fn for_strategy_s(&self, owed: impl FnOnce() -> usize) -> Option<f64> {
+        let left_s = self.left_beyond(self.search_reserve_s())?;
+        // The strategy's own trials cover many of those that are owed, so at most half of its time is set aside.
+        Some(left_s - (owed() as f64 * self.recent_trial_s()).min(left_s.max(0.0) / 2.0))
+    }
+
+    /// The time that a trial of the search has to leave. With nothing tried there is nothing to confirm, so
+    /// the first trial may use some of the confirmation's time.
+    pub fn search_reserve_s(&self) -> f64 {
+        let spare_s = match (self.standings.entries(), self.left_s()) {
+            ([baseline], Some(left_s)) => left_s - FIRST_TRIAL_MARGIN * self.repeat_cost_s(baseline),
+            _ => f64::INFINITY,
+        };
+        self.confirmation_reserve_s().min(spare_s.max(0.0))
+    }
+
+    /// The time for the fewest rounds that can prove a gain, and for the proof
+    /// of the patch if that fits too.
+    pub fn confirmation_reserve_s(&self) -> f64 {
+        let (Some(budget_s), Some(baseline)) = (self.record.plan.search.budget_s, self.standings.baseline())
+        else {
+            return 0.0;
+        };
+        if self.record.plan.is_replay() {
+            return 0.0;
+        }
+        let baseline_s = self.repeat_cost_s(baseline);
+        let mut costs: Vec<f64> =
+            winners::candidates(self.standings).iter().map(|entry| self.repeat_cost_s(entry)).collect();
+        if costs.is_empty() {
+            costs.push(baseline_s);
+        }
+        // With all the cores, the workload has to be started once more.
+        let launch_s = self.record.environment.machine.share.map_or(0.0, |_| baseline.outcome().wall_s);
+        let rounds = |count: usize| {
+            launch_s + ROUNDS_MARGIN * LOOKS[0] as f64 * (baseline_s + costs[..count].iter().sum::<f64>())
+        };
+        let room_s = (1.0 - SEARCH_SHARE) * (budget_s - baseline.outcome().wall_s);
+        let needs = (1..=costs.len()).rev().map(|count| rounds(count) + self.proof_reserve_s());
+        needs.chain([rounds(1)]).find(|&needed_s| needed_s <= room_s).unwrap_or(0.0)
+    }
+
+    /// A second finalist joins only if the budget surely covers both, so that the first can still be proven.
+    pub fn affords_rounds(&self, needed_s: f64, finalists: usize) -> bool {
+        self.affords(if finalists > 1 { needed_s } else { OPTIMISM * needed_s })
+    }
+
+    pub fn is_ample(&self) -> bool {
+        self.left_s().is_none_or(|left_s| left_s >= AMPLE_BUDGET_S)
+    }
+
+    /// The time that validation probes have to leave while the search has not ended.
+    pub fn early_validation_reserve_s(&self) -> f64 {
+        self.left_s().map_or(0.0, |left_s| (1.0 - VALIDATION_SHARE) * left_s)
+    }
+
+    /// The line probe's time before the search. `None` if the probe has to wait until after the search.
+    pub fn for_early_lines(&self) -> Option<Allowance> {
+        let allowed_s = self.left_s().map_or(f64::INFINITY, |left_s| LINES_SHARE * left_s);
+        let cost_s = self.standings.baseline().map_or(0.0, |entry| self.repeat_cost_s(entry));
+        let end_s = self.elapsed_s + allowed_s;
+        (cost_s <= allowed_s).then_some(Allowance { aim_s: end_s, end_s })
+    }
+
+    /// The diagnosis's time, from now on, in a sweep that takes `sweep_s`.
+    pub fn for_diagnosis(&self, sweep_s: f64) -> Allowance {
+        // Several ranks always get the one probe that shows how long they wait for each other.
+        let baseline = self.standings.baseline().filter(|_| self.record.ranks() > 1);
+        let least_s = baseline.map_or(0.0, |entry| self.repeat_cost_s(entry)).max(DIAGNOSIS_S);
+        let allowed_s = least_s.max(DIAGNOSIS_SHARE * sweep_s);
+        Allowance { aim_s: self.elapsed_s + allowed_s, end_s: self.elapsed_s + OVERRUN * allowed_s }
+    }
+
+    pub fn affords_probe(&self, allowance: Allowance, config: &Config) -> bool {
+        self.elapsed_s + self.probe_cost_s(config) <= allowance.aim_s
+    }
+
+    /// How long a probe may run. It never takes the proof's time.
+    pub fn for_probe_s(&self, allowance: Allowance) -> Option<f64> {
+        let allowed_s = Some(allowance.end_s - self.elapsed_s).filter(|seconds| seconds.is_finite());
+        allowed_s.into_iter().chain(self.left_beyond(self.proof_reserve_s())).reduce(f64::min)
+    }
+}

@@ -1,0 +1,85 @@
+//! Says what a runner has to do for a trial of each purpose.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::{Session, log_path};
+use crate::analysis::rounding;
+use crate::error::OutOfTime;
+use crate::journal::Purpose;
+use crate::protocol::trial::{Probe, ScriptOptions};
+use crate::runner::Request;
+use crate::space::Config;
+use crate::sweep::setup::plain_request;
+use crate::trial::meter::{Effort, Rival};
+
+impl Session<'_> {
+    /// Fails with [`OutOfTime`] if `left_s`, within which the trial has to end, is negative.
+    pub fn request(&self, purpose: Purpose, config: &Config, left_s: Option<f64>) -> Result<Request> {
+        let left =
+            left_s.map(|left_s| Duration::try_from_secs_f64(left_s).map_err(|_| OutOfTime)).transpose()?;
+        let (plan, id, budget) = (&self.record.plan, self.next_ticket(), self.budget());
+        let own_seed = plan.search.seed.wrapping_add(id as u64);
+        // The first batches of the common seed are in the page cache by now.
+        let seed = if purpose == Purpose::Probe(Probe::Loader) { own_seed } else { plan.search.seed };
+        // A baseline whose first trial has filled a cache is measured again.
+        let first = purpose == Purpose::Baseline
+            && self.standings.baseline().is_none()
+            && self.standings.cache().is_none();
+        let checks_rounding = !matches!(purpose, Purpose::Probe(_) | Purpose::Proof);
+        Ok(Request {
+            probe: purpose.probe(),
+            shuffle_seed: own_seed,
+            inspect: first,
+            script: ScriptOptions {
+                check_data: first,
+                check_rounding: if checks_rounding {
+                    rounding::unchecked(&self.record, config)
+                } else {
+                    Config::new()
+                },
+                float32_layers: rounding::float32_layers(&self.record, config),
+                ..self.standings.with_cache_filled()
+            },
+            effort: self.effort(purpose),
+            rival: (purpose == Purpose::Search && !plan.is_replay()).then(|| self.rival(config)).flatten(),
+            periodic: self.standings.periodic.clone(),
+            deadline: left.map(|left| Instant::now() + left),
+            reserve: budget.left_s().zip(left_s).map_or(Duration::MAX, |(all_s, own_s)| {
+                Duration::try_from_secs_f64(all_s - own_s).unwrap_or_default()
+            }),
+            ..plain_request(
+                plan.to_apply(config),
+                seed,
+                budget.timeouts(purpose, config),
+                log_path(self.out, id)?,
+            )
+        })
+    }
+
+    fn effort(&self, purpose: Purpose) -> Effort {
+        let in_blocks = self.record.runs_blocks();
+        match purpose {
+            Purpose::Probe(Probe::Lines) => Effort::LINES,
+            // Starting several ranks takes far longer than any burst.
+            Purpose::Probe(_) if self.record.ranks() == 1 || in_blocks => Effort::PROBE,
+            Purpose::Search | Purpose::Repeat if in_blocks && self.races() => Effort::SEARCH.for_block(),
+            Purpose::Baseline | Purpose::Search | Purpose::Repeat | Purpose::Probe(_) => Effort::SEARCH,
+            Purpose::Confirm { .. } if in_blocks => Effort::CONFIRM.for_block(),
+            Purpose::Confirm { .. } | Purpose::Proof | Purpose::Verify => Effort::CONFIRM,
+        }
+    }
+
+    /// A point that keeps the recipe competes only with others that do, since it can win there.
+    fn rival(&self, config: &Config) -> Option<Rival> {
+        let space = &self.standings.space;
+        let point = &space.point(config)?;
+        let competes = |other: &_| {
+            space.same_work(point, other) && (space.keeps_recipe(other) || !space.keeps_recipe(point))
+        };
+        let (entry, rate) = self.standings.leader(competes)?;
+        let first_step_s = entry.outcome().steps.first().map_or(0.0, |step| step.duration_s);
+        Some(Rival { per_s: rate.per_s, first_step_s, race: self.races() })
+    }
+}
