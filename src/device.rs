@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub enum DeviceId {
-    /// Only in a request: the workload picks the device.
+    /// The workload picks the device. Only a request has this value.
     #[default]
     Auto,
     Cpu,
-    /// With the card's number, unless any card will do.
+    /// A CUDA card with its number, unless any card will do.
     Cuda(Option<u8>),
     Mps,
     /// Nothing trains, because results come from a recorded table.

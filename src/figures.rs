@@ -17,7 +17,7 @@ pub fn tick(value: f64) -> String {
     if plain { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text }
 }
 
-/// In scientific notation only when it would take a dozen digits.
+/// Rounds to `digits`, in scientific notation only when the number would take a dozen digits.
 fn significant(value: f64, digits: i32) -> String {
     let magnitude = if value == 0.0 { 0 } else { value.abs().log10().floor() as i32 };
     if !(-8..12).contains(&magnitude) {

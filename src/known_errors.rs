@@ -16,7 +16,7 @@ pub enum KnownError {
     /// The traceback passes through the code that spawns a worker.
     SpawningWorker,
     NotPickled,
-    /// From Python, the DataLoader or torchrun: SIGINT, SIGTERM or SIGHUP has ended a process.
+    /// Python, the DataLoader or torchrun says that SIGINT, SIGTERM or SIGHUP has ended a process.
     StopSignal,
     /// A loader worker has ended and given no reason, as it does on SIGINT. Fetching its last batch may
     /// then fail with any error of a socket or a file.
@@ -35,7 +35,7 @@ pub enum KnownError {
     /// This build of PyTorch has no code for the card.
     NoKernelImage,
     NoVisibleGpu,
-    /// From libtorch. cuBLAS, cuFFT and cuDNN 8 say `ALLOC_FAILED`, and cuDNN 9 `ALLOCATION_FAILED`.
+    /// libtorch has no memory left. cuBLAS, cuFFT and cuDNN 8 say `ALLOC_FAILED`, cuDNN 9 `ALLOCATION_FAILED`.
     OutOfMemory,
     /// libtorch lacks an operation for this type or device.
     Unsupported,
@@ -124,7 +124,7 @@ impl KnownError {
 
     /// The first of this error's phrases that `text` contains.
     pub fn find_in(self, text: &str) -> Option<&'static str> {
-        // These come from many libraries or versions, which differ in their capitals.
+        // These phrases come from many libraries or versions, which differ in their capitals.
         let ignores_case = matches!(self, Self::OutOfMemory | Self::Unsupported | Self::SlurmOutOfMemory);
         let lowered = ignores_case.then(|| text.to_lowercase());
         self.phrases().iter().copied().find(|phrase| lowered.as_deref().unwrap_or(text).contains(phrase))

@@ -17,9 +17,11 @@ pub mod rate {
     /// Nothing is decided on a shorter window, or on fewer waves or epochs: one alone has no interval.
     pub const MIN_WINDOW_S: f64 = 0.25;
     pub const FEWEST_UNITS: usize = 2;
-    /// A window ends before its longest time only with this many waves or epochs, since two may agree by chance.
+    /// A window ends before its longest time only with this many waves or epochs, since two may agree by
+    /// chance.
     pub const UNITS_TO_END_EARLY: usize = 3;
-    /// Only a close contender needs the full precision. A clear winner or loser may have this many times the margin.
+    /// Only a close contender needs the full precision. A clear winner or loser may have this many times the
+    /// margin.
     pub const CLEAR_CASE_MARGIN_FACTOR: f64 = 2.5;
     /// A loop that has trained for this many times as long as it first collected data is timed like any other.
     /// If it collects again after all, that takes less than a tenth of its time.

@@ -25,7 +25,7 @@ pub fn read(path: &Path, max_bytes: u64) -> Result<String> {
     decode(path, &bytes)
 }
 
-/// The same for the content of the file at `path`.
+/// Decodes `bytes`, which are the content of the file at `path`.
 pub fn decode(path: &Path, bytes: &[u8]) -> Result<String> {
     let name = path.display();
     // A byte-order mark makes this decode UTF-16 instead, and is dropped.

@@ -71,7 +71,7 @@ pub struct Comparison {
     pub overall: Option<Ratio>,
 
     pub intervals_from: IntervalSource,
-    /// Those that fail only in B, then from the slowest in B to the fastest.
+    /// The configurations that fail only in B, then the others from the slowest in B to the fastest.
     pub configurations: Vec<Pair>,
 }
 

@@ -7,10 +7,10 @@ use crate::protocol::inspection::CopiedPages;
 use crate::protocol::trial::Finding;
 use crate::trial::Outcome;
 
-/// Less is not worth a finding.
+/// Copies of fewer bytes are not worth a finding.
 const NOTABLE_BYTES: u64 = 256 << 20;
 
-/// For all workers of `trial` together. A worker lives for an epoch, or if it persists for `epochs`.
+/// What all workers of `trial` copy. A worker lives for an epoch, or if it persists for `epochs`.
 pub fn bytes(pages: &CopiedPages, trial: &Outcome, epochs: f64) -> u64 {
     let workers = Workers::of(trial);
     let count = (workers.count().max(0) as u64 * trial.rank_count()) as f64;

@@ -16,10 +16,10 @@ const LEAST_OWN_PART: f64 = 0.25;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct HotLine {
     pub file: String,
-    /// Of a notebook. `line` is then within the cell.
+    /// The cell of a notebook. `line` is then within the cell.
     pub cell: Option<u32>,
     pub line: u32,
-    /// Of the baseline's step, with all that the line calls.
+    /// The line's share of the baseline's step, with all that the line calls.
     pub share: f64,
     pub part: Part,
     pub text: String,
@@ -29,7 +29,7 @@ pub struct HotLine {
     /// The share of the steps in which it ran.
     #[serde(skip)]
     pub frequency: f64,
-    /// It runs the model too, as the call of a trainer does.
+    /// The line runs the model too, as the call of a trainer does.
     #[serde(skip)]
     pub trains: bool,
 }

@@ -18,11 +18,11 @@ pub struct Job {
     startup_s: f64,
     exit_s: f64,
     pub samples_per_epoch: Option<f64>,
-    /// From `[job]`, or from a probe that got to the script's end.
+    /// The job's length, from `[job]` or from a probe that got to the script's end.
     pub samples: Option<f64>,
     /// `None` where it is not known how often the script validates.
     pub rounds_per_sample: Option<f64>,
-    /// Its length and its validation are counted in epochs, so they hold for any batch size.
+    /// The job's length and validation are counted in epochs, so they hold for any batch size.
     pub counts_epochs: bool,
     /// Saving and the like.
     other_per_sample_s: f64,
@@ -114,7 +114,7 @@ impl Job {
         )
     }
 
-    /// Of the whole job, or of a long one if its length is unknown. Each side comes with its `round_s`.
+    /// The gain of the whole job, or of a long one if its length is unknown. Each side has its `round_s`.
     pub fn speedup(&self, before: (Costs, f64), after: (Costs, f64)) -> Option<f64> {
         let time = |(costs, round_s): (Costs, f64)| {
             self.total_s(costs, round_s).unwrap_or(costs.sample_s + self.pause_per_sample_s(round_s))

@@ -10,7 +10,7 @@ use crate::workload::Workload;
 #[derive(Clone, Copy, Debug)]
 struct Demand {
     used_bytes: f64,
-    /// With headroom.
+    /// The used bytes with headroom.
     needed_bytes: f64,
 }
 
@@ -84,14 +84,15 @@ impl Resource {
     }
 }
 
-/// The allocator keeps freed blocks until the card is full, so what it reserves needs no headroom.
+/// The allocator keeps freed blocks until the card is full, so what it reserves needs no headroom. Where
+/// the peak of the tensors is unknown, the reserved peak stands for it.
 fn gpu_demand(outcome: &Outcome) -> Option<Demand> {
     let reserved_bytes = outcome.usage.peak_gpu_bytes?;
     let tensors = Demand::of(outcome.usage.allocated_gpu_bytes.unwrap_or(reserved_bytes));
     Some(Demand { needed_bytes: tensors.needed_bytes.max(reserved_bytes as f64), ..tensors })
 }
 
-/// With the loader's queue full. What was queued when the memory was read is already in the figure.
+/// Host memory with the loader's queue full. The batches that were queued are already in the reading.
 fn host_demand(outcome: &Outcome) -> Option<Demand> {
     let queued = outcome.steps.last().and_then(|step| step.queued).map_or(0, u64::from);
     let unfilled = outcome.loader().map_or(0, |loader| loader.queue).saturating_sub(queued);

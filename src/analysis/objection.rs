@@ -16,9 +16,9 @@ pub(super) const SHM: &str = "/dev/shm";
 #[derive(Clone, Debug, PartialEq)]
 pub enum Objection {
     DuplicateSamples,
-    /// Its workers would give the model other data than the baseline's do.
+    /// The trial's workers would give the model other data than the baseline's do.
     OtherData(HazardKind),
-    /// It has another batch size, and a rate in steps does not compare across those.
+    /// The trial has another batch size, and a rate in steps does not compare across batch sizes.
     SamplesUnknown,
     /// The means of the early losses.
     LossDeparts {

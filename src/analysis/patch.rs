@@ -1,4 +1,4 @@
-//! What is handed over for a winner: the command, the patch, and whether they are proven.
+//! A winner's command and patch, and whether they are proven.
 
 use std::collections::BTreeMap;
 
@@ -22,13 +22,13 @@ pub enum Status {
 /// How to keep a winner.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct PatchSummary {
-    /// It starts with `env` if the sweep sets variables.
+    /// The command starts with `env` if the sweep sets variables.
     pub command: Vec<String>,
     /// The patch's name in the results folder, if any file changes.
     #[serde(rename = "patch")]
     pub file: Option<&'static str>,
     pub status: Status,
-    /// In the proof.
+    /// The patch's rate in the proof.
     pub samples_per_s: Option<f64>,
     /// The knobs that won the trials and are in no patch.
     pub left_out: Vec<String>,

@@ -8,7 +8,7 @@ use crate::space::{Axis, Effect, Point, Space, knob};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Gain {
     TooSmall,
-    /// It is large enough, but noise could explain it. More runs may tell.
+    /// The gain is large enough, but noise could explain it. More runs may tell.
     Unclear,
     Measured,
 }

@@ -57,14 +57,14 @@ pub struct Standings {
     index: BTreeMap<Point, usize>,
     /// The baseline's early losses, unless it duplicates samples and so is no reference.
     reference_losses: Vec<f64>,
-    /// By compile mode, the longest seen: a real run may find the compiler's cache cold.
+    /// The longest compilation of each mode, since a real run may find the compiler's cache cold.
     compile_s: BTreeMap<Option<Value>, f64>,
-    /// Not kept for a recorded table, whose failures have no cause to compare.
+    /// `None` for a recorded table, whose failures have no cause to compare.
     failures: Option<Failures>,
     memory: MemoryBudget,
     /// `None` until the baseline has been measured.
     pub(super) job: Option<Job>,
-    /// With the workers of the trial that made it.
+    /// The data check, with the workers of the trial that made it.
     data_check: Option<(Workers, DataCheck)>,
     /// The rate while the data set's cache is being filled.
     first_epoch_per_s: Option<f64>,
@@ -192,7 +192,7 @@ impl Standings {
         self.memory.exceeded_by(run, burst)
     }
 
-    /// The same for a side of the proof, which may need whatever the `original` side does.
+    /// Whether a side of the proof needs too much memory. It may need whatever the `original` side does.
     pub(super) fn over_limit_of(&self, side: &Outcome, original: &Outcome) -> Option<Objection> {
         let mut memory = self.memory.clone();
         memory.note_baseline(original);
@@ -259,7 +259,7 @@ impl Standings {
         self.job_rate(entry).filter(|_| may_win)
     }
 
-    /// The same for any entry that has a rate.
+    /// The rate over the whole job, also of an entry that may not win.
     pub fn job_rate(&self, entry: &Entry) -> Option<Rate> {
         let rate = entry.rate()?;
         let costs = self.costs(entry, rate.per_s);

@@ -31,12 +31,12 @@ const FORMAT: u32 = 1;
 pub struct Coverage {
     pub strategy: StrategyName,
     pub tried: usize,
-    /// These two are `None` until the search has ended.
+    /// The size and the ending are `None` until the search has ended.
     pub space_size: Option<f64>,
     pub ended: Option<Ending>,
     /// By knob, the values that no trial had.
     pub untried_values: BTreeMap<String, Vec<Value>>,
-    /// The same values, by the reason.
+    /// The untried values again, grouped by the reason.
     pub untried_because: BTreeMap<Reason, BTreeMap<String, Vec<Value>>>,
     pub elapsed_s: f64,
 }
@@ -54,7 +54,7 @@ pub struct Summary {
     pub baseline: Setting,
     pub best: Winner,
     pub best_same_recipe: Winner,
-    /// For `best_same_recipe`.
+    /// The patch for `best_same_recipe`.
     #[serde(rename = "adoption")]
     pub patch: Option<PatchSummary>,
     pub best_by_image_size: Vec<Setting>,
@@ -262,7 +262,7 @@ impl Results<'_> {
         changes
     }
 
-    /// With the time of a round of validation: as it is, or `tuned` as `autotune run` has it.
+    /// A point's costs and its time for a round of validation, with the script's own loaders or `tuned` ones.
     fn costs(&self, point: &Point, tuned: bool) -> Option<(Costs, f64)> {
         let setting = self.setting(point);
         let costs = self.standings.costs(self.standings.get(point)?, setting.samples_per_s?);

@@ -14,6 +14,6 @@ pub enum Reason {
     ChangesData,
     JobTooShort,
     SamplesUnknown,
-    /// It has an effect only beside values that fail or are ruled out.
+    /// The value has an effect only beside values that fail or are ruled out.
     NoEffect,
 }

@@ -27,7 +27,7 @@ pub struct Winner {
     #[serde(flatten)]
     pub setting: Setting,
     pub verdict: Verdict,
-    /// With `no-proven-gain`, this is of the candidate that was turned down.
+    /// The gain over the baseline. With `no-proven-gain`, that of the candidate which was turned down.
     pub speedup: Option<Speedup>,
     pub changes: Vec<Change>,
     /// The learning rate needs a look.

@@ -12,13 +12,13 @@ const TRIVIAL_SAMPLE_S: f64 = 50e-6;
 /// Needless work that is worth a word.
 pub struct Fault<'a> {
     pub waste: &'a Waste,
-    /// Of the baseline's step, where the detector can tell.
+    /// The work's share of the baseline's step, where the detector can tell.
     pub share: Option<f64>,
     /// Why its fix may not be applied.
     pub obstacle: Option<String>,
 }
 
-/// Those of the trial that was inspected.
+/// The needless work that matters in the inspected trial.
 pub fn faults(inspected: &Outcome) -> Vec<Fault<'_>> {
     let mut faults: Vec<Fault> = all(inspected).filter(|fault| matters(fault, inspected)).collect();
     // Taking rows straight from memory beats keeping a copy of them.

@@ -9,7 +9,7 @@ use crate::trial::Outcome;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Workers {
     None,
-    /// They are forked anew for each epoch.
+    /// The workers are started anew for each epoch.
     Restarting(i64),
     Persistent(i64),
 }
@@ -28,12 +28,12 @@ impl Workers {
         Self::new(count, config.get(knob::PERSISTENT_WORKERS) == Some(&Value::Bool(true)))
     }
 
-    /// As they were read back, which also covers a script's own flags.
+    /// A trial's workers as they were read back, which also covers a script's own flags.
     pub fn of(outcome: &Outcome) -> Self {
         outcome.ready.as_ref().map_or(Self::None, |ready| Self::of_config(&ready.effective))
     }
 
-    /// From the script's own workers to those of a setting.
+    /// How the workers change from the script's own settings to `config`.
     pub fn change(record: &Record, config: &Config) -> WorkerChange {
         let mut ran = record.trials.iter().filter(|trial| trial.outcome.ready.is_some());
         let Some(first) = ran.clone().find_map(|trial| trial.outcome.ready.as_ref()) else {

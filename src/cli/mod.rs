@@ -27,7 +27,7 @@ use crate::error::{BadInput, Interrupted};
 use crate::secrets::Secrets;
 use crate::{machine, slots, spec};
 
-/// Those of the one workload that this process runs.
+/// The secrets of the one workload that this process runs.
 static SECRETS: OnceLock<Secrets> = OnceLock::new();
 
 /// Runs the `autotune` command with this process's arguments.

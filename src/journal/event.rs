@@ -109,15 +109,15 @@ pub struct Patched {
     pub config: Config,
     #[serde(rename = "proposal")]
     pub patch: Patch,
-    /// Its side of the proof, if that was run.
+    /// The patched side of the proof, if that was run.
     pub outcome: Option<Box<Outcome>>,
     pub elapsed_s: f64,
-    /// Journals of version 0.1.0 have none, and their patches have had no proof.
+    /// `None` for a patch that an earlier release wrote, which has had no proof.
     #[serde(default)]
     pub attempt: Option<Attempt>,
 }
 
-/// One try at handing over a finalist. A later one may have fewer of its changes.
+/// One try at proving a finalist's patch. A later try may have fewer of the finalist's changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub finalist: Config,
@@ -127,7 +127,7 @@ pub struct Attempt {
     pub in_source: Vec<String>,
     /// No patch can carry the changes, so `autotune run` applies them.
     pub through_run: bool,
-    /// By knob, why it is not in a patch.
+    /// Why each of these knobs is not in a patch.
     pub left_out: BTreeMap<String, String>,
 }
 

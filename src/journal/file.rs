@@ -137,7 +137,8 @@ fn lock(path: &Path) -> Result<File> {
     let file = files::create_private().read(true).append(true).open(path);
     let file =
         file.with_context(|| format!("cannot write {}; choose another folder with --out", path.display()))?;
-    // An earlier version let everybody read it. This fails for a file of another user, or where there are no modes.
+    // An earlier version let everybody read it. This fails for a file of another user, or where there are no
+    // modes.
     if file.metadata().is_ok_and(|found| found.is_file()) {
         let _ = file.set_permissions(files::private());
     }

@@ -86,7 +86,7 @@ pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
     replace_with(path, |file| file.write_all(content))
 }
 
-/// The same for content too large to hold in memory.
+/// Replaces a file in one step with content that is too large to hold in memory.
 pub fn replace_with(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let write = || -> io::Result<()> {
         let folder = path.parent().unwrap_or(Path::new("."));

@@ -102,7 +102,7 @@ impl Record {
         Ok(self)
     }
 
-    /// The same for a record that is only shown, which keeps its recorded paths when in doubt.
+    /// Locates a record that is only shown, and so keeps its recorded paths when in doubt.
     pub fn located_if_certain(mut self, out: &Path) -> Self {
         if let Ok(Some(path)) = self.find_path(out, None) {
             self.move_to(&path);

@@ -15,7 +15,7 @@ impl Plan {
 }
 
 impl Record {
-    /// It gives the same verdict as the original, but cannot be run. Edited files are masked in their diff.
+    /// A masked record gives the same verdict, but cannot be run. Edited files are masked in their diff.
     pub fn masked(mut self) -> Self {
         let secrets = self.plan.secrets();
         let replaced = MaskedLevels::replace_in(&mut self.plan.axes, &secrets);

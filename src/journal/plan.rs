@@ -14,7 +14,7 @@ use crate::workload::Workload;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub workload: Workload,
-    /// As the user wrote it.
+    /// The device as the user wrote it.
     pub device: DeviceId,
     /// An inert knob has the baseline's level only.
     pub axes: Vec<Axis>,
@@ -55,7 +55,7 @@ pub struct Limits {
 #[serde(rename_all = "lowercase")]
 pub enum MemoryLimit {
     Bytes(u64),
-    /// Of what the device or host has, from 0 to 1.
+    /// A share of what the device or host has, from 0 to 1.
     Share(f64),
 }
 

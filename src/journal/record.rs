@@ -23,16 +23,16 @@ pub struct Record {
     pub trials: Vec<Arc<Trial>>,
     /// Why the search of the current plan stopped, and how many points its space has.
     pub ended: Option<(Ending, f64)>,
-    /// With the index of the first trial after they were chosen. Another search trial clears them.
+    /// The finalists, with the index of the first trial after their choice. Another search trial clears them.
     pub finalists: Option<(Finalists, usize)>,
     /// The probes of the baseline's validation, that with the script's own settings first.
     pub validation: Vec<Outcome>,
-    /// Those under a winner, each with its changes to the baseline.
+    /// The validation probes under a winner, each with the winner's changes to the baseline.
     pub winners_validation: Vec<(Config, Outcome)>,
     pub diagnosed: bool,
     pub diagnosis_only: bool,
     pub elapsed_s: f64,
-    /// The latest.
+    /// The latest real training.
     pub run: Option<Box<Run>>,
     pub originals: Vec<Original>,
     pub patched: Vec<Patched>,
@@ -67,12 +67,12 @@ impl Record {
         self.trials.iter().rev().take(2).any(|trial| trial.outcome.block)
     }
 
-    /// How often the user's command was started. Journals of version 0.1.0 do not say.
+    /// How often the user's command was started. `None` if no trial has counted that.
     pub fn launches(&self) -> Option<u32> {
         Some(self.outcomes().map(|outcome| outcome.launches).sum()).filter(|&count| count > 0)
     }
 
-    /// Those of the sweep itself, with its probes and its proof.
+    /// The outcomes of the sweep itself, with its probes and its proof.
     pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
         let outcomes =
             self.trials.iter().filter(|trial| trial.purpose != Purpose::Verify).map(|trial| &trial.outcome);
@@ -102,7 +102,7 @@ impl Record {
         (self.environment.machine.cores as u64 / self.ranks()).max(1) as usize
     }
 
-    /// The sweep's own. Journals of version 0.1.0 have none.
+    /// The data check of the sweep itself, if it had one.
     pub fn data_check(&self) -> Option<&DataCheck> {
         let mut bursts = self.trials.iter().filter(|trial| trial.purpose != Purpose::Verify);
         bursts.find_map(|trial| trial.outcome.data_check.as_deref())
@@ -161,7 +161,7 @@ impl Record {
         self.source_versions().into_iter().collect()
     }
 
-    /// The same, with one entry for each version of a file that was edited during the sweep.
+    /// The trials' files, with one entry for each version of a file that was edited during the sweep.
     pub fn source_versions(&self) -> Vec<(String, Checksum)> {
         let outcomes = self.trials.iter().map(|trial| &trial.outcome).chain(&self.validation);
         let outcomes = outcomes.chain(self.winners_validation.iter().map(|(_, outcome)| outcome));

@@ -14,7 +14,7 @@ use crate::workload::sources::Checksum;
 
 const MOST_NAMED: usize = 5;
 
-/// For `run` and `verify`, which go on regardless.
+/// The warning of `run` and `verify`, which go on although files have changed.
 pub fn warning(record: &Record) -> Option<String> {
     let changes = describe_changes(record, &record.plan.workload)?;
     Some(format!(
@@ -32,8 +32,8 @@ pub fn refuse_if_changed(record: &Record, workload: &Workload) -> Result<()> {
     })
 }
 
-/// For `apply`, to which comments do not matter. The files in `patched` hold their edit already, and count as
-/// they were before it. Those in `edited` are known to have changed.
+/// Names the changed code for `apply`, which ignores comments. The files in `patched` count as
+/// they were before their edit. The files in `edited` are known to have changed.
 pub fn describe_edits(record: &Record, patched: &[&EditedFile], edited: Vec<String>) -> Option<String> {
     let workload = &record.plan.workload;
     let mut changed = changed_files(record, Checksum::has_same_code, |name| {

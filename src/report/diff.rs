@@ -33,7 +33,7 @@ pub fn diff(files: &[EditedFile], secrets: &Secrets) -> Vec<u8> {
     files.iter().flat_map(of_file).collect()
 }
 
-/// The same for a reader, without `autotune_fixes.py`.
+/// The diff as lines for a reader, without `autotune_fixes.py`.
 pub fn lines(files: &[EditedFile], secrets: &Secrets) -> Vec<String> {
     let own: Vec<_> = files.iter().filter(|file| file.provides.is_empty()).cloned().collect();
     String::from_utf8_lossy(&diff(&own, secrets)).lines().map(|line| line.trim_end().to_owned()).collect()
@@ -76,7 +76,7 @@ fn unified(file: &EditedFile, context: usize) -> Vec<u8> {
     diff
 }
 
-/// As git writes it: in quotes if it has special characters, and ended by a tab if it has a space.
+/// A file's name as git writes it: quoted if it has special characters, ended by a tab if it has a space.
 fn name(side: &str, path: &str) -> String {
     if path.contains(['"', '\\', '\t', '\n']) {
         format!("\"{side}/{}\"", path.as_bytes().escape_ascii().to_string().replace("\\'", "'"))

@@ -23,7 +23,7 @@ pub struct Explanation {
     pub facts: Vec<(&'static str, String)>,
     /// Each as its share, its place and its text.
     pub hot_lines: Vec<[String; 3]>,
-    /// For a distributed job. It is among the facts too.
+    /// The line about a distributed job's ranks, which is among the facts too.
     pub ranks: Option<String>,
     /// What validation costs, which is among the facts too.
     pub validation: Option<String>,

@@ -37,7 +37,7 @@ pub use series::Choice;
 #[derive(Clone, Debug, Default)]
 pub struct Drawing {
     pub choice: Choice,
-    /// As SVG too.
+    /// Write the charts as SVG too.
     pub svg: bool,
 }
 

@@ -21,7 +21,7 @@ const NOT_RUN: &str = "The budget had no room for the proof, so nothing is hande
 pub struct PatchText {
     /// `None` if no command and no patch is offered.
     pub command: Option<String>,
-    /// Of all files but a notebook.
+    /// The diff of all files but a notebook.
     pub diff: Vec<String>,
     /// What the patch puts into `autotune_fixes.py`, which `diff` leaves out.
     pub added: Vec<String>,

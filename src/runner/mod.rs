@@ -35,7 +35,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::device::DeviceId;
 use crate::machine::Machine;
-pub use crate::platform::{guardian, signals};
 use crate::protocol::patch::Patch;
 use crate::protocol::trial::{Device, Finding, Probe, ScriptOptions, Start};
 use crate::space::Config;

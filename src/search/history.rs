@@ -13,9 +13,9 @@ pub enum Seen {
     /// `noise` is the standard error of the rate's logarithm within the burst: 0 for a recorded
     /// table, and large for a burst that was cut short.
     Rate { per_s: f64, noise: f64 },
-    /// It ran out of memory, or went over a memory limit.
+    /// The trial ran out of memory, or went over a memory limit.
     OutOfMemory,
-    /// It failed in another way, or may not win.
+    /// The trial failed in another way, or may not win.
     Failed,
 }
 
@@ -24,7 +24,8 @@ pub enum Seen {
 pub struct Observation {
     pub point: Point,
     pub seen: Seen,
-    /// The trial's wall time with compilation, but without a launch that later trials share; 0 for a recorded table.
+    /// The trial's wall time with compilation, but without a launch that later trials share; 0 for a recorded
+    /// table.
     pub cost_s: f64,
     /// The share of training time spent waiting for batches.
     pub wait_share: Option<f64>,
@@ -61,7 +62,7 @@ pub struct StageObservation {
 #[derive(Clone, Debug)]
 pub struct History<'a> {
     pub space: &'a Space,
-    /// In order, each point once. The sweep measures the baseline first.
+    /// The trials in order, each point once. The sweep measures the baseline first.
     pub observations: Vec<Observation>,
     pub probes: Vec<StageObservation>,
     /// What other slots are running now. None of it is proposed again.

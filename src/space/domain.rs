@@ -9,7 +9,7 @@ use super::knob::{self, Effect, Memory, Stage};
 use super::{Config, Value};
 
 pub const MAX_KNOBS: usize = 64;
-/// For each knob.
+/// The most values that one knob may have.
 pub const MAX_LEVELS: usize = 10_000;
 
 /// One knob of a space.
@@ -152,7 +152,7 @@ impl Space {
         self.agree_from(Effect::Batch, point, &self.baseline)
     }
 
-    /// For a value whose rounding harms this model.
+    /// Marks a value whose rounding harms this model.
     pub fn count_as_other_recipe(&mut self, name: &str, value: &Value) {
         let axis = self.axis_index(name);
         self.other_recipe.extend(axis.and_then(|axis| Some((axis, self.axes[axis].level_of(value)?))));

@@ -41,7 +41,7 @@ pub const IN_MEMORY: &str = "memory";
 /// The values of `precision` that run under `torch.autocast`.
 pub const HALF_PRECISIONS: &[&str] = &["fp16", "bf16"];
 
-/// For a knob that has this folder in the harness.
+/// Says that the harness sets a knob, and reads the advice from the knob's folder there.
 macro_rules! injected {
     ($folder:literal) => {
         InScript::Injected(Advice(include_str!(concat!(

@@ -19,9 +19,9 @@ pub struct Document<'a> {
 #[derive(Clone)]
 pub struct Entry<'a> {
     document: &'a Document<'a>,
-    /// As written.
+    /// The key's name as it is written.
     pub name: &'a str,
-    /// With the tables above it.
+    /// The key's full name, with the tables above it.
     key: String,
     offset: usize,
     value: &'a DeValue<'a>,
@@ -105,7 +105,7 @@ impl<'a> Entry<'a> {
         self.value.is_array()
     }
 
-    /// In the order of the file.
+    /// A table's entries, in the order of the file.
     pub fn entries(&self) -> Result<Vec<Self>> {
         let table = self.value.as_table().ok_or_else(|| {
             self.error(&format!("expected a table; write [{}] on a line of its own", self.key))

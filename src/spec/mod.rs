@@ -28,9 +28,9 @@ pub struct Spec {
     pub slurm: slurm::Settings,
     /// The table above has no effect without this.
     pub on_slurm: bool,
-    /// In the user's order. Empty asks for the default space.
+    /// The knobs in the user's order. An empty list asks for the default space.
     pub knobs: Vec<KnobSpec>,
-    /// Only what the user has set. Each name is among `knobs` unless the space is the default one.
+    /// The values that the user has set. Each name is among `knobs` unless the space is the default one.
     pub baseline: Config,
     pub search: Search,
     pub limits: Limits,

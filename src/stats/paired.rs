@@ -23,14 +23,14 @@ impl Speedup {
 /// Where the test stands.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Standing {
-    /// As of the last look; `None` before the first.
+    /// The gain as of the last look; `None` before the first.
     pub speedup: Option<Speedup>,
     /// More pairs would not change the answer.
     pub settled: bool,
 }
 
 impl Standing {
-    /// It has been judged, and no gain is proven.
+    /// Whether the candidate has been judged, and no gain is proven.
     pub fn is_turned_down(&self) -> bool {
         self.speedup.map_or(self.settled, |speedup| !speedup.is_proven())
     }

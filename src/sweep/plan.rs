@@ -17,7 +17,7 @@ use crate::spec::{KnobSpec, Spec};
 use crate::trial::Outcome;
 use crate::workload::Workload;
 
-/// For a strategy that would otherwise go on until the space is used up.
+/// The number of trials for a strategy that would otherwise go on until the space is used up.
 const DEFAULT_TRIALS: usize = 30;
 
 fn placeholders(spec: &Spec) -> BTreeSet<String> {

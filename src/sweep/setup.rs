@@ -22,7 +22,7 @@ use crate::trial::Outcome;
 use crate::trial::meter::Effort;
 use crate::workload::Workload;
 
-/// More than a grid can finish in days.
+/// A grid of more points would take days.
 const MAX_GRID_POINTS: u128 = 100_000;
 
 /// What trials run on.

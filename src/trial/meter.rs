@@ -45,9 +45,9 @@ pub enum Next {
 pub enum Timing {
     /// On a CPU, a call returns when its work is done.
     Host,
-    /// From the GPU's own clock.
+    /// The worker reads the GPU's own clock.
     Device,
-    /// Only where it is told to wait for the GPU.
+    /// The worker knows only where it is told to wait for the GPU.
     OnRequest,
 }
 

@@ -37,7 +37,7 @@ pub struct Load {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Gauge {
-    /// From the start of the first step.
+    /// The time since the start of the first step.
     pub at_s: f64,
     /// What the job's processes hold that the system cannot drop: no mapped files.
     pub host_bytes: Option<u64>,

@@ -78,12 +78,12 @@ impl Script {
     }
 }
 
-/// Those that are not empty. Fails unless the file is a Python notebook with some.
+/// The code cells that are not empty. Fails unless the file is a Python notebook with some.
 pub fn code_cells(file: &Path) -> Result<Vec<CodeCell>> {
     code_cells_in(file, &text::read(file, MAX_BYTES)?)
 }
 
-/// The same for the text of that file.
+/// The code cells in `json`, which is the text of `file`.
 pub fn code_cells_in(file: &Path, json: &str) -> Result<Vec<CodeCell>> {
     let name = file.display();
     let no_notebook = |why: &str| {

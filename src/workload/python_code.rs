@@ -1,4 +1,5 @@
-//! Takes the comments and blank lines out of Python source, to tell an edit that matters from one that does not.
+//! Takes the comments and blank lines out of Python source, to tell an edit that matters from one that does
+//! not.
 
 /// Indentation, strings and the lines that name an interpreter or an encoding stay as they are.
 pub fn without_comments(source: &[u8]) -> Vec<u8> {

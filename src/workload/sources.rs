@@ -9,7 +9,7 @@ use super::{Script, Workload, notebook, python_code};
 use crate::space::Config;
 use crate::text;
 
-/// By path. A script's paths start at its folder, so that they hold when the project is moved.
+/// Checksums by path. A script's paths start at its folder, so that they hold when the project is moved.
 /// Only a file elsewhere that the command names by an absolute path keeps one.
 pub type Checksums = BTreeMap<String, Checksum>;
 
@@ -26,7 +26,7 @@ pub struct Checksum {
 }
 
 impl Checksum {
-    /// For a version of a file that was replaced before its checksum could be taken.
+    /// Stands for a version of a file that was replaced before its checksum could be taken.
     pub const UNKNOWN: Self = Self { content: u32::MAX, code: u32::MAX };
 
     pub fn read(file: &Path) -> Option<Self> {
@@ -92,7 +92,7 @@ impl Script {
         std::iter::once(PathBuf::new()).chain(folders).collect()
     }
 
-    /// With single braces where the command has them doubled.
+    /// The notebook's path, with single braces where the command has them doubled.
     fn named_notebook(&self) -> Option<String> {
         self.filled(&Config::new()).0.notebook().map(|file| file.display().to_string())
     }

@@ -8,7 +8,7 @@ use crate::trial::Outcome;
 /// A part that takes this share of the time is the bottleneck even when the model takes more, since
 /// it could run beside the model instead.
 pub const LARGE_SHARE: f64 = 1.0 / 3.0;
-/// The same for a step's overhead, of which a small model always has some.
+/// A step's overhead is the bottleneck only from this share, since a small model always has some.
 const OVERHEAD_SHARE: f64 = 0.4;
 /// Two bursts differ by about this much anyway.
 const NOISE_SHARE: f64 = 0.1;
@@ -60,7 +60,7 @@ impl Serialize for Bottleneck {
 }
 
 impl Evidence<'_> {
-    /// With the gain if it took no time, where a probe shows that.
+    /// The bottleneck, and the gain if it took no time, where a probe shows that.
     pub fn bottleneck(&self) -> (Bottleneck, Option<f64>) {
         let gain = |time_left: f64| (1.0 / time_left).max(1.0);
         if self.loader_limits() && self.loader_share() >= self.overhead_share {
@@ -146,6 +146,8 @@ impl Evidence<'_> {
                 .busy_cores
                 .is_some_and(|busy| busy < usable / 2.0);
         };
+        // Sleep is read from the training thread alone, so a lock, or decoding in other threads, looks like
+        // I/O.
         let blocked = inline.usage.blocked_share.or(inline.usage.computing_share.map(|share| 1.0 - share));
         blocked.zip(inline.wait_share()).is_some_and(|(blocked, loading)| blocked > loading / 2.0)
     }

@@ -44,7 +44,7 @@ pub struct Diagnosis {
     pub gpu_busy_share: Option<f64>,
     pub gpu_used_bytes: Option<u64>,
     pub validation: Validation,
-    /// Of the time after start-up.
+    /// Validation's share of the time after start-up.
     pub validation_share: Option<f64>,
     /// `file:line` at which the loop collects its data with the model.
     pub collecting_site: Option<String>,

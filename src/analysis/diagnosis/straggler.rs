@@ -22,12 +22,12 @@ fn outlier(ranks: &[Rank], share: impl Fn(&Rank) -> Option<f64>) -> Option<Strag
     (own - usual >= LAG).then_some(Straggler { rank, own, usual })
 }
 
-/// By the time spent waiting for batches.
+/// The rank that waits much longer for its batches than the others.
 pub fn by_data_wait(outcome: &Outcome) -> Option<Straggler> {
     outlier(&outcome.ranks, |rank| rank.wait_share)
 }
 
-/// By the time not spent waiting for the others, in each probe that has split the baseline's steps.
+/// The rank that computes much longer than the others, in each probe that has split the baseline's steps.
 pub fn by_compute_time(record: &Record) -> Vec<Option<Straggler>> {
     let splits = record
         .trials

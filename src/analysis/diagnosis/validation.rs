@@ -98,7 +98,7 @@ impl Validation {
         self.measured()?.own.pass_s
     }
 
-    /// The same with [`Self::settings`].
+    /// The time of a round with [`Self::settings`].
     pub fn tuned_round_s(&self) -> Option<f64> {
         self.applied().map_or(self.round_s(), |pass| pass.pass_s)
     }

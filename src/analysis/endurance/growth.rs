@@ -41,10 +41,10 @@ impl Memory {
 pub struct Growth {
     pub memory: Memory,
     pub bytes_per_s: f64,
-    /// At the end of the run.
+    /// The memory in use at the end of the run.
     pub used_bytes: u64,
     pub capacity_bytes: Option<u64>,
-    /// From the end of the run.
+    /// The time from the end of the run until the memory is full.
     pub runs_out_s: Option<f64>,
 }
 

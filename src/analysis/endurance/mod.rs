@@ -65,7 +65,7 @@ impl LongRun {
 pub enum VerifyVerdict {
     Holds,
     DoesNotHold,
-    /// It was slow while other programs had the cores.
+    /// The run was slow while other programs had the cores.
     Inconclusive,
 }
 

@@ -10,11 +10,11 @@ use crate::trial::timeline::{Gauge, Throttle, Timeline};
 
 /// A run is cut into this many blocks of equal training time.
 const BLOCKS: usize = 12;
-/// The first and the last are compared, this many of each.
+/// This many of the first blocks are compared with as many of the last.
 const COMPARED: usize = 3;
 /// The late blocks together are slower than the early ones by more than this share.
 const DROP: f64 = 0.25;
-/// And each of them is slower by more than this share, which a stall or a dip is not.
+/// Each late block must also be slower by more than this share, which rules out a stall or a dip.
 const EVERY_DROP: f64 = 0.2;
 /// Less training than this shows only noise.
 const SHORTEST_S: f64 = 4.0;
@@ -47,7 +47,7 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    /// Of the `span` that began at `from_s`.
+    /// The figures of the `span` that began at `from_s`.
     pub fn between(timeline: &Timeline, span: Span, from_s: f64) -> Option<Self> {
         let times = from_s..=from_s + span.wall_s();
         let gauges: Vec<&Gauge> =

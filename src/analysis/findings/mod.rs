@@ -69,7 +69,7 @@ fn subject(record: &Record, config: &Config) -> String {
     }
 }
 
-/// In the order of the entries, so that for each code the baseline's finding comes first and is kept.
+/// The trials' findings in the order of the entries, so that the baseline's comes first and is kept.
 fn from_trials(record: &Record, standings: &Standings) -> Vec<Finding> {
     let mut findings = Vec::new();
     for entry in standings.entries() {

@@ -20,7 +20,7 @@ fn loading(input: &FindingInput) -> Option<String> {
     ))
 }
 
-/// In one launch, a rank may just have had the busier core.
+/// Names a rank that lags in two probes. In a single launch, a rank may just have had the busier core.
 fn working(input: &FindingInput) -> Option<String> {
     let [.., Some(earlier), Some(Straggler { rank, own, usual })] =
         straggler::by_compute_time(input.record)[..]

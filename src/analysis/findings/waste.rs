@@ -50,7 +50,7 @@ fn of_fault(input: &FindingInput, fault: &Fault) -> Finding {
     finding(code, sentences.into_iter().flatten().collect::<Vec<_>>().join(" "))
 }
 
-/// Over the baseline: of the best trial with the fix and the baseline's recipe, or else of its probe.
+/// A fix's gain over the baseline, from its best trial with the baseline's recipe or else from its probe.
 fn measured_gain(input: &FindingInput, knob: &str, value: &Value) -> Option<f64> {
     let (standings, trials) = (input.standings, &input.record.trials);
     let fixes = |entry: &&Entry| {

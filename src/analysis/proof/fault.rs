@@ -1,4 +1,4 @@
-//! The ways in which what is handed over can fail the proof.
+//! The ways in which a patch can fail the proof.
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FaultKind {

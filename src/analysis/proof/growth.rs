@@ -1,4 +1,4 @@
-//! Checks that what is handed over fits in memory: now, and at the end of the job if its memory grows.
+//! Checks that the patched script fits in memory: now, and at the end of the job if its memory grows.
 
 use bytesize::ByteSize;
 
@@ -51,7 +51,7 @@ fn queues_fit(comparison: &Comparison) -> Result<(), Fault> {
     }
 }
 
-/// In bytes for each step, from the second epoch on if there was one, since the first fills caches.
+/// The growth in bytes for each step, from the second epoch on if there was one: the first fills caches.
 fn slope(side: &Side, level: fn(&MemoryLevel) -> u64) -> f64 {
     let second = side.passes.iter().find(|passes| passes.trains).and_then(|passes| passes.timed.get(1));
     let levels: Vec<&MemoryLevel> =

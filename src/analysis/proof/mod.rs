@@ -1,4 +1,4 @@
-//! The proof: compares a run of the script as it was with a run of what is handed over.
+//! The proof: compares a run of the script as it was with a run of its patch.
 
 mod arithmetic;
 mod data;
@@ -24,7 +24,7 @@ pub enum Standing {
     Passed(Gain),
 }
 
-/// The latest attempt to hand over a finalist, or what is left of it.
+/// The latest attempt to prove a finalist, or what is left of that finalist's changes.
 pub struct Proof<'a> {
     pub patched: &'a Patched,
     pub attempt: &'a Attempt,
@@ -126,7 +126,8 @@ impl<'a> Comparison<'a> {
         Ok(gain)
     }
 
-    /// Otherwise the user takes it only on request, whatever its arithmetic.
+    /// Whether the patch counts as the same recipe. Any other is taken only on request, whatever its
+    /// arithmetic.
     fn keeps_recipe(&self) -> bool {
         let fails_check = rounding::failure(self.record, &self.patched.config).is_some();
         let is_default =

@@ -20,21 +20,21 @@ use crate::stats::{mean, standard_deviation};
 /// What a passed proof promises.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gain {
-    /// Without start-up if the job's length is unknown.
+    /// The gain of the whole job, without start-up if the job's length is unknown.
     pub job: Speedup,
-    /// Of the training steps in the epochs after the first.
+    /// The gain of the training steps in the epochs after the first.
     pub steps: Speedup,
     pub baseline_per_s: f64,
     pub per_s: f64,
     /// `None` if the job's length is unknown.
     pub job_steps: Option<f64>,
-    /// The same, or if it has no epochs.
+    /// `None` if the job's length is unknown, or if the job has no epochs.
     pub projection: Option<Projection>,
-    /// What is handed over was hurried to the script's last line.
+    /// The patched side was hurried to the script's last line.
     pub saw_the_end: bool,
     /// A side has validated, or has done every step of the job.
     pub saw_validation: bool,
-    /// Otherwise the recipe, the data and the arithmetic were not compared.
+    /// False if the recipe, the data and the arithmetic were not compared.
     pub keeps_recipe: bool,
 }
 
@@ -43,7 +43,7 @@ pub struct Gain {
 struct Duration {
     /// What a longer job does no more often: filling a cache, compiling, a last test.
     once_s: f64,
-    /// For the passes that the furthest side has seen.
+    /// This time and the next two cover the passes that the furthest side has seen.
     training_s: f64,
     validation_s: f64,
     between_s: f64,
@@ -121,7 +121,7 @@ fn has_ended(side: &Side) -> bool {
     matches!(side.ending, Ending::Script | Ending::Loop)
 }
 
-/// It got to the end with no epoch cut short.
+/// Whether a side got to the end with no epoch cut short.
 fn is_whole(side: &Side) -> bool {
     has_ended(side) && training(side).all(|passes| passes.given_batches as f64 == batches(passes))
 }
@@ -172,7 +172,7 @@ fn duration(comparison: &Comparison, run: Run, furthest: &Side) -> Option<Durati
     Some(duration)
 }
 
-/// In the unit of the trials' rates, over all ranks.
+/// The samples of a step over all ranks, in the unit of the trials' rates.
 fn samples_per_step(comparison: &Comparison) -> Option<f64> {
     let Run { outcome, side } = comparison.original;
     let main = training(side).next()?;

@@ -22,9 +22,9 @@ use crate::workload::sources::Checksum;
 /// What is to happen to one file. A content is `None` where there is no file.
 #[derive(Debug)]
 pub struct Change {
-    /// From the command's folder.
+    /// The file's path from the command's folder.
     pub name: String,
-    /// Without links, so that a link stays one.
+    /// The path with its links resolved, so that a link stays one.
     path: PathBuf,
     pub old: Option<Vec<u8>>,
     pub new: Option<Vec<u8>>,

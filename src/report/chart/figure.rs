@@ -88,7 +88,7 @@ pub struct Figure {
     pub title: String,
     pub width: f64,
     pub height: f64,
-    /// From back to front. The labels lie over all of them.
+    /// The shapes from back to front. The labels lie over all of them.
     pub shapes: Vec<(Shape, RGBColor)>,
     pub labels: Vec<Label>,
 }

@@ -7,7 +7,7 @@ use plotters::style::RGBColor;
 
 use crate::text::printable;
 
-/// For SVG, which embeds no font. The fallbacks are no wider than DejaVu Sans.
+/// The fonts named in SVG, which embeds none. The fallbacks are no wider than DejaVu Sans.
 pub const FAMILY: &str = "DejaVu Sans, Verdana, sans-serif";
 const ELLIPSIS: char = '…';
 

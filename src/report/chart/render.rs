@@ -12,7 +12,7 @@ use super::style::PAPER;
 const SCALE: f64 = 2.0;
 /// plotters divides a size by this to get SVG's `font-size`.
 const SVG_SIZE_PER_EM: f64 = 1.24;
-/// From the middle of a line of digits down to its baseline, in ems.
+/// The distance from the middle of a line of digits down to its baseline, in ems.
 const BASELINE: f64 = 0.36;
 
 fn pixel((x, y): Xy) -> (i32, i32) {

@@ -12,7 +12,7 @@ pub struct Scale {
 }
 
 impl Scale {
-    /// From the least of `values` to the greatest, and never empty.
+    /// A scale from the least of `values` to the greatest, which is never empty.
     pub fn spanning(values: impl IntoIterator<Item = f64>) -> Self {
         let finite = values.into_iter().filter(|value| value.is_finite());
         let (low, high) = finite.fold((f64::MAX, f64::MIN), |(low, high), v| (low.min(v), high.max(v)));
@@ -26,12 +26,12 @@ impl Scale {
         }
     }
 
-    /// From 0 to a little above the greatest of `values`.
+    /// A scale from 0 to a little above the greatest of `values`.
     pub fn from_zero(values: impl IntoIterator<Item = f64>) -> Self {
         Self { low: 0.0, high: 1.05 * Self::spanning(values.into_iter().chain([0.0])).high }
     }
 
-    /// With a little room at each end.
+    /// This scale with a little room at each end.
     pub fn padded(self) -> Self {
         let room = 0.05 * (self.high - self.low);
         Self { low: self.low - room, high: self.high + room }

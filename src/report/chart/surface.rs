@@ -7,7 +7,7 @@ use super::scale::Scale;
 use super::style::{self, HEADING, INK, MUTED, PAPER, RULE, TICK, VERMILION, WASH};
 use crate::report::series::{Cell, Panel, Side, Slice};
 
-/// On the page, from the floor's nearest corner: the whole of each axis.
+/// The whole of each axis on the page, starting from the floor's nearest corner.
 const ALONG_X: Xy = (290.0, -105.0);
 const ALONG_Y: Xy = (-225.0, -130.0);
 const RISE: f64 = 190.0;

@@ -28,9 +28,9 @@ pub struct Gain {
 #[derive(Clone, Debug, PartialEq)]
 pub struct KnobEffects {
     pub axis: usize,
-    /// By level.
+    /// Each level with its gain.
     pub gains: Vec<(usize, Gain)>,
-    /// From the knob's slowest value to its fastest, as a logarithm.
+    /// The logarithm of the gain from the knob's slowest value to its fastest.
     pub reach: f64,
 }
 

@@ -7,7 +7,7 @@ use crate::space::Point;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stop {
     pub label: String,
-    /// With this change and all before it.
+    /// The result with this change and all before it.
     pub cell: Cell,
 }
 

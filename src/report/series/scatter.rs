@@ -12,16 +12,16 @@ pub enum Cost {
     GpuBytes,
     HostBytes,
     ElapsedSeconds,
-    /// For a recorded table, whose trials take no time.
+    /// The cost in a recorded table, whose trials take no time.
     Trials,
 }
 
-/// Only trials that do the baseline's work per sample: the others' rates do not compare.
+/// Rate against cost, for the trials with the baseline's work per sample. Other rates do not compare.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scatter {
     pub cost: Cost,
     pub dots: Vec<Dot>,
-    /// Those that may win and that no cheaper one matches, by rising cost.
+    /// The trials that may win and that no cheaper one matches, by rising cost.
     pub front: Vec<Dot>,
     /// The cost of each trial that failed, where it is known.
     pub failures: Vec<f64>,

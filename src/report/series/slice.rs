@@ -4,7 +4,7 @@ use super::views::View;
 use super::{Cell, Landscape, thinned};
 use crate::space::{Effect, Point, describe};
 
-/// More would be too small to read.
+/// More levels would be too small to read.
 const MOST_LEVELS: usize = 32;
 const MOST_PANELS: usize = 9;
 

@@ -27,7 +27,7 @@ const DECAY_PER_CHANGE: f64 = 0.3;
 
 pub struct Cost<'a> {
     history: &'a History<'a>,
-    /// Those of the latest trials, which are still running.
+    /// The launches of the latest trials, whose processes are still running.
     launches: Vec<Vec<usize>>,
     space: &'a Space,
     compile: Option<usize>,

@@ -13,7 +13,7 @@ const MOST_COSINES: usize = 4;
 
 /// The prior of a user's own knob that is a number, from its lowest value to its highest.
 const UNKNOWN_NUMBER: Gain = gain(0.0, 0.4);
-/// The same for one that changes the work per sample, which can change the rate far more.
+/// The prior of a user's knob that changes the work per sample, which can change the rate far more.
 const UNKNOWN_WORK: Gain = gain(0.0, 1.0);
 /// The prior of each value of a user's own knob that is not a number.
 const UNKNOWN_CHOICE: Gain = gain(0.0, 0.3);
@@ -53,7 +53,7 @@ pub fn terms(space: &Space, reference: &Point, gpu: bool) -> Vec<Term> {
         let halves: &[usize] = match axis.stage {
             Some(Stage::Loader) => &[0],
             Some(Stage::Model) => &[1],
-            // It is a setting of the loader, but what it speeds up is the model's copy to the device.
+            // Pinning is a setting of the loader, but what it speeds up is the model's copy to the device.
             None if axis.name == knob::PIN_MEMORY => &[1],
             None => &[0, 1],
         };

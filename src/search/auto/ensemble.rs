@@ -35,11 +35,11 @@ const PROBE_NOISE: f64 = 0.1;
 const LOSER_NOISE: f64 = 0.04;
 /// The noise in the log odds of the share of waiting.
 const WAIT_NOISE: f64 = 0.7;
-/// The same with no workers, when waiting splits the time cleanly into loading and the model.
+/// The noise in waiting with no workers, when the time splits cleanly into loading and the model.
 const INLINE_WAIT_NOISE: f64 = 0.15;
 /// The noise in the logarithm of the busy cores.
 const CPU_NOISE: f64 = 1.0 / 3.0;
-/// The same when the loader and the model do not run at the same time.
+/// The noise in the busy cores when the loader and the model do not run at the same time.
 const SINGLE_STAGE_CPU_NOISE: f64 = 1.0 / 6.0;
 /// Keeps the log odds finite at a share of 0 or 1.
 const WAIT_OFFSET: f64 = 0.03;

@@ -16,13 +16,13 @@ use crate::stats::mean;
 const ERROR_SPREAD: f64 = 0.03;
 /// Added to an error's noise for each unit of log rate below the best.
 const LOSER_NOISE: f64 = 0.1;
-/// The same for each unit below the model's own estimate.
+/// Added to an error's noise for each unit below the model's own estimate.
 const SLOWDOWN_NOISE: f64 = 0.2;
 /// The log rate that has to be gained for each unit of the logarithm of the workers.
 const WORKER_PENALTY: f64 = 0.015;
-/// The same for the batches that they queue.
+/// The log rate that has to be gained for each unit of the logarithm of the queued batches.
 const QUEUE_PENALTY: f64 = 0.005;
-/// The same for each knob that differs from the baseline.
+/// The log rate that has to be gained for each knob that differs from the baseline.
 const CHANGE_PENALTY: f64 = 0.003;
 
 /// The pipeline model, corrected by a surrogate of its errors.

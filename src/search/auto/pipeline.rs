@@ -65,7 +65,7 @@ pub struct PipelineModel {
     other_thread_use: f64,
     /// The share of the model's work that threads divide (Amdahl's law).
     parallel_share: f64,
-    /// Per batch: handing it from a worker to the training process.
+    /// The time to pass one batch from a worker to the training process.
     handover_s: f64,
     /// Starting the workers again in each epoch.
     restart_s: f64,

@@ -25,7 +25,7 @@ pub const LOAD_CPU_SHARE: Prior = prior(0.7, 2.5);
 pub const STEP_SHARE: Prior = prior(0.25, 1.5);
 /// The training thread is usually busy, whether it computes or launches a GPU's work.
 pub const FIRST_THREAD_USE: Prior = prior(0.8, 2.5);
-/// On a CPU and on a GPU. With a GPU, further threads have almost nothing to do.
+/// How much further threads work, on a CPU and on a GPU. With a GPU they have almost nothing to do.
 pub const OTHER_THREAD_USE: (Prior, Prior) = (prior(0.7, 2.0), prior(0.02, 2.0));
 /// The share of the model's work that threads divide, on a CPU and on a GPU.
 pub const PARALLEL_SHARE: (Prior, Prior) = (prior(0.75, 1.5), prior(0.02, 1.5));

@@ -15,7 +15,7 @@ const BLAME_IF_IT_HAS_WORKED: f64 = 0.05;
 const LIKELY_CAUSE_FACTOR: f64 = 5.0;
 /// The chance that a value which has only ever failed does so again.
 const VALUE_FAILS_AGAIN: f64 = 0.97;
-/// The same for a combination of values that have each worked.
+/// The chance that a failed combination fails again, if each of its values has worked elsewhere.
 const COMBINATION_FAILS_AGAIN: f64 = 0.9;
 /// That chance shrinks by this factor for each knob that differs from the failed trial.
 const DECAY_PER_CHANGE: f64 = 0.8;

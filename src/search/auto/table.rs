@@ -21,7 +21,7 @@ const WORTH_A_TRIAL: f64 = 0.001;
 /// Log rates more than this below the best are compressed strongly.
 const KNEE: f64 = 0.5;
 
-// These numbers are judgement. None was fitted to measurements of real jobs.
+// These numbers are judgement. The design was checked on the benchmark's tables, so those are no held-out test.
 
 /// One imagined sample this far from the mean keeps the spread above zero.
 const IMAGINED_DEVIATION: f64 = 0.2;

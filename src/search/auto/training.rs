@@ -30,7 +30,7 @@ const LONGEST_SPARE: f64 = 2.0;
 /// Points scored for each goal.
 const EFFORT: usize = 600;
 
-// These numbers are judgement. None was fitted to measurements of real jobs.
+// These numbers are judgement. Only how fast a trial's price rises was set after watching real sweeps.
 
 /// A trial that waits for data for more than this share of its time is limited by its loader.
 const MOSTLY_WAITING: f64 = 0.5;
@@ -152,7 +152,7 @@ impl Search<'_> {
         Some(Proposal { point: space.canonical(point), probe: Some(stage) })
     }
 
-    /// For when no trial has worked: the point least like the failures, with the baseline's recipe if
+    /// The choice while no trial has worked: the point least like the failures, with the baseline's recipe if
     /// possible.
     fn find_working_point(&self, rng: &mut impl Rng) -> Option<Point> {
         let space = self.history.space;

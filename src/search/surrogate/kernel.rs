@@ -123,7 +123,7 @@ impl Kernel {
         }
     }
 
-    /// The same for the noise on the diagonal.
+    /// Adds the gradient of the noise on the diagonal, times `factor`.
     pub fn add_noise_gradient(&self, factor: f64, gradient: &mut [f64]) {
         gradient[2] += factor * PRIOR_SD * self.noise;
     }

@@ -19,16 +19,16 @@ const MOST_FOR_PREDICTION: usize = 128;
 pub struct Sample<'a> {
     pub point: &'a Point,
     pub value: f64,
-    /// Its standard error.
+    /// The value's standard error.
     pub noise: f64,
 }
 
 /// The standard deviations expected before the fit, which may move far from them.
 #[derive(Clone, Copy, Debug)]
 pub struct Scale {
-    /// Of the values across the space.
+    /// The standard deviation of the values across the space.
     pub spread: f64,
-    /// Of repeats at one point, beyond each sample's own noise.
+    /// The standard deviation of repeats at one point, beyond each sample's own noise.
     pub noise: f64,
 }
 

@@ -22,14 +22,14 @@ pub struct Change<'a> {
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Edit {
-    /// It is only for changes from and to these values. An empty list stands for any value.
+    /// The edit is only for changes from and to these values. An empty list stands for any value.
     from: Vec<String>,
     to: Vec<String>,
-    /// It is only for a script that has turned off cuDNN's use of TF32.
+    /// The edit is only for a script that has turned off cuDNN's use of TF32.
     if_cudnn_tf32_off: bool,
     /// `loader`, `model` or `optimizer`, if the edit goes where the script builds that.
     pub site: Option<String>,
-    /// In words, such as `before the loop`.
+    /// Where the code goes, in words such as `before the loop`.
     pub place: String,
     /// The file writes `{value}` for the new value, and `{device}` for the kind of device.
     pub code: String,

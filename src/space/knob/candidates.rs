@@ -18,7 +18,7 @@ pub fn off_and_on(_: &Situation) -> Vec<Value> {
     vec![false.into(), true.into()]
 }
 
-/// For a knob that is searched only when the user lists values for it.
+/// No candidates: the knob is searched only when the user lists values for it.
 pub fn none(_: &Situation) -> Vec<Value> {
     Vec::new()
 }

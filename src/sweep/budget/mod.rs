@@ -18,7 +18,8 @@ const SEARCH_SHARE: f64 = 0.25;
 const FIRST_TRIAL_MARGIN: f64 = 2.0;
 /// Confirmation is given this many times its estimate, since one run too few proves nothing.
 const ROUNDS_MARGIN: f64 = 1.05;
-/// Rounds start if this share of their estimate is left. Estimates are rough, and the deadline ends them anyway.
+/// Rounds start if this share of their estimate is left. Estimates are rough, and the deadline ends them
+/// anyway.
 const OPTIMISM: f64 = 0.7;
 /// A sweep spends this long on its diagnosis, or this share of its time if that is more.
 const DIAGNOSIS_S: f64 = 3.0;
@@ -68,7 +69,8 @@ impl Budget<'_> {
     /// What the strategy may spend, if `owed` trials of listed values and of simpler winners are to follow.
     pub fn for_strategy_s(&self, owed: impl FnOnce() -> usize) -> Option<f64> {
         let left_s = self.left_beyond(self.search_reserve_s())?;
-        // The strategy's own trials cover many of those that are owed, so at most half of its time is set aside.
+        // The strategy's own trials cover many of those that are owed, so at most half of its time is set
+        // aside.
         Some(left_s - (owed() as f64 * self.recent_trial_s()).min(left_s.max(0.0) / 2.0))
     }
 

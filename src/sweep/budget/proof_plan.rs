@@ -15,7 +15,8 @@ use crate::workload::Workload;
 /// Each of the original's two timed epochs runs for this long, or for this share of a budget.
 const EPOCH_S: f64 = 1.5;
 const EPOCH_SHARE: f64 = 0.02;
-/// Hurrying through the rest of the job gets this long, or this share. A script that is slow to start gets more.
+/// Hurrying through the rest of the job gets this long, or this share. A script that is slow to start gets
+/// more.
 const HURRY_S: f64 = 4.0;
 const HURRY_SHARE: f64 = 0.04;
 /// The laps grow to this many times their length in order to hold the loop's periodic work.

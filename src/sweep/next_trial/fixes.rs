@@ -41,7 +41,8 @@ fn leader<'a>(session: &'a Session) -> Option<&'a Point> {
         .map(|(entry, _)| &entry.point)
 }
 
-/// The levels that turn on the detected fixes, if nothing rules them out. There are none for `grid` and `random`.
+/// The levels that turn on the detected fixes, if nothing rules them out. There are none for `grid` and
+/// `random`.
 fn levels(session: &Session) -> Vec<Level> {
     let offered = session.record.inspected().filter(|_| session.races()).map(waste::offered_fixes);
     let level = |(name, value)| {

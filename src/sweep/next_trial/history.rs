@@ -62,8 +62,8 @@ fn observation(point: Point, outcome: &Outcome, rate: Option<Rate>) -> Observati
 
 fn observe(session: &Session, entry: &Entry) -> Observation {
     let mut seen = observation(entry.point.clone(), entry.outcome(), session.standings.job_rate(entry));
-    // The job's rate includes filling memory in the first epoch. Meanwhile the loop waits as the baseline's does, which
-    // workers can shorten, although a trial with the memory filled does not wait at all.
+    // The job's rate includes filling memory in the first epoch. Meanwhile the loop waits as the baseline's
+    // does, which workers can shorten, although a trial with the memory filled does not wait at all.
     if let (Some(share), Some(baseline)) =
         (session.standings.filling_share(entry), session.standings.baseline())
     {

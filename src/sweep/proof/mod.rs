@@ -104,7 +104,7 @@ struct Runs {
 }
 
 impl Runs {
-    /// Gives the outcome of what is handed over, unless the original has failed.
+    /// Gives the outcome of the patched side, unless the original has failed.
     fn compare(
         &mut self,
         session: &mut Session,
@@ -133,7 +133,7 @@ impl Runs {
         session.attempt(Purpose::Proof, request).map(Some)
     }
 
-    /// To get `beyond` a step, it runs from the script's start.
+    /// Runs and journals the original. To get `beyond` a step, the run begins at the script's start.
     fn run_original(&mut self, session: &mut Session, finalist: &Config, beyond: Option<u64>) -> Result<()> {
         let plan = Plan { least_steps: beyond.unwrap_or(0), ..self.plan.clone() };
         let log = format!("original-{}.log", session.record.originals.len());

@@ -13,7 +13,7 @@ use crate::sweep::session::Session;
 /// Stands for the options of the validation loaders, among the names of knobs.
 pub const VALIDATION: &str = "validation.num_workers";
 
-/// What is to be handed over, and how.
+/// The changes that a patch is to make, and how they are to be written.
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub config: Config,

@@ -1,5 +1,5 @@
 //! Has a candidate written as a command and a patch. Where no patch can carry a change that matters, the
-//! candidate is handed over through `autotune run`.
+//! candidate is applied by `autotune run`.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! The trials of these sweeps all favour four persistent workers. What is handed over depends on the proof.
+//! The trials of these sweeps all favour four persistent workers. What the patch holds depends on the proof.
 
 use super::GRID;
 use super::diagnoses::job;

@@ -1,4 +1,4 @@
-//! A faster setting that would harm the model, or outgrow the memory later, is not handed over.
+//! A faster setting that would harm the model, or outgrow the memory later, gets into no patch.
 
 use super::GRID;
 use super::diagnoses::{assert_says, job};

@@ -7,7 +7,7 @@ use crate::trial::periodic::PeriodicWork;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct PassCost {
-    /// In the passes after the first, with its share of starting the loader and of periodic work.
+    /// A batch's time after the first pass, with its share of starting the loader and of periodic work.
     pub batch_s: f64,
     /// 1 where samples are not counted.
     pub batch_samples: f64,
