@@ -7,8 +7,9 @@ use proptest::sample::Index;
 use tempfile::TempDir;
 
 use super::{Event, Journal, Purpose, Trial, folder, read};
+use crate::analysis::diagnosis::validation::Pass;
 use crate::error::BadInput;
-use crate::protocol::trial::{Probe, Step};
+use crate::protocol::trial::{Loader, Probe, Ready, Step};
 use crate::report::Report;
 use crate::seeded::{self, damage};
 use crate::space::{Config, Value};
@@ -107,4 +108,39 @@ fn periodic_work_that_is_found_late_corrects_the_earlier_rates_once() {
         let tenths = record.trials.iter().map(|trial| (10.0 * trial.outcome.rate.unwrap().per_s).round());
         assert_eq!(tenths.collect::<Vec<_>>(), [20.0, 20.0, 25.0]);
     }
+}
+
+#[test]
+fn each_purpose_is_stored_in_the_fields_that_releases_wrote() {
+    for (purpose, stored) in [
+        (Purpose::Baseline, r#"{"phase":"baseline","probe":null,"round":null}"#),
+        (Purpose::Search, r#"{"phase":"search","probe":null,"round":null}"#),
+        (Purpose::Repeat, r#"{"phase":"probe","probe":null,"round":null}"#),
+        (Purpose::Probe(Probe::Model), r#"{"phase":"probe","probe":"model","round":null}"#),
+        (Purpose::Confirm { round: 2 }, r#"{"phase":"confirm","probe":null,"round":2}"#),
+        (Purpose::Proof, r#"{"phase":"confirm","probe":null,"round":null}"#),
+        (Purpose::Verify, r#"{"phase":"verify","probe":null,"round":null}"#),
+    ] {
+        assert_eq!(serde_json::to_string(&purpose).unwrap(), stored);
+        assert_eq!(serde_json::from_str::<Purpose>(stored).unwrap(), purpose);
+    }
+}
+
+#[test]
+fn a_part_of_a_validation_pass_in_format_1_is_read_as_the_whole_pass() {
+    let read_back = |samples_per_epoch| {
+        let loader = Some(Loader { samples_per_epoch, ..Loader::default() });
+        let outcome = Box::new(Outcome {
+            steps: vec![Step { duration_s: 0.25, samples: 10, ..Step::default() }; 5],
+            rate: Some(Rate::bare(20.0)),
+            reading: Some(Reading { steps: 1..5, window_s: 1.0, wait_share: 0.5, restart_s: Some(2.0) }),
+            ready: Some(Box::new(Ready { loader, ..Ready::default() })),
+            ..Outcome::default()
+        });
+        let line = serde_json::to_vec(&Event::Validation { outcome, elapsed_s: 0.0, changes: Config::new() });
+        let record = read(holding(&[WHOLE, &line.unwrap()].concat()).path()).unwrap();
+        let pass = Pass::of(record.validation.last().unwrap()).unwrap();
+        (pass.pass_s, pass.data_wait_share)
+    };
+    assert_eq!([read_back(Some(80)), read_back(None)], [(Some(4.0), 0.75), (None, 0.5)]);
 }

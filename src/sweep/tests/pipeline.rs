@@ -218,7 +218,17 @@ impl Runner for SimulatedPool {
             Some(Probe::Model | Probe::Phases) => job.burst(workers, job.model + copy_s, false, BATCHES),
             Some(Probe::Validation) if job.validation.is_none() => Outcome::default(),
             Some(Probe::Validation) => {
-                job.burst(count("validation.num_workers").unwrap_or(0), job.model / 10.0, true, 20)
+                let workers = count("validation.num_workers").unwrap_or(0);
+                let mut pass = job.burst(workers, job.model / 10.0, true, 20);
+                let (window_s, busy_s) =
+                    ((20 * BATCH) as f64 / pass.rate.unwrap().per_s, 20.0 * job.model / 1e4);
+                pass.reading = Some(Reading {
+                    steps: 0..12,
+                    window_s,
+                    wait_share: 1.0 - busy_s / window_s,
+                    restart_s: None,
+                });
+                pass
             }
         };
         if request.probe == Some(Probe::Validation) {
