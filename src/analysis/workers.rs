@@ -84,8 +84,9 @@ impl Workers {
             RepeatsInEpochs | SeedRepeatsInEpochs => same_kind,
             // Any other change would keep more copies of the data set in memory.
             Cache => self == other || other.is_restarting(),
-            ChangesBetweenSteps | CachedRandomness | StreamCache => same_kind,
-            RepeatsInWorkers | SeedRepeatsInWorkers | FilePosition | Connection | Unreadable => self == other,
+            ChangesBetweenSteps | CachedRandomness | StreamCache | DiffersWhenSpawned => same_kind,
+            RepeatsInWorkers | SeedRepeatsInWorkers | FilePosition | Connection | Unreadable
+            | CannotSpawn => self == other,
         }
     }
 
@@ -131,6 +132,9 @@ mod tests {
             (LostWrites, Restarting(2), ".xxxx"),
             (FilePosition, None, "x...."),
             (Unreadable, None, "x...."),
+            (DiffersWhenSpawned, None, "x...."),
+            (DiffersWhenSpawned, Restarting(2), ".xx.."),
+            (CannotSpawn, None, "x...."),
             (Cache, None, "xxx.."),
             (Cache, Restarting(2), ".xx.."),
             (SharedCache, None, "xxxxx"),

@@ -72,6 +72,12 @@ pub enum HazardKind {
     SeedRepeatsInEpochs,
     FilePosition,
     Connection,
+    /// A worker that is not forked imports the script anew, and gets other state or samples than the training
+    /// process.
+    DiffersWhenSpawned,
+    /// No worker can be spawned: the script has no `__main__` guard, or its data set cannot be pickled. `state`
+    /// says why.
+    CannotSpawn,
     /// Samples are kept in the memory of the process that read them.
     Cache,
     /// The same, with their random augmentation.

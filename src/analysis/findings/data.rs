@@ -70,7 +70,8 @@ fn validation_held_back(input: &FindingInput) -> Option<Finding> {
 /// The script's own workers already give other data than it would get without them.
 fn already_wrong(input: &FindingInput, hazard: &Hazard) -> Option<Finding> {
     let own = Workers::of(input.baseline()?);
-    let proven = !matches!(hazard.kind, HazardKind::EpochsUnseen | HazardKind::Unreadable);
+    let proven =
+        !matches!(hazard.kind, HazardKind::EpochsUnseen | HazardKind::Unreadable | HazardKind::CannotSpawn);
     let message =
         format!("The script's own workers are affected, so they are left as they are. {}", explain(hazard));
     (proven && !Workers::None.may_become(own, hazard.kind)).then(|| finding("workers-change-data", message))
@@ -156,6 +157,12 @@ fn cause(hazard: &Hazard) -> String {
         Cache | CachedRandomness | StreamCache | SharedCache => {
             format!("The data set keeps the samples that it has read in {}.", named("a cache"))
         }
+        DiffersWhenSpawned => format!(
+            "Workers are spawned here, so each imports the script anew, and misses what the script has set \
+             since{at}. That changes {}.",
+            named("the samples")
+        ),
+        CannotSpawn => format!("Workers are spawned here, and cannot start: {}.", hazard.state.as_deref().unwrap_or_default()),
         Unreadable => {
             let why = hazard.state.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
             format!("The data set{site} could not be checked in a worker{why}.")
@@ -186,6 +193,14 @@ fn rewrite(kind: HazardKind) -> &'static str {
         FilePosition => "Read with `os.pread` or `np.memmap`, or open the file in each worker on first use.",
         Connection => "Connect in each worker on first use, or in `worker_init_fn`.",
         Cache | CachedRandomness | StreamCache | SharedCache => "Fill the cache before training.",
+        DiffersWhenSpawned => {
+            "Keep the value in an attribute of the data set, which each worker receives, or set it in \
+             `worker_init_fn`."
+        }
+        CannotSpawn => {
+            "Train under `if __name__ == \"__main__\":` and define classes and functions at the top level of a \
+             file. On Linux, `multiprocessing_context=\"fork\"` works too."
+        }
         Unreadable => "If it is safe in workers, set num_workers yourself.",
     }
 }
