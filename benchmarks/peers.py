@@ -40,7 +40,7 @@ def peer(command: list[str | Path], script: Path, folder: Path, result: str) -> 
 
 
 def compare(autotune: Path, script: Path, out: Path) -> bool:
-    summary, wall_s, _ = epochs.tune(autotune, script, out, "--fresh")
+    summary, wall_s = epochs.tune(autotune, script, out, "--fresh")
     fix: list[str | Path] = [PROGRAMS / "train-doctor", "fix", "--", sys.executable, script]
     doctor, doctor_s = peer(fix, script, out.parent, "proven change:")
     adapter = Path(__file__).with_name("peers_loadtune.py")
