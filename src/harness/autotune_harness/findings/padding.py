@@ -66,8 +66,7 @@ class Padding:
         return min(times)
 
     def _now(self) -> float:
-        if not self._loop.device.is_synchronous:
-            self._loop.device.synchronize()
+        self._loop.device.synchronize()
         return perf_counter()
 
     def _site(self, length: int) -> str | None:

@@ -7,28 +7,27 @@ from typing import Any
 
 import torch
 
-from ..base.monkey_patches import Call, MonkeyPatches
+from ..base.monkey_patches import Call
 from ..frameworks import known
 from ..loop.hooks import LoopHooks
 from ..loop.loaders import Origin, streams
 from ..loop.tracked_loader import TrackedLoader
 from ..pytorch import tensors
 from ..standalone.identity_map import IdentityMap
-from .hurried_pass import HurriedPass
-from .shortcuts import SHORT_EPOCHS, SKIP_MODEL
+from .hurried_pass import HurriedPass, Observer
+from .shortcuts import SHORT_EPOCHS, SKIP_MODEL, Shortcuts
 
 # A framework may read one batch ahead.
 _BATCHES_IN_SHORT_EPOCH = 2
 
 
-class FastForward:
-    """Begins the pass. Every step gets the same batch and skips the model. Epochs keep their
-    length, and so the script its schedule, until `short` is set."""
+class FastForward(HurriedPass):
+    """Every step gets the same batch and skips the model. Epochs keep their length, and so the
+    script its schedule, until `short` is set."""
 
-    def __init__(self, loop: LoopHooks, hurried: HurriedPass, patches: MonkeyPatches) -> None:
-        self._loaders, self._shortcuts = loop.loaders, hurried.shortcuts
-        self.skips = hurried.skips_model
-        self.may_shorten, self.short = self._shortcuts.allows(SHORT_EPOCHS), False
+    def __init__(self, observer: Observer, loop: LoopHooks, shortcuts: Shortcuts) -> None:
+        super().__init__(observer, loop, shortcuts)
+        self._loaders, self.short = loop.loaders, False
         # The batches that were given, in all and in this epoch.
         self.steps = self.steps_in_epoch = 0
         self.within_epoch = self._is_new_epoch = False
@@ -39,10 +38,12 @@ class FastForward:
         # Validation may be running, which needs the real model.
         self.needs_model = False
         self._batch: list[Any] = []
-        self._no_workers = patches.part("fast-forward")
+        self._no_workers = self.patches.part("fast-forward")
+
+    def start(self) -> None:
         # The training loader's workers would load ahead for nothing, and take validation's cores.
-        loop.loaders.override(self._can_do_without_workers, {"num_workers": 0}, self._no_workers)
-        hurried.begin(lambda: not self.needs_model)
+        self._loaders.override(self._can_do_without_workers, {"num_workers": 0}, self._no_workers)
+        self.begin(lambda: not self.needs_model)
 
     def trains(self, tracked: TrackedLoader) -> bool:
         return tracked.origin is not None and self._loaders.is_training(tracked.origin)
@@ -66,7 +67,7 @@ class FastForward:
         self._is_new_epoch = False
         if self.is_epoch_over(tracked):
             raise StopIteration
-        if self._batch and self.skips and self._shortcuts.take(SKIP_MODEL):
+        if self._batch and self.skips and self.shortcuts.take(SKIP_MODEL):
             # New containers, since scripts take items out of theirs.
             batch = tensors.convert(self._batch[0], torch.Tensor.detach)
         else:
@@ -83,7 +84,7 @@ class FastForward:
         """Returns False if short epochs are not allowed. The running epoch gets one more batch, so
         that a framework can be told that this batch is the last, and validates after it."""
         self._short_length = max(_BATCHES_IN_SHORT_EPOCH, self.steps_in_epoch + 1)
-        self.short = self._shortcuts.take(SHORT_EPOCHS)
+        self.short = self.shortcuts.take(SHORT_EPOCHS)
         return self.short
 
     def restore_workers(self) -> None:

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Protocol
 
-from ..base.monkey_patches import MonkeyPatches
 from ..loop.hooks import LoopHooks
 from ..loop.route import Route
 from ..pytorch import ranks
@@ -31,19 +30,14 @@ class Observer(Protocol):
 
 
 class HurriedPass:
-    def __init__(
-        self, observer: Observer, loop: LoopHooks, shortcuts: Shortcuts, patches: MonkeyPatches
-    ) -> None:
-        self._observer, self._loop, self._patches = observer, loop, patches
-        self.shortcuts, self._reporter = shortcuts, shortcuts.reporter
-        self.clock_started_at: float | None = None
-        self._is_over = False
-        patches.at_exit(lambda: self._end(LOOP if self._reporter.in_block else SCRIPT))
+    """Until `begin` is called, the pass only waits for the script's end."""
 
-    @property
-    def skips_model(self) -> bool:
-        # DDP needs every gradient, and ranks must agree on each epoch's length.
-        return self.shortcuts.allows(SKIP_MODEL) and not ranks.has_peers()
+    def __init__(self, observer: Observer, loop: LoopHooks, shortcuts: Shortcuts) -> None:
+        self._observer, self.loop, self.shortcuts = observer, loop, shortcuts
+        self.reporter, self.patches = shortcuts.reporter, shortcuts.patches
+        self.has_begun = self.skips = self._is_over = False
+        self.clock_started_at: float | None = None
+        self.patches.at_exit(lambda: self._end(LOOP if self.reporter.in_block else SCRIPT))
 
     @property
     def spent_s(self) -> float:
@@ -55,27 +49,29 @@ class HurriedPass:
 
     def begin(self, wants_skip: Callable[[], bool]) -> None:
         """From now on, a model's call in training is skipped whenever `wants_skip` says so."""
-        loop, patches, skips = self._loop, self._patches, self.skips_model
+        loop, patches, self.has_begun = self.loop, self.patches, True
+        # DDP needs every gradient, and ranks must agree on each epoch's length.
+        self.skips = self.shortcuts.allows(SKIP_MODEL) and not ranks.has_peers()
 
         def may_skip() -> bool:
-            return skips and wants_skip() and self.shortcuts.take(SKIP_MODEL)
+            return self.skips and wants_skip() and self.shortcuts.take(SKIP_MODEL)
 
         def skip(route: Route) -> None:
             route.wrap("skipping", SkippedModel(route, bool(loop.optimizers), may_skip), patches)
 
         loop.models.for_each(skip, patches)
-        if skips:
+        if self.skips:
             loop.subscribe(StandInGradients(loop), patches)
-        ending.on_error(self._reporter, patches, self._recover)
+        ending.on_error(self.reporter, patches, self._recover)
 
     def stop(self) -> None:
         """The observer has seen enough, or is out of time. Only rank 0 decides that."""
-        if self._reporter.leads:
+        if self.reporter.leads:
             self._end(STOPPED)
 
     def _recover(self, error: BaseException, is_held_back: bool) -> bool:
         if survives := self._observer.survives(error, is_held_back):
-            self._end(ERROR, failures.classify(error, self._reporter.start.config).message)
+            self._end(ERROR, failures.classify(error, self.reporter.start.config).message)
         return survives
 
     def _end(self, ended_by: str, error: str | None = None) -> None:
@@ -83,4 +79,4 @@ class HurriedPass:
             self._is_over = True
             self._observer.report(ended_by, error)
         if ended_by in (STOPPED, ERROR):
-            self._reporter.end()
+            self.reporter.end()

@@ -30,7 +30,7 @@ class Shortcuts:
     """If the script fails after a shortcut, `autotune` repeats the trial without it."""
 
     def __init__(self, reporter: Reporter, patches: MonkeyPatches) -> None:
-        self.reporter, self._patches = reporter, patches
+        self.reporter, self.patches = reporter, patches
         self._taken: set[str] = set()
 
     def allows(self, kind: str) -> bool:
@@ -43,7 +43,7 @@ class Shortcuts:
             self.reporter.send(TookShortcut(kind))
             if kind != CUT_VALIDATION:
                 # A hurried script soon gets to publishing its model, which nobody would allow.
-                holding.begin(self._patches)
+                holding.begin(self.patches)
         return kind in self._taken
 
 

@@ -44,10 +44,8 @@ class UnequalBatches:
                 _MEASURED[key] = batch_sizes.measure(loader)
             self._sizes[tracked] = _MEASURED[key]
         if sizes := self._sizes.get(tracked):
-            tracked.sample_size, self._unused[tracked] = (
-                sizes.sample_size,
-                deque(maxlen=_MOST_UNUSED),
-            )
+            tracked.sample_size = sizes.sample_size
+            self._unused[tracked] = deque(maxlen=_MOST_UNUSED)
             if sizes.needs_spreading:
                 self._drawn[tracked] = 0
 

@@ -18,7 +18,7 @@ from ..datasets.script_code import Frame, running_frames
 from ..datasets.sharing import BETWEEN_STEPS
 from ..datasets.watch import DatasetWatch
 from ..hurry.fast_forward import FastForward
-from ..hurry.hurried_pass import ERROR, LOOP, SCRIPT, HurriedPass
+from ..hurry.hurried_pass import ERROR, LOOP, SCRIPT
 from ..hurry.shortcuts import LoaderPass, Shortcuts, ValidationCutter
 from ..loop.hooks import LoopHooks
 from ..loop.iterators import LoaderObserver
@@ -47,10 +47,9 @@ class DataChecker:
         patches: MonkeyPatches,
     ) -> None:
         self._trial, self._loop, self._reporter = trial, loop, reporter
-        self._hurried, self._patches = HurriedPass(self, loop, shortcuts, patches), patches
+        self._forward = FastForward(self, loop, shortcuts)
         self._watches: dict[TrackedLoader, DatasetWatch] = {}
         self._cutter = ValidationCutter(loop, shortcuts, sample_s=0.0)
-        self._forward: FastForward | None = None
         # The training loader's latest epoch, and the line that began it.
         self._epoch = LoaderPass(loop)
         self._epoch_site: str | None = None
@@ -66,13 +65,13 @@ class DataChecker:
         if tracked in self._watches:
             # A framework may start over before it has trained.
             self._watches[tracked].begin_epoch(loader, counts=self._loop.backward_passes > 0)
-            if self._forward is not None:
+            if self._forward.has_begun:
                 self._send()
         elif tracked.origin and self._loop.loader is None and len(self._watches) < _MOST_LOADERS:
             began = perf_counter()
             self._watches[tracked] = DatasetWatch(loader)
             self._result.before_start_s += perf_counter() - began
-        if self._forward is None:
+        if not self._forward.has_begun:
             self._trial.restart(tracked, loader, build)
             return
         self._cutter.restart(tracked)
@@ -84,21 +83,21 @@ class DataChecker:
         trains = tracked is self._loop.loader and tracked in self._watches
         if trains and not self._epoch.reads(iterator):
             self._watches[tracked].note_second_iterator(self._epoch_site)
-        if trains and self._forward is None:
+        if trains and not self._forward.has_begun:
             self._before_ordinary_step(tracked, iterator)
-        if self._forward is None:
+        if not self._forward.has_begun:
             return self._trial.fetch(tracked, iterator, take)
         self._cutter.before_fetch(tracked, iterator)
         if not trains:
             return take(iterator)
-        self._pace(self._forward, tracked)
+        self._pace(self._watches[tracked])
         batch = self._forward.fetch(tracked, iterator, take)
         if not self._forward.within_epoch:
             self._watches[tracked].check_steps()
         return batch
 
     def stopped(self, tracked: TrackedLoader, began: float) -> None:
-        if self._forward is None:
+        if not self._forward.has_begun:
             self._trial.stopped(tracked, began)
 
     def survives(self, error: BaseException, is_held_back: bool) -> bool:
@@ -129,19 +128,18 @@ class DataChecker:
             self._hurry(watch, tracked, given)
 
     def _hurry(self, watch: DatasetWatch, tracked: TrackedLoader, given: int) -> None:
-        others = [
-            each for each, origin in self._loop.loaders.built() if origin is not tracked.origin
-        ]
+        built = self._loop.loaders.built()
+        others = [each for each, origin in built if origin is not tracked.origin]
         # The cache is filled only now, since the timing had to find it empty.
         watch.reading.measure_cache("shared-cache")
         if tracked.workers == 0:
             watch.check_sharing_with([each for each in others if each.num_workers == 0])
         self._read_source()
         self._send()
-        self._hurried.start_clock()
+        self._forward.start_clock()
         # The timing is over, so the trial's own hook must not report an error as its failure.
-        self._patches.set(sys, "excepthook", sys.__excepthook__)
-        self._forward = FastForward(self._loop, self._hurried, self._patches)
+        self._forward.patches.set(sys, "excepthook", sys.__excepthook__)
+        self._forward.start()
         self._forward.begin_epoch(given)
 
     def _read_source(self) -> None:
@@ -150,15 +148,15 @@ class DataChecker:
         if frames is not None and self._loop.loader in self._watches:
             self._watches[self._loop.loader].read_source(frames)
 
-    def _pace(self, forward: FastForward, tracked: TrackedLoader) -> None:
-        watch, spent_s = self._watches[tracked], self._hurried.spent_s
+    def _pace(self, watch: DatasetWatch) -> None:
+        forward, spent_s = self._forward, self._forward.spent_s
         watch.trace_changes()
         limit_s = _ENOUGH_S if watch.epochs >= _FEWEST_EPOCHS else _LONGEST_S
         found = watch.changes.get(BETWEEN_STEPS)
         if self._reporter.leads and (spent_s > limit_s or (found and found.changed_at)):
             if forward.within_epoch:
                 watch.check_steps()
-            self._hurried.stop()
+            forward.stop()
         if not forward.short and (spent_s > _WHOLE_EPOCHS_S or not forward.skips):
             forward.shorten_epochs()
 

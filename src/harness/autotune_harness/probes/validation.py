@@ -10,10 +10,12 @@ from statistics import median
 from time import perf_counter
 from typing import Any
 
+from torch.utils.data import RandomSampler
+
 from ..base.monkey_patches import Call, MonkeyPatches
 from ..findings import loader_profile
 from ..hurry.fast_forward import FastForward
-from ..hurry.hurried_pass import LOOP, SCRIPT, HurriedPass
+from ..hurry.hurried_pass import LOOP, SCRIPT
 from ..hurry.hurried_steps import HurriedSteps
 from ..hurry.shortcuts import LoaderPass, Shortcuts
 from ..knobs.active import ActiveKnobs
@@ -25,8 +27,7 @@ from ..protocol.inspection import Inspection
 from ..protocol.trial import VALIDATION_PREFIX, Failed, Finished, Schedule
 from ..pytorch import errors
 from ..reporting.reporter import Reporter
-from . import validation_cadence as cadence
-from .validation_rounds import Rounds
+from .validation_rounds import Position, Rounds, cadence_of
 from .validation_search import Search
 
 # Validation without a loader cannot be cut short, and is given up after this time.
@@ -40,26 +41,17 @@ class ValidationProbe(Listener):
         self, loop: LoopHooks, reporter: Reporter, knobs: ActiveKnobs, patches: MonkeyPatches
     ) -> None:
         self._loop, self._reporter, self._knobs = loop, reporter, knobs
-        shortcuts, config = Shortcuts(reporter, patches), reporter.start.config
         options = {
             name.removeprefix(VALIDATION_PREFIX): value
-            for name, value in config.items()
+            for name, value in reporter.start.config.items()
             if name.startswith(VALIDATION_PREFIX)
         }
         loop.loaders.override(loop.loaders.may_validate, options, patches)
         self._has_loader = loop.loaders.training_key is not None
-        self._hurried = HurriedPass(self, loop, shortcuts, patches)
-        self._forward = FastForward(loop, self._hurried, patches)
-        self._rounds = Rounds(loop, reporter, shortcuts, self._position, patches)
-        self._steps = HurriedSteps(self._forward)
-        self._search = Search(
-            self._hurried,
-            self._forward,
-            self._rounds,
-            self._steps,
-            self._has_loader,
-            self._has_sign,
-        )
+        self._forward = forward = FastForward(self, loop, Shortcuts(reporter, patches))
+        forward.start()
+        self._rounds, self._steps = Rounds(forward, self._position), HurriedSteps(forward)
+        self._search = Search(forward, self._rounds, self._steps, self._has_sign)
         self._turns, self._turns_done = Turns(), 0
         # The epochs in which something was trained, and the pass that may turn out to be one.
         self._epochs = self._epoch_steps = 0
@@ -123,10 +115,8 @@ class ValidationProbe(Listener):
     def after_evaluation(self) -> None:
         self._steps.after_validation()
         if self._rounds.after_call() > _LONGEST_UNCUT_S and not self._rounds.timed:
-            why = (
-                f"it takes over {_LONGEST_UNCUT_S:.0f} s, and has no DataLoader to give its length"
-            )
-            self._reporter.fail(Failed("unsupported", why))
+            why = f"over {_LONGEST_UNCUT_S:.0f} s, and has no DataLoader to give its length"
+            self._reporter.fail(Failed("unsupported", f"it takes {why}"))
             self._reporter.end_at_once()
 
     def before_backward(self) -> None:
@@ -134,14 +124,14 @@ class ValidationProbe(Listener):
         self._forward.needs_model = False
         if self._rounds.close_round():
             self._steps.leave_out()
-            self._hurried.start_clock()
+            self._forward.start_clock()
         if self._epoch is not None:
             self._epoch = None
             self._epochs += 1
 
     def after_update(self, optimizer: Any) -> None:
-        if self._hurried.clock_started_at is None:
-            self._hurried.start_clock()
+        if self._forward.clock_started_at is None:
+            self._forward.start_clock()
         if not self._has_loader and self._turns.ends_with(optimizer, self._loop.backward_passes):
             self._turns_done += 1
             self._steps.end_step()
@@ -187,12 +177,10 @@ class ValidationProbe(Listener):
         if not complete:
             reporter.end()
 
-    def _position(self) -> cadence.Position:
+    def _position(self) -> Position:
         forward = self._forward
         ended = self._has_loader and (not forward.within_epoch or self._epoch is not None)
-        return cadence.Position(
-            forward.steps + self._turns_done, self._epochs, ended, forward.short
-        )
+        return Position(forward.steps + self._turns_done, self._epochs, ended, forward.short)
 
     def _turns_out_to_validate(self) -> bool:
         """Whether the training loader's batches have so far only been evaluated."""
@@ -222,7 +210,7 @@ class ValidationProbe(Listener):
     def _pace(self) -> None:
         has_enough = self._reporter.start.schedule_is_known and not self._rounds.wants_timing
         if has_enough or not self._search.goes_on(self._epochs):
-            self._hurried.stop()
+            self._forward.stop()
 
     def _has_sign(self) -> bool:
         inference = self._loop.inference
@@ -233,14 +221,14 @@ class ValidationProbe(Listener):
         """A loader that looks like one for validation, if the script has built any."""
         used = {self._loop.loaders.training_key, *self._interleaved}
         others = (loader for loader, origin in self._loop.loaders.built() if origin.key not in used)
-        return min(others, key=cadence.is_shuffled, default=None)
+        return min(others, key=_is_shuffled, default=None)
 
     def _send_ready(self, finished_epochs: int) -> None:
         rounds, reporter = self._rounds, self._reporter
         self._loop.loader = longest = rounds.longest_loader
         ready = self._knobs.read_back()
         met = rounds.positions
-        ready.cadence = cadence.of(met, finished_epochs) if met else {"kind": "unreached"}
+        ready.cadence = cadence_of(met, finished_epochs) if met else {"kind": "unreached"}
         ready.loader = longest.shape(1) if longest else None
         reporter.ready(ready)
         if reporter.start.check_data and longest is not None:
@@ -248,3 +236,7 @@ class ValidationProbe(Listener):
             # This runs the script's own code, which may well work in a loader's worker only.
             with contextlib.suppress(Exception):
                 reporter.send(Inspection(loading=loader_profile.profile(longest)))
+
+
+def _is_shuffled(loader: Any) -> bool:
+    return isinstance(getattr(loader, "sampler", None), RandomSampler)

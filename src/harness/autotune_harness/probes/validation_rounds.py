@@ -1,14 +1,16 @@
-"""Recognises and times validation for its probe, and cuts a long pass short."""
+"""Recognises the rounds of validation, times a sample of each, and says how often they come."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
-from ..base.monkey_patches import Call, MonkeyPatches
+from ..base.monkey_patches import Call
 from ..datasets.watch import validation_hazards
-from ..hurry.shortcuts import CUT_VALIDATION, LoaderPass, Shortcuts
+from ..hurry.hurried_pass import HurriedPass
+from ..hurry.shortcuts import CUT_VALIDATION, LoaderPass
 from ..loop.clock import TimedStep
 from ..loop.hooks import LoopHooks
 from ..loop.loaders import streams
@@ -18,8 +20,6 @@ from ..protocol.data_check import DataCheck, Hazard
 from ..protocol.layout import Stack
 from ..protocol.trial import Cut, Finding
 from ..pytorch import ranks
-from ..reporting.reporter import Reporter
-from .validation_cadence import Position
 from .validation_calls import ModelCalls
 
 # A pass is timed for this long, and for this many waves. The first holds the workers' start.
@@ -30,6 +30,34 @@ _REPEAT_UP_TO_S = 1.5
 _MOST_TIMED = 4
 # One call in evaluation mode is part of a step, as it is for `LoopTracker`.
 _FEWEST_CALLS = 2
+# `if step % N == 0` also validates at once, which says nothing of N. A framework reads ahead.
+_FIRST_STEPS = 2
+
+
+@dataclass
+class Position:
+    """How far the training has come."""
+
+    steps: int
+    epochs: int
+    ends_epoch: bool
+    # The epochs were being cut short.
+    short: bool
+
+
+def cadence_of(rounds: list[Position], finished_epochs: int = 0) -> dict[str, Any]:
+    """The `Cadence` of `src/protocol/probe.rs`, from one round of validation or more."""
+    first, last, gaps = rounds[0], rounds[-1], len(rounds) - 1
+    if all(each.ends_epoch for each in rounds):
+        apart = [later.epochs - earlier.epochs for earlier, later in zip(rounds, rounds[1:])]
+        # The last gap may be to a final test.
+        if apart:
+            return {"kind": "every", "epochs": max(apart)}
+        return {"kind": "after", "epochs": max(first.epochs, finished_epochs)}
+    if last.short or last.steps <= _FIRST_STEPS:
+        return {"kind": "within_epochs"}
+    steps = (last.steps - first.steps) / gaps if gaps else first.steps
+    return {"kind": "every_steps", "steps": max(round(steps), 1)}
 
 
 class _Pass(StepObserver):
@@ -52,17 +80,10 @@ class Rounds:
     """Validation is a pass over a loader in which a module is called and nothing is trained, or a
     run of a model's calls without gradients."""
 
-    def __init__(
-        self,
-        loop: LoopHooks,
-        reporter: Reporter,
-        shortcuts: Shortcuts,
-        position: Callable[[], Position],
-        patches: MonkeyPatches,
-    ) -> None:
-        self._loop, self._reporter, self._shortcuts = loop, reporter, shortcuts
-        self._position = position
-        self._calls = ModelCalls(self._note_work, patches)
+    def __init__(self, hurried: HurriedPass, position: Callable[[], Position]) -> None:
+        self._loop, self._reporter = hurried.loop, hurried.reporter
+        self._shortcuts, self._position = hurried.shortcuts, position
+        self._calls = ModelCalls(self._note_work, hurried.patches)
         self._pass: _Pass | None = None
         # The open round: where it began, its steps, and the span of each call without a loader.
         self._began: Position | None = None

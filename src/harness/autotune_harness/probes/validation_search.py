@@ -7,10 +7,9 @@ from collections.abc import Callable
 
 from ..frameworks import known
 from ..hurry.fast_forward import FastForward
-from ..hurry.hurried_pass import HurriedPass
 from ..hurry.hurried_steps import HurriedSteps
-from . import validation_cadence as cadence
-from .validation_rounds import Rounds
+from ..hurry.shortcuts import SHORT_EPOCHS
+from .validation_rounds import Rounds, cadence_of
 
 # A stage with whole epochs lasts this long after its start or its last timed round.
 _WHOLE_EPOCHS_S = 1.5
@@ -36,15 +35,13 @@ class Search:
 
     def __init__(
         self,
-        hurried: HurriedPass,
         forward: FastForward,
         rounds: Rounds,
         steps: HurriedSteps,
-        has_loader: bool,
         has_sign: Callable[[], bool],
     ) -> None:
-        self._forward, self._rounds, self._steps = forward, rounds, steps
-        self._hurried, self._has_loader, self._has_sign = hurried, has_loader, has_sign
+        self._forward, self._rounds, self._steps, self._has_sign = forward, rounds, steps, has_sign
+        self._has_loader = forward.loop.loaders.training_key is not None
         self._stage = _Stage.WHOLE_EPOCHS
         # The epochs that had begun when they were made short.
         self.shortened_after: int | None = None
@@ -54,7 +51,7 @@ class Search:
         forward, met = self._forward, self._rounds.positions
         if not self._is_stage_over(epochs):
             return True
-        self._hurried.start_clock()
+        forward.start_clock()
         if self._stage is _Stage.WHOLE_EPOCHS and self._has_loader:
             if len(met) < 2 and all(each.ends_epoch for each in met) and forward.shorten_epochs():
                 self._stage, self.shortened_after = _Stage.SHORT_EPOCHS, epochs
@@ -65,7 +62,7 @@ class Search:
         return False
 
     def _is_stage_over(self, epochs: int) -> bool:
-        spent_s, met = self._hurried.spent_s, self._rounds.positions
+        forward, spent_s, met = self._forward, self._forward.spent_s, self._rounds.positions
         if self._stage is _Stage.SHORT_EPOCHS:
             since_round = epochs - max([self.shortened_after or 0, *(each.epochs for each in met)])
             if len(met) == 1:
@@ -75,7 +72,7 @@ class Search:
             slow = spent_s > _SHORT_EPOCHS_S and since_round > 1
             known_now = len(met) > 1 and not self._rounds.wants_timing
             return since_round > _SHORT_EPOCHS or slow or known_now
-        if self._has_loader and not self._forward.skips and self._forward.may_shorten:
+        if self._has_loader and not forward.skips and forward.shortcuts.allows(SHORT_EPOCHS):
             # Real steps are too slow for whole epochs.
             return True
         if self._steps.awaits_repeat and spent_s < _IF_POSSIBLE_S:
@@ -84,7 +81,7 @@ class Search:
 
     def _longest_s(self, epochs: int) -> float:
         if met := self._rounds.positions:
-            if cadence.of(met)["kind"] == "within_epochs":
+            if cadence_of(met)["kind"] == "within_epochs":
                 return _IF_LIKELY_S
             return _IF_POSSIBLE_S if 1 < epochs < _FEW_EPOCHS else 0.0
         if known.validates_by_steps() or (not self._has_loader and self._has_sign()):

@@ -1,8 +1,9 @@
-"""Decides which batches a pass over a loader loads, so that both sides load the same."""
+"""Decides which batches a pass loads, and with which seeds, so that both sides load the same."""
 
 from __future__ import annotations
 
 import itertools
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +12,6 @@ from torch.utils.data import RandomSampler
 
 from ..loop.loader_options import samplers
 from ..standalone.generators import SavedGenerators, seed_global_generators
-from .seeding import seed_for
 
 # Drawing a sampler's indices takes about a second for this many.
 _MOST_DRAWN_SAMPLES = 2_000_000
@@ -67,3 +67,29 @@ class BatchOrder:
 
 def _shuffles(chain: list[Any]) -> bool:
     return any(isinstance(each, RandomSampler) or getattr(each, "shuffle", False) for each in chain)
+
+
+def seed_for(*place: object) -> int:
+    """Makes random draws depend on their place in the job, and not on which process makes them."""
+    return zlib.crc32(repr(place).encode())
+
+
+class SeededIndices:
+    """Goes to a worker in place of a batch's indices. The worker unpickles it just before it loads
+    the batch, which seeds its generators and gives it the indices. So spawned workers need no
+    patch."""
+
+    def __init__(self, seed: int, indices: Any) -> None:
+        self._arguments = seed, indices
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _seed_worker, self._arguments
+
+    def __iter__(self) -> Iterator[Any]:
+        """Seeds this process instead, where the worker guard loads the batch in it."""
+        yield from _seed_worker(*self._arguments)
+
+
+def _seed_worker(seed: int, indices: Any) -> Any:
+    seed_global_generators(seed)
+    return indices

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import math
 from typing import Any
 
 import torch
@@ -19,14 +18,14 @@ from ..pytorch import tensors
 from ..standalone.generators import SavedGenerators, seed_global_generators
 from ..standalone.identity_map import IdentityMap
 from . import summaries
+from .batch_order import SeededIndices
 from .passes import Pass, Planner
-from .seeding import SeededIndices
-from .stopwatch import Stopwatch
+from .timesheet import Timesheet
 
 
 class Loading:
-    def __init__(self, planner: Planner, stopwatch: Stopwatch, patches: MonkeyPatches) -> None:
-        self._planner, self._stopwatch = planner, stopwatch
+    def __init__(self, planner: Planner, time: Timesheet, patches: MonkeyPatches) -> None:
+        self._planner, self._time = planner, time
         # The latest pass of each iterator.
         self.passes: IdentityMap[Pass] = IdentityMap()
         self.checked: list[Batch] = []
@@ -50,7 +49,7 @@ class Loading:
                 return tensors.convert(current.source.spare[0], torch.Tensor.detach)
         is_seeded = current.given < current.seeded
         batch = self.load(take, iterator) if is_seeded else take(iterator)
-        with self._stopwatch.stopped():
+        with self._time.stopped():
             samples = tracked.count(iterator, batch)
             if current.given < current.real:
                 current.timing.samples += samples
@@ -58,24 +57,22 @@ class Loading:
                 step = current.first_step + current.given
                 self.checked.append(summaries.of_batch(batch, current.source.name, step))
             if current.given < current.seeded and tracked.workers:
-                queued = min(
-                    tracked.workers * (tracked.prefetch_factor or 0) + 1,
-                    current.batches or math.inf,
-                )
+                room = tracked.workers * (tracked.prefetch_factor or 0) + 1
+                queued = min(room, current.batches or room)
                 size_bytes = sum(each.nbytes for each in tensors.dense(batch))
-                self.queue_bytes = max(self.queue_bytes, int(queued * size_bytes))
+                self.queue_bytes = max(self.queue_bytes, queued * size_bytes)
             if current.given == 0 and current.loaded is not None:
                 current.source.spare = [copy.deepcopy(batch)]
         return batch
 
     def load(self, call: Call, *args: Any) -> Any:
         """Loading does not use up the script's own random numbers, as it would not in a worker."""
-        with self._stopwatch.stopped():
+        with self._time.stopped():
             generators = SavedGenerators()
         try:
             return call(*args)
         finally:
-            with self._stopwatch.stopped():
+            with self._time.stopped():
                 generators.restore()
 
     def _finish_loading(self, current: Pass, iterator: Any, take: Call) -> None:
@@ -101,7 +98,7 @@ class Loading:
             indices = original(iterator)
             tracked.on_indices(iterator, indices)
             return indices
-        with self._stopwatch.stopped():
+        with self._time.stopped():
             length, order = self._planner.length(current), current.order
             if order is None or (length is not None and order.drawn >= _loaded(current, length)):
                 raise StopIteration
@@ -117,10 +114,10 @@ class Loading:
     def _spare_workers(self, original: Call, loader: Any) -> Any:
         """Workers that would start for a hurried pass alone are left out."""
         needs_workers = loader.persistent_workers or loader.worker_init_fn or streams(loader)
-        with self._stopwatch.stopped():
+        with self._time.stopped():
             source = self._planner.source_of(loader)
             is_needed = needs_workers or source.is_companion or self._planner.needs_timing(source)
-        if is_needed or not loader.num_workers or not self._planner.may_skip:
+        if is_needed or not loader.num_workers or not self._planner.hurried.skips:
             return original(loader)
         own = {"num_workers": loader.num_workers, "timeout": loader.timeout}
         vars(loader).update(num_workers=0, timeout=0)

@@ -12,7 +12,6 @@ from typing import Any
 
 from ..hurry.hurried_pass import HurriedPass
 from ..hurry.shortcuts import CUT_VALIDATION, SHORT_EPOCHS
-from ..loop.hooks import LoopHooks
 from ..loop.loaders import length, streams
 from ..loop.optimizers import weights_of
 from ..protocol.proof import Passes, Plan, Span, TimedPass
@@ -118,9 +117,8 @@ class Pass:
 
 
 class Planner:
-    def __init__(self, plan: Plan, loop: LoopHooks, hurried: HurriedPass) -> None:
-        self._plan, self._loop, self._shortcuts = plan, loop, hurried.shortcuts
-        self.may_skip = hurried.skips_model
+    def __init__(self, plan: Plan, hurried: HurriedPass) -> None:
+        self._plan, self._loop, self.hurried = plan, hurried.loop, hurried
         self.sources: dict[str | None, Source] = {}
         # The first source to be trained on.
         self.main: Source | None = None
@@ -151,10 +149,11 @@ class Planner:
         is_training = source.has_trained or self.main is None or source.name is None
         span, is_timed = plan.training if is_training else plan.others, self.needs_timing(source)
         real = min(span.timed_until + queue, span.batches) if is_timed else 0
-        if is_timed and (not self.may_skip or (batches or 0) in range(1, span.batches + 1)):
+        if is_timed and (not self.hurried.skips or (batches or 0) in range(1, span.batches + 1)):
             real = span.batches
         checked = self._checked_batches(source, span, is_timed)
-        may_replace = self.may_skip if is_training else self._shortcuts.allows(CUT_VALIDATION)
+        hurried = self.hurried
+        may_replace = hurried.skips if is_training else hurried.shortcuts.allows(CUT_VALIDATION)
         loaded: int | None = max(real, checked, 0 if source.spare else 1)
         if batches is None or source.is_companion or not may_replace:
             loaded = None
@@ -172,11 +171,11 @@ class Planner:
             return None
         if current.evaluates or not source.has_trained:
             kind, wanted = CUT_VALIDATION, max(current.real, 1)
-        elif self.may_skip and current.first_step < plan.whole_steps:
+        elif self.hurried.skips and current.first_step < plan.whole_steps:
             return current.batches
         else:
             kind, wanted = SHORT_EPOCHS, current.span.batches if current.real else plan.short_epoch
-        is_cut = wanted < current.batches and self._shortcuts.take(kind)
+        is_cut = wanted < current.batches and self.hurried.shortcuts.take(kind)
         return wanted if is_cut else current.batches
 
     def _checked_batches(self, source: Source, span: Span, is_timed: bool) -> int:

@@ -26,10 +26,9 @@ from ..protocol.trial import COMPARED_STEPS, GpuMemory
 from ..pytorch import cuda
 from ..reporting.reporter import Reporter
 from ..standalone.memory_level import memory_level
-from .batch_order import BatchOrder
+from .batch_order import BatchOrder, seed_for
 from .loading import Loading
 from .passes import Pass, Planner
-from .seeding import seed_for
 from .timesheet import Timesheet
 from .training_record import TrainingRecord
 
@@ -62,11 +61,10 @@ class ProofSide(Listener):
         start = reporter.start
         self._loop, self._reporter, self._knobs, self._on_start = loop, reporter, knobs, on_start
         self._plan = Plan.of(start.proof or {})
-        self._hurried = HurriedPass(self, loop, Shortcuts(reporter, patches), patches)
-        self._planner, self._time = Planner(self._plan, loop, self._hurried), Timesheet(loop)
-        stopwatch = self._time.stopwatch
-        self._record = TrainingRecord(loop, stopwatch, start.seed, patches)
-        self._loading = Loading(self._planner, stopwatch, patches)
+        self._hurried = HurriedPass(self, loop, Shortcuts(reporter, patches))
+        self._planner, self._time = Planner(self._plan, self._hurried), Timesheet(loop)
+        self._record = TrainingRecord(loop, self._time, start.seed, patches)
+        self._loading = Loading(self._planner, self._time, patches)
         self._open: list[Pass] = []
         # The passes that gave a batch since the latest backward pass, and the latest to train.
         self._fed: list[tuple[Pass, _Loader]] = []
@@ -106,10 +104,8 @@ class ProofSide(Listener):
             raise
         self._count_step(current)
         if not current.evaluates:
-            self._fed = [
-                *(each for each in self._fed if each[0] is not current),
-                (current, tracked),
-            ]
+            others = [each for each in self._fed if each[0] is not current]
+            self._fed = [*others, (current, tracked)]
             self._updates_without_batch = 0
         return batch
 
@@ -123,17 +119,16 @@ class ProofSide(Listener):
             *companions, (current, tracked) = fed
             self._train_on(current, tracked)
             for companion, _ in companions:
-                is_read_along = (
-                    not companion.is_closed and companion.first_step == current.first_step
-                )
-                if is_read_along and companion.source is not current.source and companion.given > 1:
+                began_along = companion.first_step == current.first_step
+                is_read_along = began_along and not companion.is_closed and companion.given > 1
+                if is_read_along and companion.source is not current.source:
                     companion.source.is_companion = True
         elif self._training is None:
             self._begin_without_loader()
         self._time.note_step()
         self._time.switch_to(self._unfinished())
         if step <= COMPARED_STEPS:
-            with self._time.stopwatch.stopped():
+            with self._time.stopped():
                 if loss is not None and not self._is_skipping:
                     self._reporter.add_loss(loss, True)
                 if step <= 2:
@@ -192,7 +187,7 @@ class ProofSide(Listener):
         self._reporter.send(side)
 
     def _begin(self, tracked: _Loader, loader: Any, iterator: Any) -> None:
-        with self._time.stopwatch.stopped():
+        with self._time.stopped():
             source, start = self._planner.source_of(loader), self._reporter.start
             alive = [each for other, each in self._loading.passes.items() if other is not iterator]
             over = [each for each in self._open if each.source.name and each not in alive]
@@ -241,9 +236,9 @@ class ProofSide(Listener):
             self._planner.main, loop.loader = current.source, tracked
             self._time.settle()
             self._hurried.start_clock(ago_s=current.timing.seconds)
-            self._own_startup_s = self._time.stopwatch.stopped_s + sum(imports.actions_s)
+            self._own_startup_s = self._time.stopped_s + sum(imports.actions_s)
             loop.loaders.training = tracked.origin if tracked else None
-            with self._time.stopwatch.stopped():
+            with self._time.stopped():
                 self._on_start(loop.loaders.training, self._began_at)
 
     def _before_step(self, current: Pass) -> None:
@@ -252,7 +247,7 @@ class ProofSide(Listener):
         if current.is_at_lap:
             self._time.settle()
             current.mark_lap()
-            with self._time.stopwatch.stopped():
+            with self._time.stopped():
                 self._note_memory(current)
         # A trainer may read the whole of a short epoch before its first backward pass.
         may_train = current.trains or (current.source.has_trained and not current.given)
@@ -295,7 +290,7 @@ class ProofSide(Listener):
         fed = (each for each, _ in reversed(self._fed) if not each.source.is_companion)
         current = next(fed, self._training)
         is_past_timing = current is not None and not current.is_real
-        return is_past_timing and self._planner.may_skip and self._loop.backward_passes > 0
+        return is_past_timing and self._hurried.skips and self._loop.backward_passes > 0
 
     def _is_out_of_time(self, current: Pass) -> bool:
         # Repeated batches soon lead to the pass that is still to be timed.

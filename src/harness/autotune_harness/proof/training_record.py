@@ -19,8 +19,8 @@ from ..pytorch import ranks, tensors
 from ..standalone.generators import seed_global_generators
 from ..standalone.identity_map import IdentityMap
 from . import summaries
-from .seeding import seed_for
-from .stopwatch import Stopwatch
+from .batch_order import seed_for
+from .timesheet import Timesheet
 
 # These settings choose an optimizer's kernels, and not what it computes.
 _NOT_RECIPE = {"params", "param_names", "fused", "foreach", "capturable"}
@@ -33,10 +33,8 @@ _MOST_OPTIMIZERS = 8
 class TrainingRecord(Listener):
     """The record also seeds the script's draws, such as dropout's, alike on both sides."""
 
-    def __init__(
-        self, loop: LoopHooks, stopwatch: Stopwatch, seed: int, patches: MonkeyPatches
-    ) -> None:
-        self._loop, self._stopwatch, self._seed = loop, stopwatch, seed
+    def __init__(self, loop: LoopHooks, time: Timesheet, seed: int, patches: MonkeyPatches) -> None:
+        self._loop, self._time, self._seed = loop, time, seed
         self.recipe = {"the number of ranks": str(ranks.count())}
         self.learning_rates: list[float] = []
         self.first_update = FirstUpdate()
@@ -50,7 +48,7 @@ class TrainingRecord(Listener):
         loop.subscribe(self, patches)
 
     def after_backward(self, loss: torch.Tensor | None) -> None:
-        with self._stopwatch.stopped():
+        with self._time.stopped():
             passes = self._loop.backward_passes
             seed_global_generators(seed_for(self._seed, passes))
             if passes <= _STEPS_WITH_LEARNING_RATE:
@@ -62,7 +60,7 @@ class TrainingRecord(Listener):
             return
         self._optimizers[optimizer] = None
         self._optimizers_seen += 1
-        with self._stopwatch.stopped():
+        with self._time.stopped():
             if self._optimizers_seen == 1 and not self._updated_after:
                 self._note_gradients(optimizer)
             if self._optimizers_seen <= _MOST_OPTIMIZERS:
@@ -80,14 +78,14 @@ class TrainingRecord(Listener):
             if not torch.is_grad_enabled():
                 return call(*args, **kwargs)
             self._has_called_model, first = True, self.first_update
-            with self._stopwatch.stopped():
+            with self._time.stopped():
                 self._first_call.undo()
                 first.weights = summaries.sketch(route.module.parameters())
                 first.inputs = summaries.sketch(tensors.dense((args, kwargs)))
                 torch.manual_seed(self._seed)
                 seed_global_generators(self._seed)
             output = call(*args, **kwargs)
-            with self._stopwatch.stopped():
+            with self._time.stopped():
                 computed = (each for each in tensors.dense(output) if each.requires_grad)
                 first.outputs = summaries.sketch(computed)
             return output
