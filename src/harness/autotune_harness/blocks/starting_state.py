@@ -10,14 +10,14 @@ from typing import Any
 
 import torch
 
+from ..base import callsites
 from ..loop.hooks import LoopHooks
 from ..objects import reachable
-from ..objects.saved_objects import SavedObjects
+from ..objects.saved_objects import SMALL_BYTES, SavedObjects
 from ..pytorch import cuda, tensors
 from ..standalone.generators import SavedGenerators, global_generators
 from ..standalone.walk import is_a
-from . import stopped_step
-from .saved_tensors import SavedTensors
+from .saved_tensors import SavedTensors, is_plain
 from .training_loop import TrainingLoop
 
 
@@ -39,7 +39,7 @@ class StartingState:
         if any(type(each) is itertools.cycle for each in found):
             raise CannotRestore("it keeps an `itertools.cycle`, which would keep a block's batches")
         _forget_unfinished_update(found)
-        moved = stopped_step.move_to_host(found, training, lasting) if cuda.cards_in_use() else 0
+        moved = _move_to_host(found, training, lasting) if cuda.cards_in_use() else 0
         state = tensors.dense([list(optimizer.state.values()) for optimizer in optimizers])
         trained = [weight for weight in loop.optimizers.weights() if weight.requires_grad]
         self._objects, self._tensors = SavedObjects(found), SavedTensors(found, trained + state)
@@ -73,6 +73,29 @@ def _forget_unfinished_update(found: list[Any]) -> None:
         elif is_a(each, torch.optim.Optimizer):
             vars(each).pop("grad_scale", None)
             vars(each).pop("found_inf", None)
+
+
+def _move_to_host(found: list[Any], training: TrainingLoop, lasting: list[Any]) -> int:
+    """Takes the model's large outputs, and the large tensors that only the loop's own variables
+    hold, off the GPU, where they would add to each block's peak. Gives their size in bytes."""
+    frame, assigned = training.frame, training.own_names()
+    outer = itertools.dropwhile(lambda each: each is not frame, callsites.frames())
+    scopes = [*(each.f_locals for each in outer), *reachable.project_globals()]
+    own_scope = scopes[0]
+    variables = [
+        value
+        for scope in scopes
+        for name, value in scope.items()
+        if scope is not own_scope or name not in assigned
+    ]
+    kept = {id(each) for each in reachable.objects([*lasting, *variables], left_out=own_scope)}
+    moved_bytes = 0
+    for each in found:
+        is_large = is_a(each, torch.Tensor) and is_plain(each) and each.nbytes > SMALL_BYTES
+        if is_large and each.is_cuda and not (each.is_leaf and id(each) in kept):
+            each.data = each.detach().cpu()
+            moved_bytes += each.nbytes
+    return moved_bytes
 
 
 def _allocated_bytes() -> int:

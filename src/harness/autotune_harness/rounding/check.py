@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any
@@ -83,24 +82,22 @@ class RoundingCheck(Listener):
 
     def _wait_for_call(self, route: Route) -> None:
         once = self._patches.part("the check of rounding")
-        number = self._loop.models.routes().index(route)
-        route.wrap("rounding", functools.partial(self._first_call, route, number, once), once)
+        number, precision = self._loop.models.routes().index(route), self._knobs.precision
 
-    def _first_call(
-        self,
-        route: Route,
-        number: int,
-        once: MonkeyPatches,
-        call: Call,
-        /,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
-        if not torch.is_grad_enabled():
-            return call(*args, **kwargs)
-        once.undo()
+        def first_call(call: Call, /, *args: Any, **kwargs: Any) -> Any:
+            if not torch.is_grad_enabled():
+                return call(*args, **kwargs)
+            once.undo()
+            self._check_call(number, ModelCall(route.uncompiled, (args, kwargs), precision), call)
+            output = call(*args, **kwargs)
+            if PRECISION in self._asked:
+                self._targets.watch(self._watching)
+            return output
+
+        route.wrap("rounding", first_call, once)
+
+    def _check_call(self, number: int, repeated: ModelCall, call: Call) -> None:
         self._models[number], self._has_news = None, True
-        repeated = ModelCall(route.uncompiled, (args, kwargs), self._knobs.precision)
         if PRECISION in self._asked:
             self._watching.undo()
             self._targets.watch(self._watching)
@@ -113,10 +110,6 @@ class RoundingCheck(Listener):
             with self._checking(COMPILE):
                 harm = compiled.harm(repeated, call, precision)
                 self._harms[COMPILE] = self._harms.get(COMPILE) or harm
-        output = call(*args, **kwargs)
-        if PRECISION in self._asked:
-            self._targets.watch(self._watching)
-        return output
 
     def _check_precision(self, call: ModelCall) -> PrecisionCheck:
         precision = self._asked[PRECISION]
