@@ -30,9 +30,9 @@ const ORDER: &[&str] = &[
     "analysis",
     "spec",
     "sweep",
-    "commands",
     "doctor",
     "report",
+    "commands",
     "cli",
 ];
 const NOT_CHECKED: [&str; 7] = ["lib", "main", "native", "import_order", "seeded", "tests", "properties"];

@@ -26,8 +26,7 @@ pub fn levels(standings: &Standings) -> BTreeMap<Level, Reason> {
         standings.is_script && is_new && is_short
     };
     let ruled_out = |(axis, level): Level| {
-        let (mut point, value) = (baseline.point.clone(), &space.axes()[axis].levels[level]);
-        point.0[axis] = level;
+        let (point, value) = (baseline.point.with(axis, level), &space.axes()[axis].levels[level]);
         let (may_win, why_not) = match (space.axes()[axis].name.as_str(), value) {
             _ if point == baseline.point => return None,
             (knob::NUM_WORKERS, &Value::Int(count)) => {

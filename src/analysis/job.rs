@@ -10,7 +10,6 @@ use super::diagnosis::validation::Validation;
 use crate::journal::Record;
 use crate::protocol::trial::Cadence;
 use crate::trial::Outcome;
-use crate::workload::Workload;
 
 /// What no knob changes about a job.
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +38,7 @@ impl Job {
         let seen_samples = record.job_steps().zip(per_step).map(|(steps, samples)| steps * samples);
         let by_count = || Some(schedule?.rounds as f64 / seen_samples?);
         let rounds_per_sample = match validation {
-            _ if !matches!(record.plan.workload, Workload::Script(_)) => Some(0.0),
+            _ if !record.plan.workload.is_script() => Some(0.0),
             Validation::NoneSeen => {
                 Some(0.0).filter(|_| schedule.is_some_and(|seen| seen.rules_out_validation()))
             }

@@ -46,7 +46,7 @@ impl MemoryBudget {
             Some(Resource { name, demand, limit_bytes, admits_baseline: limit.is_none(), baseline: None })
         };
         // The native loader's threads share one address space.
-        let shm_bytes = environment.machine.shm_bytes.filter(|_| matches!(workload, Workload::Script(_)));
+        let shm_bytes = environment.machine.shm_bytes.filter(|_| workload.is_script());
         let resources = [
             limited("GPU memory", gpu_demand, limits.gpu_memory, environment.device.memory_bytes),
             limited("host memory", host_demand, limits.host_memory, environment.machine.memory_bytes),

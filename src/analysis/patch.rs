@@ -10,7 +10,7 @@ use super::verdict::Winner;
 use crate::journal::{Record, folder};
 use crate::protocol::patch::EditedFile;
 use crate::space::Config;
-use crate::workload::{Script, Workload};
+use crate::workload::Script;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -49,9 +49,7 @@ pub struct PatchSummary {
 impl PatchSummary {
     /// `None` for a winner that needs no change, or for which nothing has passed the proof.
     pub fn of(record: &Record, standings: &Standings, winner: &Winner) -> Option<Self> {
-        let (Workload::Script(script), config) = (&record.plan.workload, &winner.setting.config) else {
-            return None;
-        };
+        let (script, config) = (record.plan.workload.script()?, &winner.setting.config);
         let (patched, attempt) = record.all_attempts().rfind(|(patched, _)| patched.config == *config)?;
         let Proof { attempt, standing, .. } = Proof::of(record, standings, &attempt.finalist)?;
         let gain = match standing {

@@ -6,7 +6,6 @@ use crate::journal::Record;
 use crate::protocol::rounding::{Layers, Rounding};
 use crate::protocol::trial::Finding;
 use crate::space::{Config, Space, Value, knob};
-use crate::workload::Workload;
 
 const CHECKED_KNOBS: [&str; 3] = [knob::PRECISION, knob::COMPILE, knob::FUSED_OPTIMIZER];
 
@@ -14,7 +13,7 @@ const CHECKED_KNOBS: [&str; 3] = [knob::PRECISION, knob::COMPILE, knob::FUSED_OP
 pub fn checks<'a>(record: &'a Record, config: &Config) -> Vec<(String, Value, Option<&'a Rounding>)> {
     let needs_check = |(name, value): &(String, Value)| {
         let is_plain = *value == Value::Bool(false) || value.as_text() == Some("fp32");
-        matches!(record.plan.workload, Workload::Script(_)) && CHECKED_KNOBS.contains(&&**name) && !is_plain
+        record.plan.workload.is_script() && CHECKED_KNOBS.contains(&&**name) && !is_plain
     };
     let with_check = |(name, value): (String, Value)| {
         let mut alike = record.trials.iter().filter(|trial| trial.config.get(&name) == Some(&value));

@@ -20,7 +20,7 @@ pub fn facts(record: &Record) -> Vec<(String, String)> {
     let (environment, plan) = (&record.environment, &record.plan);
     let (machine, device) = (&environment.machine, &environment.device);
     let size = |bytes: Option<u64>| bytes.map(|bytes| ByteSize(bytes).to_string());
-    let baseline = record.trials.iter().find(|trial| trial.config == plan.baseline);
+    let baseline = record.baseline_trials().next();
     let cudnn_tf32 = baseline.and_then(|trial| trial.outcome.ready.as_ref()?.cudnn_tf32);
     let mut facts = vec![
         ("workload", Some(subject(&plan.workload))),

@@ -17,11 +17,10 @@ use crate::policy::ranking::USUAL_EPOCHS;
 use crate::protocol::data_check::{Cache, DataCheck};
 use crate::protocol::inspection::CopiedPages;
 use crate::protocol::trial::{Finding, Probe, ScriptOptions};
-use crate::space::{Effect, Point, Space, Value, knob};
+use crate::space::{Config, Effect, Point, Space, Value, knob};
 use crate::stats::Rate;
 use crate::trial::periodic::PeriodicWork;
 use crate::trial::{Outcome, Status};
-use crate::workload::Workload;
 
 /// One configuration, by its first full trial and any that repeated it before confirmation.
 #[derive(Clone, Debug)]
@@ -97,7 +96,7 @@ impl Standings {
                 .map(|it| Filling::all(it, record.environment.machine.cores))
                 .unwrap_or_default(),
             copied_pages: None,
-            is_script: matches!(plan.workload, Workload::Script(_)),
+            is_script: plan.workload.is_script(),
             repeats_close_calls: plan.search.strategy.races(),
         };
         // The others are judged against the baseline, which a changed plan may have measured late.
@@ -181,6 +180,10 @@ impl Standings {
 
     pub fn get(&self, point: &Point) -> Option<&Entry> {
         self.index.get(point).map(|&index| &self.entries[index])
+    }
+
+    pub fn of_config(&self, config: &Config) -> Option<&Entry> {
+        self.get(&self.space.point(config)?)
     }
 
     pub fn baseline(&self) -> Option<&Entry> {

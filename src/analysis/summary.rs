@@ -22,7 +22,6 @@ use crate::protocol::trial::Finding;
 use crate::search::StrategyName;
 use crate::space::{Config, Point, Value, knob};
 use crate::stats::paired::Speedup;
-use crate::workload::Workload;
 
 const FORMAT: u32 = 1;
 
@@ -89,7 +88,7 @@ impl Summary {
         let device = &record.environment.device;
         let first = record.trials.iter().find(|trial| trial.outcome.ready.is_some());
         let uncounted = first.is_some_and(|trial| !trial.outcome.counts_samples());
-        let counts_steps = uncounted && matches!(record.plan.workload, Workload::Script(_));
+        let counts_steps = uncounted && record.plan.workload.is_script();
         let mut baseline = results.setting(standings.space.baseline());
         // The probes compare with a rate that had as many cores as they did.
         let searched = standings.baseline().and_then(|entry| entry.rate()).map(|rate| rate.per_s);
@@ -165,7 +164,7 @@ impl Results<'_> {
         });
         // A journal may hold a finalist that was ranked in steps, and rates in steps do not compare.
         let may_win = |config: &&Config| {
-            let entry = space.point(config).and_then(|point| self.standings.get(&point));
+            let entry = self.standings.of_config(config);
             entry.is_none_or(|entry| entry.objection != Some(Objection::SamplesUnknown))
         };
         let finalist = finalist.filter(may_win);
@@ -194,7 +193,7 @@ impl Results<'_> {
         let space = &self.standings.space;
         let job = self.standings.job.filter(|job| job.counts_epochs || space.keeps_batches(point));
         let job = job.zip(self.costs(space.baseline(), false).zip(self.costs(point, true)));
-        let is_script = matches!(self.record.plan.workload, Workload::Script(_));
+        let is_script = self.record.plan.workload.is_script();
         Winner {
             setting: self.setting(point),
             verdict,
@@ -284,8 +283,7 @@ impl Results<'_> {
             if best.config.get(knob::IMAGE_SIZE) == Some(size) {
                 return best.samples_per_s.map(|_| best.clone());
             }
-            let mut resized = space.baseline().clone();
-            resized.0[axis] = level;
+            let resized = space.baseline().with(axis, level);
             let (entry, _) =
                 self.standings.leader(|point| point.0[axis] == level && space.same_work(point, &resized))?;
             Some(self.setting(&entry.point))

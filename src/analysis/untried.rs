@@ -56,17 +56,12 @@ fn best_point(standings: &Standings) -> Point {
 /// `best` with `level`, and then with other numbers of workers too, if the knob has no effect without any.
 fn candidates(standings: &Standings, best: &Point, (axis, level): Level) -> Vec<Point> {
     let space = &standings.space;
-    let with = |point: &Point, (axis, level): Level| {
-        let mut point = point.clone();
-        point.0[axis] = level;
-        point
-    };
-    let point = with(best, (axis, level));
+    let point = best.with(axis, level);
     let has_effect = |point: &Point| space.canonical(point.clone()).0[axis] == level;
     match space.axis_index(knob::NUM_WORKERS).filter(|_| !has_effect(&point)) {
         Some(workers) => {
             let counts = space.axes()[workers].choices().into_iter();
-            counts.map(|count| with(&point, (workers, count))).filter(has_effect).collect()
+            counts.map(|count| point.with(workers, count)).filter(has_effect).collect()
         }
         None => vec![space.canonical(point)],
     }

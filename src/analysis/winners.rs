@@ -83,7 +83,5 @@ pub fn changed_axes(space: &Space, point: &Point) -> Vec<usize> {
 
 /// `point` with one change taken back.
 pub fn without(space: &Space, point: &Point, axis: usize) -> Point {
-    let mut reverted = point.clone();
-    reverted.0[axis] = space.baseline().0[axis];
-    space.canonical(reverted)
+    space.canonical(point.with(axis, space.baseline().0[axis]))
 }

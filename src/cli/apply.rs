@@ -1,10 +1,11 @@
 //! The `apply` command.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 
-use super::{answer, hide};
+use super::answer;
+use super::winner::WinnerArguments;
 use crate::analysis::patch::PatchSummary;
 use crate::commands::apply::{self, Applied, Change};
 use crate::error::bad_input;
@@ -19,32 +20,23 @@ use crate::workload::Workload;
   autotune apply results/train --dry-run
   autotune apply results/train")]
 pub struct Arguments {
-    /// The results folder of a sweep
-    #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    #[command(flatten)]
+    winner: WinnerArguments,
     /// Show the diff, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Use the best settings even if they change the recipe, such as the batch size
-    #[arg(long)]
-    allow_recipe_change: bool,
     /// Take the patch out again
     #[arg(long)]
     undo: bool,
-    /// The folder in which the command runs, where moving or copying has left that in doubt
-    #[arg(long, value_name = "FOLDER")]
-    project: Option<PathBuf>,
 }
 
-pub fn apply(arguments: &Arguments) -> Result<()> {
-    let record = journal::read(&arguments.folder)?;
-    hide(record.plan.secrets());
-    let record = record.located(&arguments.folder, arguments.project.as_deref())?;
+pub fn apply(&Arguments { winner: ref arguments, dry_run, undo }: &Arguments) -> Result<()> {
+    let record = arguments.locate(journal::read(&arguments.folder)?)?;
     let (Workload::Script(script), out) = (record.plan.workload.clone(), arguments.folder.display()) else {
         return Err(bad_input!("{} holds no script to change", arguments.folder.display()));
     };
-    if arguments.undo {
-        return undo(arguments, &record, &script.folder);
+    if undo {
+        return take_out(&arguments.folder, dry_run, &record, &script.folder);
     }
     if record.diagnosis_only {
         return Err(bad_input!("{out} holds a diagnosis, which has no winner; run `autotune tune` first"));
@@ -75,7 +67,7 @@ pub fn apply(arguments: &Arguments) -> Result<()> {
         vec!["No file needs to change.".to_owned()]
     } else if changes.is_empty() {
         vec!["The patch is already applied.".to_owned()]
-    } else if arguments.dry_run {
+    } else if dry_run {
         preview(&report, &changes)
     } else {
         apply::write(&changes)?;
@@ -89,16 +81,15 @@ pub fn apply(arguments: &Arguments) -> Result<()> {
     say(&lines)
 }
 
-fn undo(arguments: &Arguments, record: &Record, project: &Path) -> Result<()> {
-    let Some(Applied { results, record, changes }) = apply::find_applied(record, &arguments.folder, project)?
-    else {
+fn take_out(out: &Path, dry_run: bool, record: &Record, project: &Path) -> Result<()> {
+    let Some(Applied { results, record, changes }) = apply::find_applied(record, out, project)? else {
         return say(&["The patch is not applied.".to_owned()]);
     };
     let mut lines = Vec::new();
-    if results != arguments.folder {
+    if results != out {
         lines.push(printable(&format!("The patch comes from the earlier sweep in {}.", results.display())));
     }
-    if arguments.dry_run {
+    if dry_run {
         lines.extend(preview(&Report::new(record), &changes));
     } else {
         apply::write(&changes)?;
@@ -118,12 +109,10 @@ fn preview(report: &Report, changes: &[Change]) -> Vec<String> {
             provides: Vec::new(),
         }]),
         (old, new) => {
-            let verb = if new.is_none() {
-                "remove"
-            } else if old.is_none() {
-                "add"
-            } else {
-                "rewrite"
+            let verb = match (old, new) {
+                (_, None) => "remove",
+                (None, _) => "add",
+                _ => "rewrite",
             };
             vec![format!("Would {verb} {}, the code of {}.", change.name, change.provides.join(" and "))]
         }

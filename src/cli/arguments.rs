@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use super::options::Options;
+use super::winner::WinnerArguments;
 use super::workload::WorkloadArguments;
 use super::{apply, compare, diagnose, doctor, init, report, verify};
 
@@ -76,17 +77,7 @@ Repeating a command resumes it.")]
     /// Run your command for real with the winning settings
     #[command(after_help = "Example:
   autotune run results/train")]
-    Run {
-        /// The results folder of a sweep
-        #[arg(value_name = "DIR")]
-        folder: PathBuf,
-        /// Use the best settings even if they change the recipe, such as the batch size
-        #[arg(long)]
-        allow_recipe_change: bool,
-        /// The folder to run the command in, where moving or copying has left that in doubt
-        #[arg(long, value_name = "FOLDER")]
-        project: Option<PathBuf>,
-    },
+    Run(WinnerArguments),
     /// Rebuild every output from the journal
     Report(report::Arguments),
     /// Show what changed between two sweeps

@@ -13,6 +13,7 @@ mod report;
 mod run;
 mod sweep;
 mod verify;
+mod winner;
 mod workload;
 
 use std::io::Write;
@@ -61,9 +62,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
             sweep::sweep(workload.spec("tune", notebook.as_deref(), &knobs)?, &options)?
         }
         Command::Diagnose(arguments) => diagnose::diagnose(arguments)?,
-        Command::Run { folder, allow_recipe_change, project } => {
-            return run::run(&folder, project.as_deref(), allow_recipe_change);
-        }
+        Command::Run(arguments) => return run::run(&arguments),
         Command::Apply(arguments) => apply::apply(&arguments)?,
         Command::Verify(arguments) => return verify::verify(arguments),
         Command::Report(arguments) => report::report(arguments)?,

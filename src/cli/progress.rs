@@ -23,19 +23,23 @@ fn template(text: &str) -> ProgressStyle {
     ProgressStyle::with_template(text).unwrap_or_else(|_| ProgressStyle::default_spinner())
 }
 
+pub fn spinner(quiet: bool) -> ProgressBar {
+    let bar = if quiet { ProgressBar::hidden() } else { ProgressBar::no_length() };
+    bar.set_style(template("{spinner} {elapsed} {wide_msg}"));
+    bar.set_message("starting the workload");
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(250));
+    }
+    bar
+}
+
 fn label(changes: &Config) -> String {
     if changes.is_empty() { "(baseline)".to_owned() } else { describe(&secrets().mask_config(changes)) }
 }
 
 impl Display {
     pub fn new(quiet: bool) -> Self {
-        let bar = if quiet { ProgressBar::hidden() } else { ProgressBar::no_length() };
-        bar.set_style(template("{spinner} {elapsed} {wide_msg}"));
-        bar.set_message("starting the workload");
-        if !bar.is_hidden() {
-            bar.enable_steady_tick(Duration::from_millis(250));
-        }
-        Self { quiet, bar, best: String::new(), left: String::new() }
+        Self { quiet, bar: spinner(quiet), best: String::new(), left: String::new() }
     }
 
     pub fn show(&mut self, progress: Progress) {

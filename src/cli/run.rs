@@ -1,34 +1,25 @@
 //! The `run` command.
 
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{hide, note, secrets};
+use super::winner::WinnerArguments;
+use super::{note, secrets};
 use crate::analysis::{Standings, Summary, Verdict, rounding};
-use crate::commands::run::{Outputs, Training};
-use crate::journal;
-use crate::journal::staleness;
+use crate::commands::run::Training;
+use crate::journal::{self, staleness};
 use crate::platform::signals;
-use crate::report::Report;
-use crate::report::endurance::{self, Source};
+
 use crate::space::describe;
 
-const OUTPUTS: Outputs = Outputs {
-    show_finding: |finding| note(&format!("autotune: [{}] {}", finding.code, finding.message)),
-    timeline_csv: |timeline| endurance::csv(&[Source::real_run(timeline)]),
-    write_reports: |record, out| Report::new(record).write(out),
-};
-
 /// Ends as the script does.
-pub fn run(folder: &Path, project: Option<&Path>, allow_recipe_change: bool) -> Result<ExitCode> {
-    let record = journal::read(folder)?;
-    hide(record.plan.secrets());
-    let record = record.located(folder, project)?;
+pub fn run(arguments: &WinnerArguments) -> Result<ExitCode> {
+    let folder = &arguments.folder;
+    let record = arguments.locate(journal::read(folder)?)?;
     let standings = Standings::new(&record);
     let summary = Summary::new(&record, &standings);
-    let training = Training::choose(&record, &standings, &summary, allow_recipe_change, folder)?;
+    let training = Training::choose(&record, &standings, &summary, arguments.allow_recipe_change, folder)?;
     let changes = describe(&secrets().mask_config(&record.plan.changes(&training.winner.setting.config)));
     note(&match training.winner.verdict {
         Verdict::Faster if changes.is_empty() => "Training runs with the baseline's settings.".to_owned(),
@@ -53,7 +44,8 @@ pub fn run(folder: &Path, project: Option<&Path>, allow_recipe_change: bool) -> 
     if let Some(warning) = staleness::warning(&record) {
         note(&warning);
     }
-    let (status, recorded) = training.run(OUTPUTS)?;
+    let (status, recorded) =
+        training.run(|finding| note(&format!("autotune: [{}] {}", finding.code, finding.message)))?;
     if let Err(error) = recorded {
         note(&format!("autotune: the run is not in the report: {error:#}"));
     }

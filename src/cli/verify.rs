@@ -1,14 +1,14 @@
 //! The `verify` command.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{answer, hide, note, secrets};
+use super::progress::spinner;
+use super::winner::WinnerArguments;
+use super::{answer, note, secrets};
 use crate::analysis::endurance::VerifyVerdict;
 use crate::analysis::{Standings, Summary};
 use crate::commands::verify::{SHORTEST_S, choose_winner, verify as run};
@@ -28,18 +28,11 @@ use crate::text::printable;
 
 Exit codes: 0 the result holds, 3 it does not, 1 other programs disturbed the run.")]
 pub struct Arguments {
-    /// The results folder of a sweep
-    #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    #[command(flatten)]
+    winner: WinnerArguments,
     /// How long to train, validation included and compiling not
     #[arg(long = "for", value_name = "TIME", default_value = "2m", value_parser = length)]
     length: Duration,
-    /// Use the best settings even if they change the recipe, such as the batch size
-    #[arg(long)]
-    allow_recipe_change: bool,
-    /// The folder to run the command in, where moving or copying has left that in doubt
-    #[arg(long, value_name = "FOLDER")]
-    project: Option<PathBuf>,
     /// Print summary.json instead of the result in words
     #[arg(long)]
     json: bool,
@@ -55,16 +48,14 @@ fn length(text: &str) -> Result<Duration, String> {
     }
 }
 
-pub fn verify(
-    Arguments { folder, length, allow_recipe_change, project, json, quiet }: Arguments,
-) -> Result<ExitCode> {
+pub fn verify(Arguments { winner: arguments, length, json, quiet }: Arguments) -> Result<ExitCode> {
     interrupt::watch()?;
-    let (mut journal, record) = Journal::reopen(&folder)?;
-    hide(record.plan.secrets());
-    let _masking = super::measuring::mask_logs_if_killed(&folder);
-    let record = record.located(&folder, project.as_deref())?;
+    let folder = &arguments.folder;
+    let (mut journal, record) = Journal::reopen(folder)?;
+    let _masking = super::measuring::mask_logs_if_killed(folder);
+    let record = arguments.locate(record)?;
     let summary = Summary::new(&record, &Standings::new(&record));
-    let winner = choose_winner(&summary, allow_recipe_change, &folder)?;
+    let winner = choose_winner(&summary, arguments.allow_recipe_change, folder)?;
     let say = |line: &str| {
         if !quiet {
             note(&printable(line))
@@ -75,13 +66,8 @@ pub fn verify(
     }
     let changes = describe(&secrets().mask_config(&record.plan.changes(&winner.setting.config)));
     let changes = if changes.is_empty() { "the baseline's settings".to_owned() } else { changes };
-    let bar = if quiet { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
-    bar.set_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?);
-    bar.set_message("starting the workload");
-    if !bar.is_hidden() {
-        bar.enable_steady_tick(Duration::from_millis(250));
-    }
-    let finished = run(&record, &winner.setting.config, length, (&folder, &mut journal), &|| {
+    let bar = spinner(quiet);
+    let finished = run(&record, &winner.setting.config, length, (folder, &mut journal), &|| {
         let time = figures::duration(length.as_secs_f64());
         bar.suspend(|| say(&format!("Training for {time} with {changes}.")));
         bar.reset_elapsed();
@@ -90,9 +76,9 @@ pub fn verify(
     bar.finish_and_clear();
     finished?;
 
-    let report = Report::read(&folder)?;
-    report.write(&folder)?;
-    answer(&if json { report.summary_json()? } else { terminal::verification(&report, &folder) })?;
+    let report = Report::read(folder)?;
+    report.write(folder)?;
+    answer(&if json { report.summary_json()? } else { terminal::verification(&report, folder) })?;
     if interrupt::check().is_err() {
         return Ok(ExitCode::from(130));
     }

@@ -22,7 +22,7 @@ pub fn prepare(spec: &mut Spec) -> Result<()> {
 
 /// What `diagnose` would time, for `--dry-run`.
 pub fn probe_names(workload: &Workload) -> Vec<&'static str> {
-    let of_scripts = matches!(workload, Workload::Script(_)).then_some([Probe::Lines, Probe::Validation]);
+    let of_scripts = workload.is_script().then_some([Probe::Lines, Probe::Validation]);
     let probes =
         [Probe::Model, Probe::Loader, Probe::Phases].into_iter().chain(of_scripts.into_iter().flatten());
     [Purpose::Baseline.phase()].into_iter().chain(probes.map(Probe::name)).collect()

@@ -17,23 +17,16 @@ use crate::journal::{Event, Journal, Record, Run};
 use crate::platform::signals;
 use crate::protocol::real_run::Settings;
 use crate::protocol::trial::{Finding, Ready};
+use crate::report::Report;
+use crate::report::endurance::{self, Source};
 use crate::runner::script;
 use crate::space::Config;
 use crate::trial::timeline::Timeline;
-use crate::workload::{Script, Workload};
+use crate::workload::Script;
 
 /// Findings are held back until a run is this long or has ended. In a shorter run, a brief dip in the
 /// rate could pass for a lasting slowdown.
 const SILENT_FOR_S: f64 = 300.0;
-
-/// How the caller presents the run.
-#[derive(Clone, Copy)]
-pub struct Outputs {
-    pub show_finding: fn(&Finding),
-    pub timeline_csv: fn(&Timeline) -> String,
-    /// Rebuilds the files of the results folder.
-    pub write_reports: fn(Record, &Path) -> Result<()>,
-}
 
 /// A real training that is ready to start.
 pub struct Training<'a> {
@@ -57,7 +50,7 @@ impl<'a> Training<'a> {
         allow_recipe_change: bool,
         out: &'a Path,
     ) -> Result<Self> {
-        let Workload::Script(script) = &record.plan.workload else {
+        let Some(script) = record.plan.workload.script() else {
             return Err(bad_input!(
                 "{} holds no command to run; `run` takes the results of `tune`, or of a sweep file with `command`",
                 out.display()
@@ -85,7 +78,7 @@ impl<'a> Training<'a> {
     }
 
     /// Gives the script's own exit status, and separately whether the run could be recorded.
-    pub fn run(&self, outputs: Outputs) -> Result<(ExitStatus, Result<()>)> {
+    pub fn run(&self, show_finding: fn(&Finding)) -> Result<(ExitStatus, Result<()>)> {
         let (plan, config) = (&self.record.plan, &self.winner.setting.config);
         let schedule = self.record.schedule();
         let settings = Settings {
@@ -97,22 +90,22 @@ impl<'a> Training<'a> {
             float32_layers: rounding::float32_layers(self.record, config),
             ..Settings::default()
         };
-        let mut monitor = Monitor { out: self.out, outputs, snapshot: None, shown: BTreeSet::new() };
+        let mut monitor = Monitor { out: self.out, show_finding, snapshot: None, shown: BTreeSet::new() };
         let (status, timeline) =
             script::run_for_real(self.script, &plan.device, settings, self.baseline, &mut |timeline| {
                 monitor.update(timeline)
             })?;
         let Some(timeline) = timeline else { return Ok((status, Ok(()))) };
-        LongRun::new(&timeline).findings(RealRun::RATE_UNIT).iter().for_each(outputs.show_finding);
-        let recorded = self
-            .record(Run { config: config.clone(), exit_code: signals::exit_code(status), timeline }, outputs);
+        LongRun::new(&timeline).findings(RealRun::RATE_UNIT).iter().for_each(show_finding);
+        let recorded =
+            self.record(Run { config: config.clone(), exit_code: signals::exit_code(status), timeline });
         if let (Ok(()), Some(snapshot)) = (&recorded, monitor.snapshot) {
             let _ = std::fs::remove_file(snapshot);
         }
         Ok((status, recorded))
     }
 
-    fn record(&self, run: Run, outputs: Outputs) -> Result<()> {
+    fn record(&self, run: Run) -> Result<()> {
         let (mut journal, mut record) = Journal::reopen(self.out)?;
         record.move_to(&self.script.folder);
         ensure!(
@@ -123,14 +116,14 @@ impl<'a> Training<'a> {
         let event = Event::Run(Box::new(run));
         journal.append(&event)?;
         record.apply(event);
-        (outputs.write_reports)(record, self.out)
+        Report::new(record).write(self.out)
     }
 }
 
-/// Follows a run that is still going. It does not lock the journal, which other runs and sweeps may need.
+/// Follows a run that is still going. The journal stays unlocked, since other runs and sweeps may need it.
 struct Monitor<'a> {
     out: &'a Path,
-    outputs: Outputs,
+    show_finding: fn(&Finding),
     /// A CSV file of the timeline so far, which survives if `autotune` is killed with the job.
     snapshot: Option<PathBuf>,
     /// The codes of the findings that the user has seen.
@@ -144,11 +137,11 @@ impl Monitor<'_> {
         };
         let file = self.snapshot.get_or_insert_with(|| self.out.join(LOGS).join(name().replace(':', "")));
         // If the disk is full, the next update tries again.
-        let _ = replace(file, (self.outputs.timeline_csv)(timeline).as_bytes());
+        let _ = replace(file, endurance::csv(&[Source::real_run(timeline)]).as_bytes());
         let long_run = LongRun::new(timeline);
         for finding in long_run.findings(RealRun::RATE_UNIT) {
             if long_run.duration_s >= SILENT_FOR_S && self.shown.insert(finding.code.clone()) {
-                (self.outputs.show_finding)(&finding);
+                (self.show_finding)(&finding);
             }
         }
     }

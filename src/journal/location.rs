@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use super::Record;
 use crate::error::bad_input;
-use crate::workload::{Script, Workload};
+use crate::workload::Script;
 
 /// How deep inside a copied project the command's folder is looked for, as in `copy/experiments/a`.
 const DEEPEST_FOLDER: usize = 2;
@@ -78,7 +78,7 @@ impl Record {
     /// that belong to the results in `out`. Fails if that is in doubt.
     pub fn located(mut self, out: &Path, project: Option<&Path>) -> Result<Self> {
         let path = match project {
-            Some(_) if !matches!(self.plan.workload, Workload::Script(_)) => {
+            Some(_) if !self.plan.workload.is_script() => {
                 return Err(bad_input!(
                     "{} holds no sweep of a command, so leave --project out",
                     out.display()
@@ -116,7 +116,7 @@ impl Record {
         let results = resolved(out);
         let before = self.plan.results_folder.as_deref();
         let moved = before.and_then(|before| Move::between(before, &results, recorded));
-        let Workload::Script(script) = &self.plan.workload else {
+        let Some(script) = self.plan.workload.script() else {
             // Data and tables are only read, so the original is as good as a copy.
             return Ok(moved.map(|moved| moved.path).filter(|path| path.exists()));
         };

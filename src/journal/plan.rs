@@ -74,7 +74,7 @@ impl Plan {
 
     /// The knobs that neither the script nor a placeholder sets as `config` has them.
     pub fn to_set(&self, config: &Config) -> Config {
-        let Workload::Script(script) = &self.workload else { return Config::new() };
+        let Some(script) = self.workload.script() else { return Config::new() };
         script.filled(&self.to_apply(config)).1
     }
 

@@ -9,7 +9,6 @@ use crate::protocol::trial::{Probe, Schedule};
 use crate::space::Config;
 use crate::trial::Outcome;
 use crate::trial::periodic::{self, PeriodicWork};
-use crate::workload::Workload;
 use crate::workload::sources::{Checksum, Checksums};
 
 /// Where no probe has looked for periodic work, it is read from this many of the first trials.
@@ -72,14 +71,26 @@ impl Record {
         Some(self.outcomes().map(|outcome| outcome.launches).sum()).filter(|&count| count > 0)
     }
 
+    /// The trials of the sweep itself, which leaves out the long runs of `verify`.
+    pub fn bursts(&self) -> impl Iterator<Item = &Trial> {
+        self.trials.iter().map(|trial| &**trial).filter(|trial| trial.purpose != Purpose::Verify)
+    }
+
+    /// The trials of the baseline's settings.
+    pub fn baseline_trials(&self) -> impl DoubleEndedIterator<Item = &Trial> {
+        self.trials.iter().map(|trial| &**trial).filter(|trial| trial.config == self.plan.baseline)
+    }
+
+    /// The validation probes of the baseline and of the winners.
+    pub fn validation_probes(&self) -> impl Iterator<Item = &Outcome> {
+        self.validation.iter().chain(self.winners_validation.iter().map(|(_, outcome)| outcome))
+    }
+
     /// The outcomes of the sweep itself, with its probes and its proof.
     pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
-        let outcomes =
-            self.trials.iter().filter(|trial| trial.purpose != Purpose::Verify).map(|trial| &trial.outcome);
-        let validation =
-            self.validation.iter().chain(self.winners_validation.iter().map(|(_, outcome)| outcome));
+        let outcomes = self.bursts().map(|trial| &trial.outcome).chain(self.validation_probes());
         let patched = self.patched.iter().filter_map(|patched| patched.outcome.as_deref());
-        outcomes.chain(validation).chain(patched).chain(self.originals.iter().map(|it| &it.outcome))
+        outcomes.chain(patched).chain(self.originals.iter().map(|it| &it.outcome))
     }
 
     /// The attempts at the proof, in order. A patch of an earlier release has had none, and can only be undone.
@@ -104,8 +115,7 @@ impl Record {
 
     /// The data check of the sweep itself, if it had one.
     pub fn data_check(&self) -> Option<&DataCheck> {
-        let mut bursts = self.trials.iter().filter(|trial| trial.purpose != Purpose::Verify);
-        bursts.find_map(|trial| trial.outcome.data_check.as_deref())
+        self.bursts().find_map(|trial| trial.outcome.data_check.as_deref())
     }
 
     /// The script's first trial, in which the detectors ran.
@@ -114,8 +124,7 @@ impl Record {
     }
 
     pub fn profile(&self) -> Option<&Profile> {
-        let of_baseline = self.trials.iter().filter(|trial| trial.config == self.plan.baseline);
-        of_baseline.filter_map(|trial| trial.outcome.profile.as_deref()).next_back()
+        self.baseline_trials().filter_map(|trial| trial.outcome.profile.as_deref()).next_back()
     }
 
     /// What the first validation probe saw of the script.
@@ -134,7 +143,7 @@ impl Record {
         if let Some(found) = self.validation.first().and_then(|probe| probe.periodic.clone()) {
             return found;
         }
-        let is_script = matches!(self.plan.workload, Workload::Script(_));
+        let is_script = self.plan.workload.is_script();
         let whole = self.trials.iter().filter(|trial| is_script && trial.purpose.probe().is_none());
         let outcomes = whole.take(TRIALS_FOR_PERIODIC_WORK).map(|trial| &trial.outcome);
         let of_one_size =
@@ -163,8 +172,7 @@ impl Record {
 
     /// The trials' files, with one entry for each version of a file that was edited during the sweep.
     pub fn source_versions(&self) -> Vec<(String, Checksum)> {
-        let outcomes = self.trials.iter().map(|trial| &trial.outcome).chain(&self.validation);
-        let outcomes = outcomes.chain(self.winners_validation.iter().map(|(_, outcome)| outcome));
+        let outcomes = self.trials.iter().map(|trial| &trial.outcome).chain(self.validation_probes());
         let outcomes = outcomes.chain(self.patched.iter().filter_map(|patched| patched.outcome.as_deref()));
         let all = self.environment.sources.iter().chain(outcomes.flat_map(|outcome| &outcome.sources));
         all.map(|(path, sum)| (path.clone(), *sum)).collect()

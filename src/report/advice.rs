@@ -9,7 +9,7 @@ use super::Report;
 use crate::analysis::Winner;
 use crate::space::knob::advice::{Change, Edit};
 use crate::space::knob::{self, InScript};
-use crate::workload::{Script, Workload};
+use crate::workload::Script;
 
 /// Code for one place in the script, as the reports show it.
 #[derive(Debug, PartialEq, Eq, Serialize)]
@@ -21,7 +21,7 @@ pub struct EditLine {
 
 /// Empty unless the workload is a script.
 pub fn edits(report: &Report, winner: &Winner) -> Vec<EditLine> {
-    let Workload::Script(script) = &report.record.plan.workload else { return Vec::new() };
+    let Some(script) = report.record.plan.workload.script() else { return Vec::new() };
     let ready = report.standings.baseline().and_then(|entry| entry.outcome().ready.as_ref());
     let (placeholders, device) = (script.placeholders(), &report.summary.device);
     let cudnn_tf32_off = ready.is_some_and(|ready| ready.cudnn_tf32 == Some(false));

@@ -9,7 +9,6 @@ use crate::analysis::diagnosis::{Bottleneck, Diagnosis, Overhead};
 use crate::analysis::hot_lines::{HotLine, Part};
 use crate::figures;
 use crate::protocol::trial::Cadence;
-use crate::workload::Workload;
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
@@ -23,10 +22,6 @@ pub struct Explanation {
     pub facts: Vec<(&'static str, String)>,
     /// Each as its share, its place and its text.
     pub hot_lines: Vec<[String; 3]>,
-    /// The line about a distributed job's ranks, which is among the facts too.
-    pub ranks: Option<String>,
-    /// What validation costs, which is among the facts too.
-    pub validation: Option<String>,
 }
 
 pub fn of(report: &Report) -> Option<Explanation> {
@@ -37,13 +32,12 @@ pub fn of(report: &Report) -> Option<Explanation> {
         "fixing it gains at most"
     };
     let gain = diagnosis.max_speedup.map(|gain| format!("; {ceiling} {}x", figures::rough_rate(gain)));
-    let validation = validation(report, diagnosis);
     let facts = [
         ("Step", Some(step(diagnosis))),
         ("Ranks", ranks(diagnosis)),
         ("Loader", opening(diagnosis)),
         ("Collecting", diagnosis.collecting_site.as_ref().map(|site| format!("in the loop around {site}"))),
-        ("Validation", validation.clone()),
+        ("Validation", validation(report, diagnosis)),
         ("Epoch", epoch(diagnosis)),
         ("Job", job(diagnosis)),
         ("CPU", cpu(report, diagnosis)),
@@ -61,8 +55,6 @@ pub fn of(report: &Report) -> Option<Explanation> {
         remedies: if alone { remedies::next_steps(report, diagnosis) } else { Vec::new() },
         facts: facts.into_iter().filter_map(|(subject, text)| Some((subject, text?))).collect(),
         hot_lines: report.summary.hot_lines.iter().map(hot_line).collect(),
-        ranks: ranks(diagnosis),
-        validation,
     })
 }
 
@@ -143,7 +135,7 @@ fn opening(diagnosis: &Diagnosis) -> Option<String> {
 
 fn validation(report: &Report, diagnosis: &Diagnosis) -> Option<String> {
     Some(match &diagnosis.validation {
-        _ if !matches!(report.record.plan.workload, Workload::Script(_)) => return None,
+        _ if !report.record.plan.workload.is_script() => return None,
         Validation::NotProbed if report.record.diagnosis_only => "not probed".to_owned(),
         Validation::NotProbed => "not probed; `autotune diagnose` takes the time for it".to_owned(),
         Validation::NoneSeen => match report.record.schedule() {

@@ -115,14 +115,10 @@ fn hot_lines(explanation: &Explanation, count: usize, screen: Screen) -> Vec<Str
 
 /// The diagnosis in short, for a sweep.
 fn bottleneck(explanation: &Explanation) -> Vec<String> {
-    let validation = explanation.validation.as_ref().map(|cost| format!("Validation: {cost}"));
-    let details = [
-        Some(explanation.cause.to_owned()),
-        Some(explanation.rates.clone()),
-        explanation.ranks.as_ref().map(|ranks| format!("Ranks: {ranks}")),
-        validation,
-    ];
-    let details = details.into_iter().flatten().map(|line| format!("  {}", printable(&line)));
+    let facts = explanation.facts.iter().filter(|(subject, _)| ["Ranks", "Validation"].contains(subject));
+    let details = [explanation.cause.to_owned(), explanation.rates.clone()].into_iter();
+    let details = details.chain(facts.map(|(subject, fact)| format!("{subject}: {fact}")));
+    let details = details.map(|line| format!("  {}", printable(&line)));
     [style(&explanation.headline).bold().to_string()].into_iter().chain(details).collect()
 }
 

@@ -46,7 +46,7 @@ fn results(report: &Report, trial: &Trial) -> [String; columns::AFTER_KNOBS.len(
     let bytes = |value: Option<u64>| value.map(|value| value.to_string()).unwrap_or_default();
     let interval = outcome.rate.and_then(|rate| rate.interval);
     let reading = outcome.reading.as_ref();
-    let entry = report.standings.space.point(&trial.config).and_then(|point| report.standings.get(&point));
+    let entry = report.standings.of_config(&trial.config);
     let objection =
         entry.filter(|entry| entry.trial.id == trial.id).and_then(|entry| entry.objection.as_ref());
     let message = objection.map(|objection| format!("cannot win: {objection}")).or(outcome.message.clone());

@@ -14,7 +14,6 @@ use crate::journal::Ending;
 use crate::policy::ranking::LEAST_GAIN;
 use crate::space::knob;
 use crate::stats::paired::Speedup;
-use crate::workload::Workload;
 
 const LISTED_VALUES: usize = 6;
 
@@ -110,8 +109,7 @@ pub fn epochs(count: f64) -> String {
 
 /// What a script's headline leaves open about its job.
 fn job_caveat(report: &Report, winner: &Winner, length_is_unknown: bool) -> Option<String> {
-    let gains =
-        winner.verdict == Verdict::Faster && matches!(report.record.plan.workload, Workload::Script(_));
+    let gains = winner.verdict == Verdict::Faster && report.record.plan.workload.is_script();
     match winner.job_speedup {
         Some(_) if gains && length_is_unknown => {
             Some("The job's length is unknown, so its gain leaves out start-up.".to_owned())

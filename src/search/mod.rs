@@ -14,7 +14,6 @@ mod tests;
 mod untried;
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -54,17 +53,6 @@ impl fmt::Display for StrategyName {
             Self::Grid => "grid",
             Self::Random => "random",
             Self::Anneal => "anneal",
-        })
-    }
-}
-
-impl FromStr for StrategyName {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        Self::ALL.into_iter().find(|name| name.to_string() == text).ok_or_else(|| {
-            let names = Self::ALL.map(|name| name.to_string()).join(", ");
-            format!("`{text}` is not a strategy; use one of {names}")
         })
     }
 }

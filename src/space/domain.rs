@@ -70,6 +70,15 @@ impl Axis {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Point(pub Vec<usize>);
 
+impl Point {
+    /// This point with `level` on `axis`.
+    pub fn with(&self, axis: usize, level: usize) -> Self {
+        let mut point = self.clone();
+        point.0[axis] = level;
+        point
+    }
+}
+
 /// The product of some axes, or the part of it that a recorded table covers.
 #[derive(Clone, Debug)]
 pub struct Space {

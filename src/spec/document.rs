@@ -152,6 +152,16 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// A list of words. One string is split as a shell would split it, but no shell ever runs it.
+    pub fn words(&self) -> Result<Vec<String>> {
+        let words: Vec<String> = self.list()?.iter().map(ToString::to_string).collect();
+        if self.is_list() {
+            Ok(words)
+        } else {
+            shlex::split(&words[0]).ok_or_else(|| self.error("a quote is not closed"))
+        }
+    }
+
     fn convert(&self, value: &DeValue) -> Result<Value> {
         let converted = match value {
             DeValue::String(text) => Some(text.as_ref().into()),

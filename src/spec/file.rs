@@ -125,19 +125,14 @@ fn existing_path(folder: &Path, text: &str) -> Result<PathBuf, String> {
     })
 }
 
-/// One string is split into words as a shell would split it, but no shell ever runs it.
 fn words(command: &Entry) -> Result<Vec<String>> {
-    let mut words: Vec<String> = command.list()?.iter().map(ToString::to_string).collect();
-    if !command.is_list() {
-        words = shlex::split(&words[0]).ok_or_else(|| command.error("a quote is not closed"))?;
-        if let Some(operator) = words
-            .iter()
-            .find(|word| ["|", "&&", "||", ";", ">", ">>", "<", "&", "2>&1"].contains(&word.as_str()))
-        {
-            return Err(command.error(&format!(
-                "`{operator}` needs a shell, and none is used; put the line in a script and name that"
-            )));
-        }
+    let words = command.words()?;
+    let is_operator =
+        |word: &&String| ["|", "&&", "||", ";", ">", ">>", "<", "&", "2>&1"].contains(&word.as_str());
+    if let Some(operator) = words.iter().find(is_operator).filter(|_| !command.is_list()) {
+        let why =
+            format!("`{operator}` needs a shell, and none is used; put the line in a script and name that");
+        return Err(command.error(&why));
     }
     if words.first().is_none_or(String::is_empty) {
         return Err(command.error("the command is empty; write it as [\"python\", \"train.py\"]"));

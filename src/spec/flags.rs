@@ -101,9 +101,9 @@ fn script_name(script: &Script) -> String {
 }
 
 pub fn strategy(text: &str) -> Result<StrategyName, String> {
-    let name = knob::normal_name(text);
-    name.parse().map_err(|_| {
-        let names = StrategyName::ALL.map(|name| name.to_string());
+    let (name, names) = (knob::normal_name(text), StrategyName::ALL.map(|name| name.to_string()));
+    let found = StrategyName::ALL.into_iter().find(|known| known.to_string() == name);
+    found.ok_or_else(|| {
         format!("`{text}` is not a strategy; {}", suggest(&name, &names.each_ref().map(String::as_str)))
     })
 }

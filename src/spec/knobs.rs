@@ -37,10 +37,8 @@ impl<'a> KnownKnobs<'a> {
             let mut texts = script.command.iter().chain(script.env.values());
             texts.try_for_each(|text| check_unmasked(text)).map_err(|why| bad_input!("{why}"))?;
         }
-        let placeholders =
-            if let Workload::Script(script) = workload { script.placeholders() } else { BTreeSet::new() };
         let table = if let Workload::Replay { table } = workload { Some(Table::read(table)?) } else { None };
-        Ok(Self { workload, placeholders, table })
+        Ok(Self { workload, placeholders: workload.placeholders(), table })
     }
 
     /// The knob that the user means by `name`, with its values in their one spelling.
@@ -73,7 +71,7 @@ impl<'a> KnownKnobs<'a> {
         }
         let row = self.row(&normal)?;
         let values = values.iter().map(|value| self.check(row.kind, value)).collect::<Result<_, _>>()?;
-        Ok(KnobSpec { name: normal, values, named: true, effect: row.effect, stage: row.stage })
+        Ok(KnobSpec::new(&normal, values, true))
     }
 
     /// Fails if the command has a placeholder for which `has_values` is false.
@@ -128,13 +126,16 @@ impl<'a> KnownKnobs<'a> {
             Kind::Count { min, max } => {
                 let whole =
                     value.as_number().filter(|number| number.fract() == 0.0).map(|number| number as i64);
-                let allowed = whole.filter(|whole| (min..=max).contains(whole));
-                allowed.map(Value::Int).ok_or_else(|| {
-                    format!("`{value}` is not allowed; Accepted: a whole number from {min} to {max}")
-                })
+                count(&value, whole, min, max)
             }
         }
     }
+}
+
+/// `whole` is `value` as a whole number, if it is one.
+fn count(value: &Value, whole: Option<i64>, min: i64, max: i64) -> Result<Value, String> {
+    let allowed = whole.filter(|whole| (min..=max).contains(whole)).map(Value::Int);
+    allowed.ok_or_else(|| format!("`{value}` is not allowed; Accepted: a whole number from {min} to {max}"))
 }
 
 /// `bfloat16` is nearer to `bf16` than its spelling shows.
@@ -152,24 +153,12 @@ fn passed(name: &str, values: &[Value]) -> Result<KnobSpec, String> {
     let row = knob::find(name);
     let typed = |value: &Value| match (row.map(|row| row.kind), value) {
         (Some(Kind::Count { min, max }), _) => {
-            let number = Value::parse(&value.to_string());
-            let allowed = number.as_int().is_some_and(|whole| (min..=max).contains(&whole));
-            if allowed {
-                Ok(number)
-            } else {
-                Err(format!("`{value}` is not allowed; Accepted: a whole number from {min} to {max}"))
-            }
+            count(value, Value::parse(&value.to_string()).as_int(), min, max)
         }
         _ => Ok(value.clone()),
     };
     let values = values.iter().map(typed).collect::<Result<_, _>>()?;
-    Ok(KnobSpec {
-        name: name.to_owned(),
-        values,
-        named: true,
-        effect: row.map_or(Effect::Work, |row| row.effect),
-        stage: row.and_then(|row| row.stage),
-    })
+    Ok(KnobSpec::new(name, values, true))
 }
 
 fn recorded(table: &Table, name: &str, values: &[Value]) -> Result<KnobSpec, String> {

@@ -15,7 +15,7 @@ use crate::device::DeviceId;
 use crate::journal::{Limits, RunLength, Search};
 use crate::secrets::Secrets;
 use crate::slots::slurm;
-use crate::space::{Config, Effect, Stage, Value};
+use crate::space::{Config, Effect, Stage, Value, knob};
 use crate::workload::Workload;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -56,6 +56,15 @@ pub struct KnobSpec {
     pub named: bool,
     pub effect: Effect,
     pub stage: Option<Stage>,
+}
+
+impl KnobSpec {
+    /// Takes the effect and the stage from the table of knobs. A knob of the user's own may change anything.
+    pub fn new(name: &str, values: Vec<Value>, named: bool) -> Self {
+        let row = knob::find(name);
+        let (effect, stage) = row.map_or((Effect::Work, None), |row| (row.effect, row.stage));
+        Self { name: name.to_owned(), values, named, effect, stage }
+    }
 }
 
 fn results_folder(stem: &str) -> PathBuf {

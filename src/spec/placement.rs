@@ -21,10 +21,7 @@ pub(super) fn slurm_table(sections: &Section) -> Result<Settings> {
         entry.blame(set(&mut settings, key, &entry.scalar()?.to_string()))?;
     }
     if let Some(entry) = table.get("args") {
-        let mut words: Vec<String> = entry.list()?.iter().map(ToString::to_string).collect();
-        if !entry.is_list() {
-            words = shlex::split(&words[0]).ok_or_else(|| entry.error("a quote is not closed"))?;
-        }
+        let words = entry.words()?;
         if words.first().is_some_and(|word| !word.starts_with('-')) {
             return Err(entry.error("these are options for srun, as in [\"--time=30\", \"--account=lab\"]"));
         }

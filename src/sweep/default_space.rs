@@ -25,13 +25,7 @@ pub fn knobs(survey: &Survey, machine: &Machine, given: &Config, native: bool) -
             native,
         };
         let values = std::iter::once(current.clone()).chain((row.candidates)(&situation)).collect();
-        Some(KnobSpec {
-            name: row.name.to_owned(),
-            values,
-            named: false,
-            effect: row.effect,
-            stage: row.stage,
-        })
+        Some(KnobSpec::new(row.name, values, false))
     };
     knob::TABLE.iter().filter(|row| row.is_settable(native)).filter_map(with_values).collect()
 }

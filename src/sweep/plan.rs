@@ -20,13 +20,9 @@ use crate::workload::Workload;
 /// The number of trials for a strategy that would otherwise go on until the space is used up.
 const DEFAULT_TRIALS: usize = 30;
 
-fn placeholders(spec: &Spec) -> BTreeSet<String> {
-    if let Workload::Script(script) = &spec.workload { script.placeholders() } else { BTreeSet::new() }
-}
-
 /// As much of the baseline as is known before the workload has run.
 pub fn given_baseline(spec: &Spec) -> Config {
-    let passed = placeholders(spec);
+    let passed = spec.workload.placeholders();
     let firsts = spec
         .knobs
         .iter()
@@ -100,7 +96,7 @@ fn add_recorded(plan: &mut Plan, spec: &Spec, rows: &[Config]) -> Result<()> {
 }
 
 fn add_knobs(plan: &mut Plan, spec: &Spec, survey: &Survey, inspected: Option<&Outcome>, machine: &Machine) {
-    let (given, passed) = (given_baseline(spec), placeholders(spec));
+    let (given, passed) = (given_baseline(spec), spec.workload.placeholders());
     let native = matches!(spec.workload, Workload::Native { .. });
     let mut survey = survey.clone();
     if machine.share.is_some() && !given.contains_key(knob::THREADS) {
@@ -120,7 +116,7 @@ fn add_knobs(plan: &mut Plan, spec: &Spec, survey: &Survey, inspected: Option<&O
         let unlisted: Vec<KnobSpec> = given
             .iter()
             .filter(|(name, _)| knobs.iter().all(|knob| knob.name != **name))
-            .map(fixed)
+            .map(|(name, value)| KnobSpec::new(name, vec![value.clone()], false))
             .collect();
         knobs.extend(unlisted);
         let considered = |name: &String| knob::find(name).is_some_and(|row| row.is_settable(native));
@@ -163,17 +159,6 @@ fn add_knobs(plan: &mut Plan, spec: &Spec, survey: &Survey, inspected: Option<&O
         plan.own.extend(own.map(|own| (name.clone(), own.clone())));
         plan.axes.push(Axis::new(&name, &values, effect, stage).admitting(&baseline));
         plan.baseline.insert(name, baseline);
-    }
-}
-
-fn fixed((name, value): (&String, &Value)) -> KnobSpec {
-    let row = knob::find(name);
-    KnobSpec {
-        name: name.clone(),
-        values: vec![value.clone()],
-        named: false,
-        effect: row.map_or(Effect::Work, |row| row.effect),
-        stage: row.and_then(|row| row.stage),
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use crate::analysis::setup;
 use crate::error::bad_input;
 use crate::journal::staleness;
 use crate::journal::{Environment, Event, Journal, Plan, Record};
@@ -22,13 +23,11 @@ fn require_same(what: &str, before: &str, now: &str) -> Result<()> {
 
 fn name(workload: &Workload) -> String {
     match workload {
-        Workload::Native { model, data: None } => format!("{model} on generated images"),
-        Workload::Native { model, data: Some(data) } => format!("{model} on {}", data.display()),
-        Workload::Replay { table } => format!("a replay of {}", table.display()),
         Workload::Script(script) => {
             let network = if script.allow_network { ", with --allow-network" } else { "" };
             format!("{:?} with env {:?} in {}{network}", script.command, script.env, script.folder.display())
         }
+        other => setup::subject(other),
     }
 }
 

@@ -92,7 +92,7 @@ impl Executor {
     /// budget, since that of a resumed sweep just checks that resuming is valid.
     pub(super) fn survey(&mut self, spec: &Spec, log: &Path, first: bool, news: News) -> Result<Survey> {
         // Only a script's survey is a trial.
-        let limit_s = spec.limits.trial_timeout_s.filter(|_| matches!(spec.workload, Workload::Script(_)));
+        let limit_s = spec.limits.trial_timeout_s.filter(|_| spec.workload.is_script());
         let (config, timeouts) = (plan::given_baseline(spec), budget::default_timeouts(limit_s));
         let mut request = plain_request(config, spec.search.seed, timeouts, log.to_owned());
         (request.inspect, request.script.check_data) = (first, first);

@@ -5,7 +5,7 @@ mod python_code;
 pub mod sources;
 pub mod template;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,20 @@ pub enum Workload {
 }
 
 impl Workload {
-    /// Where its files are: the command's folder, the images or the table.
+    pub fn script(&self) -> Option<&Script> {
+        if let Self::Script(script) = self { Some(script) } else { None }
+    }
+
+    pub fn is_script(&self) -> bool {
+        self.script().is_some()
+    }
+
+    /// The `{name}` placeholders of a script.
+    pub fn placeholders(&self) -> BTreeSet<String> {
+        self.script().map(Script::placeholders).unwrap_or_default()
+    }
+
+    /// Where the workload's files are: the command's folder, the images or the table.
     pub fn path(&self) -> Option<&Path> {
         match self {
             Self::Native { data, .. } => data.as_deref(),

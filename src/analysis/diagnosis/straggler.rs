@@ -29,9 +29,6 @@ pub fn by_data_wait(outcome: &Outcome) -> Option<Straggler> {
 
 /// The rank that computes much longer than the others, in each probe that has split the baseline's steps.
 pub fn by_compute_time(record: &Record) -> Vec<Option<Straggler>> {
-    let splits = record
-        .trials
-        .iter()
-        .filter(|trial| trial.config == record.plan.baseline && trial.outcome.phases.is_some());
+    let splits = record.baseline_trials().filter(|trial| trial.outcome.phases.is_some());
     splits.map(|trial| outlier(&trial.outcome.ranks, |rank| Some(1.0 - rank.sync_share?))).collect()
 }

@@ -100,7 +100,7 @@ impl Verification {
     pub fn latest(record: &Record, standings: &Standings, winners: [&Winner; 2]) -> Option<Self> {
         record.trials.iter().rev().filter(|trial| trial.purpose == Purpose::Verify).find_map(|trial| {
             let winner = winners.into_iter().find(|winner| winner.setting.config == trial.config)?;
-            let burst = standings.get(&standings.space.point(&trial.config)?)?.outcome();
+            let burst = standings.of_config(&trial.config)?.outcome();
             let job_s = winner.job.filter(|_| record.plan.job.is_some()).map(|job| job.tuned_s);
             let judged =
                 Self::new(trial, winner.setting.samples_per_s?, burst, tolerance(record, winner), job_s);
@@ -115,19 +115,12 @@ impl Verification {
                 return Some(Self { verdict: VerifyVerdict::DoesNotHold, other_data, ..judged });
             }
             // A long run can need more memory than any burst did, for example for a rare large batch.
-            Some(
-                match standings
-                    .over_limit(&trial.outcome, burst)
-                    .filter(|_| judged.verdict != VerifyVerdict::DoesNotHold)
-                {
-                    Some(objection) => Self {
-                        verdict: VerifyVerdict::DoesNotHold,
-                        over_limit: Some(objection.to_string()),
-                        ..judged
-                    },
-                    None => judged,
-                },
-            )
+            let over_limit =
+                standings.over_limit(&trial.outcome, burst).map(|objection| objection.to_string());
+            if over_limit.is_none() || judged.verdict == VerifyVerdict::DoesNotHold {
+                return Some(judged);
+            }
+            Some(Self { verdict: VerifyVerdict::DoesNotHold, over_limit, ..judged })
         })
     }
 
@@ -180,10 +173,7 @@ impl Verification {
 }
 
 fn tolerance(record: &Record, winner: &Winner) -> f64 {
-    let bursts = record
-        .trials
-        .iter()
-        .filter(|trial| trial.purpose != Purpose::Verify && trial.purpose.probe().is_none());
+    let bursts = record.bursts().filter(|trial| trial.purpose.probe().is_none());
     let repeats = bursts.filter(|trial| trial.config == winner.setting.config);
     let rates: Vec<f64> = repeats.filter_map(|trial| Some(trial.outcome.rate?.per_s)).collect();
     let gain = winner.speedup.filter(|_| winner.verdict == Verdict::Faster).map(|speedup| speedup.ratio);

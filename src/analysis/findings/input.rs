@@ -17,7 +17,7 @@ pub struct FindingInput<'a> {
 impl<'a> FindingInput<'a> {
     pub fn new(record: &'a Record, standings: &'a Standings, winners: &[&Config]) -> Self {
         let changed = winners.iter().filter(|&&config| *config != record.plan.baseline);
-        let recommended = changed.filter_map(|config| standings.get(&standings.space.point(config)?));
+        let recommended = changed.filter_map(|config| standings.of_config(config));
         let inspection = record.trials.iter().rev().find_map(|trial| trial.outcome.inspection.as_deref());
         Self {
             record,

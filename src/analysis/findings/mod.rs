@@ -127,12 +127,9 @@ fn samples_unknown(standings: &Standings) -> Option<Finding> {
 /// The first failure of each kind of probe.
 fn failed_probes(record: &Record) -> Vec<Finding> {
     let log = |id: usize| format!(" Its output is in {}.", folder::trial_log(Path::new(""), id).display());
-    let of_trials = record
-        .trials
-        .iter()
-        .filter_map(|trial| Some((trial.purpose.probe()?, &trial.outcome, log(trial.id))));
-    let of_validation =
-        record.validation.iter().chain(record.winners_validation.iter().map(|(_, outcome)| outcome));
+    let of_trials =
+        record.bursts().filter_map(|trial| Some((trial.purpose.probe()?, &trial.outcome, log(trial.id))));
+    let of_validation = record.validation_probes();
     let mut seen = Vec::new();
     let probes = of_trials.chain(of_validation.map(|outcome| (Probe::Validation, outcome, String::new())));
     let explain = |(probe, outcome, log): (Probe, &Outcome, String)| {
@@ -193,8 +190,7 @@ fn failed_proofs(record: &Record, standings: &Standings) -> Vec<Finding> {
 }
 
 fn background_load(record: &Record) -> Option<Finding> {
-    let bursts = record.trials.iter().filter(|trial| trial.purpose != Purpose::Verify);
-    let shares: Vec<f64> = bursts.filter_map(|trial| trial.outcome.usage.background_share).collect();
+    let shares: Vec<f64> = record.bursts().filter_map(|trial| trial.outcome.usage.background_share).collect();
     let share = median(&shares).filter(|&share| share > BACKGROUND_SHARE)?;
     let message = format!(
         "Other programs took {:.0}% of the cores during the trials, which favours fewer workers and threads. \
@@ -207,10 +203,7 @@ fn background_load(record: &Record) -> Option<Finding> {
 fn drift(record: &Record) -> Option<Finding> {
     let more_cores = |purpose: Purpose| purpose.checks_winner() && record.environment.machine.share.is_some();
     let comparable = |purpose: Purpose| purpose.is_comparable() && !more_cores(purpose);
-    let repeats = record
-        .trials
-        .iter()
-        .filter(|trial| comparable(trial.purpose) && trial.config == record.plan.baseline);
+    let repeats = record.baseline_trials().filter(|trial| comparable(trial.purpose));
     let rates: Vec<_> = repeats.filter_map(|trial| trial.outcome.rate).collect();
     let half = rates.len() / 2;
     let average = |from: usize, of: fn(&crate::stats::Rate) -> f64| {

@@ -9,7 +9,6 @@ use crate::error::bad_input;
 use crate::journal::{self, Record, folder};
 use crate::protocol::patch::EditedFile;
 use crate::text::printable;
-use crate::workload::Workload;
 
 /// A patch of which at least one edit is in the files.
 pub struct Applied {
@@ -70,6 +69,6 @@ fn reversed<'a>(project: &Path, files: &'a [EditedFile]) -> Result<(Vec<Change>,
 
 /// The project may have been moved since the earlier sweep, with its results.
 fn is_same_project(earlier: &Record, latest: &Record, project: &Path) -> bool {
-    let Workload::Script(script) = &earlier.plan.workload else { return false };
+    let Some(script) = earlier.plan.workload.script() else { return false };
     script.folder == project || earlier.sources().keys().any(|name| latest.sources().contains_key(name))
 }

@@ -16,7 +16,6 @@ use crate::analysis::setup;
 use crate::figures;
 use crate::journal::{Trial, columns};
 use crate::protocol::trial::Finding;
-use crate::workload::Workload;
 
 /// The columns of `trials.csv` that the table shows besides the knobs, where some trial has a value.
 const RESULTS: [(&str, Format); 11] = [
@@ -90,8 +89,7 @@ pub fn page(report: &Report, charts: &[Chart]) -> Result<String> {
         explanation: explanation::of(report),
         coverage: [wording::coverage(report)].into_iter().chain(wording::untried(report)).collect(),
         cpu_reason: summary.cpu_reason.as_deref(),
-        runnable: matches!(plan.workload, Workload::Script(_))
-            && !summary.best_same_recipe.changes.is_empty(),
+        runnable: plan.workload.is_script() && !summary.best_same_recipe.changes.is_empty(),
         findings: &summary.findings,
         inert: &plan.inert,
         charts: charts.iter().map(picture).collect::<Result<_>>()?,

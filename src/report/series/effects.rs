@@ -50,8 +50,7 @@ fn of_knob(landscape: &Landscape, axis: usize) -> KnobEffects {
     for entry in landscape.report.standings.entries().iter().filter(|entry| entry.point.0[axis] != reference)
     {
         let Some(rate) = entry.rate() else { continue };
-        let mut partner = entry.point.clone();
-        partner.0[axis] = reference;
+        let partner = entry.point.with(axis, reference);
         tried.insert(entry.point.0[axis]);
         pairs[entry.point.0[axis]].extend(landscape.entry(&partner).and_then(|e| Some((rate, e.rate()?))));
     }
@@ -75,11 +74,7 @@ fn paired(pairs: &[(Rate, Rate)]) -> Option<Gain> {
 
 /// The two estimates err together, so adding their variances makes the interval too wide, if anything.
 fn modelled(landscape: &Landscape, axis: usize, level: usize) -> Option<Gain> {
-    let estimate = |level: usize| {
-        let mut point = landscape.best.clone();
-        point.0[axis] = level;
-        landscape.estimate(&point)
-    };
+    let estimate = |level: usize| landscape.estimate(&landscape.best.with(axis, level));
     let (with, without) = (estimate(level)?, estimate(landscape.space().baseline().0[axis])?);
     Some(Gain {
         log: with.mean - without.mean,

@@ -20,8 +20,7 @@ pub fn stops(landscape: &Landscape) -> Vec<Stop> {
     stops.extend(left.first().map(|_| Stop { label: "baseline".to_owned(), cell: landscape.cell(&here) }));
     loop {
         let step = |&axis: &usize| {
-            let mut next: Point = here.clone();
-            next.0[axis] = landscape.best.0[axis];
+            let next = here.with(axis, landscape.best.0[axis]);
             (axis, landscape.cell(&next), next)
         };
         // The workers' own settings change nothing until there are workers.

@@ -73,11 +73,7 @@ impl Shown {
 
     /// `point` at each of the levels.
     fn through(&self, point: &Point) -> Vec<Point> {
-        let moved = |&level: &usize| {
-            let mut point = point.clone();
-            self.axis.into_iter().for_each(|axis| point.0[axis] = level);
-            point
-        };
+        let moved = |&level: &usize| self.axis.map_or_else(|| point.clone(), |axis| point.with(axis, level));
         self.levels.iter().map(moved).collect()
     }
 

@@ -44,7 +44,7 @@ pub fn of(report: &Report) -> Option<StepTimes> {
     let baseline = standings.baseline()?.outcome();
     let samples = samples_per_step(baseline)?;
     let bar = |winner: &Winner| {
-        let outcome = standings.get(&standings.space.point(&winner.setting.config)?)?.outcome();
+        let outcome = standings.of_config(&winner.setting.config)?.outcome();
         let steps = samples / samples_per_step(outcome)?;
         let parts = parts(outcome, diagnosis::phases(&report.record, &winner.setting.config))
             .filter(|_| !winner.changes.is_empty())?;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::{blank, exactly, numbered_space, observed, sweep};
 use crate::search::{History, Proposal, Seen, Strategy, StrategyName, strategy};
 use crate::space::{Axis, Effect, Point, Space, Value, knob};
+use crate::spec::flags;
 
 #[derive(Clone, Copy, Debug)]
 struct Case {
@@ -153,10 +154,10 @@ fn a_vast_space_that_is_nearly_all_barred_is_used_up() {
 #[test]
 fn names_are_read_as_they_are_written() {
     for name in StrategyName::ALL {
-        assert_eq!(name.to_string().parse(), Ok(name));
+        assert_eq!(flags::strategy(&name.to_string()), Ok(name));
         assert_eq!(serde_json::to_value(name).unwrap(), name.to_string());
     }
-    assert!("bayes".parse::<StrategyName>().unwrap_err().contains("auto, grid, random, anneal"));
+    assert!(flags::strategy("bayes").unwrap_err().contains("auto, grid, random, anneal"));
 }
 
 #[test]

@@ -87,7 +87,7 @@ impl Budget<'_> {
 
     /// A probe starts like a trial of `config`, and then needs a few steps or its least window.
     pub(super) fn probe_cost_s(&self, config: &Config) -> f64 {
-        let known = self.standings.space.point(config).and_then(|point| self.standings.get(&point));
+        let known = self.standings.of_config(config);
         let Some(entry) = known.or(self.standings.baseline()) else { return 0.0 };
         let reading = entry.outcome().reading.as_ref();
         let timing_s = reading.map_or(0.0, |reading| reading.window_s.max(self.repeat_window_s()));

@@ -10,7 +10,6 @@ use crate::protocol::proof::{Plan, Span};
 use crate::runner::Timeouts;
 use crate::space::{Config, knob};
 use crate::trial::{Outcome, periodic};
-use crate::workload::Workload;
 
 /// Each of the original's two timed epochs runs for this long, or for this share of a budget.
 const EPOCH_S: f64 = 1.5;
@@ -36,7 +35,7 @@ const PATIENCE: f64 = 30.0;
 impl Budget<'_> {
     pub fn proof_plan(&self, finalist: &Config) -> Plan {
         let Self { record, standings, .. } = *self;
-        let winner = standings.space.point(finalist).and_then(|point| standings.get(&point));
+        let winner = standings.of_config(finalist);
         let trials: Vec<&Outcome> =
             standings.baseline().into_iter().chain(winner).map(Entry::outcome).collect();
         let within_budget = |seconds: f64, share: f64| {
@@ -75,7 +74,7 @@ impl Budget<'_> {
 
     /// The time to leave for the proof of a script's winner, if the budget still has it.
     pub fn proof_reserve_s(&self) -> f64 {
-        let is_script = matches!(self.record.plan.workload, Workload::Script(_));
+        let is_script = self.record.plan.workload.is_script();
         let winner = winners::candidates(self.standings).into_iter().next().or(self.standings.baseline());
         let Some(winner) = winner.filter(|_| is_script && self.affords(self.launch_s())) else { return 0.0 };
         let plan = self.proof_plan(&winner.trial.config);

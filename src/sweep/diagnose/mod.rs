@@ -13,7 +13,6 @@ use crate::error::unless_out_of_time;
 use crate::journal::{Event, Purpose, Record};
 use crate::protocol::trial::Probe;
 use crate::space::Config;
-use crate::workload::Workload;
 
 /// The whole of the `diagnose` command, which only its budget limits.
 pub(super) fn alone(session: &mut Session) -> Result<()> {
@@ -51,8 +50,7 @@ pub(super) fn find_period(session: &mut Session) -> Result<()> {
 }
 
 pub(super) fn after_confirmation(session: &mut Session) -> Result<()> {
-    let probes =
-        |record: &Record| record.trials.len() + record.validation.len() + record.winners_validation.len();
+    let probes = |record: &Record| record.trials.len() + record.validation_probes().count();
     let before = probes(&session.record);
     if session.record.diagnosed {
         return Ok(());
@@ -105,7 +103,7 @@ impl Prober<'_, '_> {
 
     fn time_lines(&mut self) -> Result<()> {
         let plan = &self.session.record.plan;
-        if !matches!(plan.workload, Workload::Script(_)) || self.evidence().is_none() {
+        if !plan.workload.is_script() || self.evidence().is_none() {
             return Ok(());
         }
         self.probe(Probe::Lines, &plan.baseline.clone())

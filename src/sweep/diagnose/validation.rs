@@ -10,7 +10,6 @@ use crate::space::{Config, Stage, Value, knob};
 use crate::sweep::Progress;
 use crate::sweep::session::Session;
 use crate::trial::Outcome;
-use crate::workload::Workload;
 
 /// Other workers are tried when a pass waits for data this long, and for this share of its time.
 const LEAST_WAIT_S: f64 = 0.05;
@@ -31,7 +30,7 @@ impl ValidationProber<'_, '_> {
     pub fn time_once(&mut self) -> Result<()> {
         let Session { record, standings, .. } = &*self.session;
         let trains = standings.baseline().is_some_and(|entry| entry.rate().is_some());
-        if trains && matches!(record.plan.workload, Workload::Script(_)) && record.validation.is_empty() {
+        if trains && record.plan.workload.is_script() && record.validation.is_empty() {
             self.validate(Config::new(), Config::new())?;
         }
         Ok(())
@@ -74,7 +73,7 @@ impl ValidationProber<'_, '_> {
         config.extend(changes.clone());
         let purpose = Purpose::Probe(Probe::Validation);
         let mut request = session.request(purpose, &config, session.budget().left_beyond(self.reserve_s))?;
-        let number = session.record.validation.len() + session.record.winners_validation.len();
+        let number = session.record.validation_probes().count();
         request.log.set_file_name(format!("validation-{number}.log"));
         (request.script.check_data, request.script.schedule_is_known) = (number == 0, number > 0);
         request.config.extend(

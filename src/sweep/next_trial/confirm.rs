@@ -59,7 +59,7 @@ fn next_round(session: &Session) -> Option<(Vec<Point>, f64)> {
     let mut field = vec![baseline.point.clone()];
     let (mut baseline_rounds, mut needed_s) = (0, 0.0);
     for config in [&finalists.same_recipe, &finalists.best] {
-        let entry = session.standings.get(&session.space.point(config)?)?;
+        let entry = session.standings.of_config(config)?;
         if field.contains(&entry.point) || confirmation.standing(config).settled {
             continue;
         }

@@ -130,6 +130,5 @@ fn baseline_at_same_work(session: &Session, point: &Point) -> Option<Point> {
             .collect(),
     );
     let is_grid = session.record.plan.search.strategy == StrategyName::Grid;
-    let is_new = session.standings.get(&carried).is_none() && !session.is_running(&carried);
-    (is_grid && space.contains(&carried) && is_new).then_some(carried)
+    (is_grid && space.contains(&carried) && session.is_new(&carried)).then_some(carried)
 }

@@ -58,8 +58,7 @@ fn levels(session: &Session) -> Vec<Level> {
 
 /// `base` with the fixes, unless that point has had its trial.
 fn added_to(session: &Session, base: &Point) -> Option<Point> {
-    let mut point = base.clone();
-    levels(session).into_iter().for_each(|(axis, level)| point.0[axis] = level);
-    let is_new = session.standings.get(&point).is_none() && !session.is_running(&point);
-    (is_new && session.space.contains(&point)).then_some(point)
+    let point =
+        levels(session).into_iter().fold(base.clone(), |point, (axis, level)| point.with(axis, level));
+    (session.is_new(&point) && session.space.contains(&point)).then_some(point)
 }

@@ -34,8 +34,7 @@ fn choose(session: &Session) -> Option<(Purpose, Point)> {
     }
     let may_add = session.trials_left() != Some(0);
     let untried = |points: &[Point]| {
-        let is_new = |point: &&Point| session.standings.get(point).is_none() && !session.is_running(point);
-        let point = points.iter().find(is_new).filter(|_| may_add)?;
+        let point = points.iter().find(|point| session.is_new(point)).filter(|_| may_add)?;
         Some((Purpose::Search, point.clone()))
     };
     let candidates = winners::candidates(&session.standings);
@@ -60,11 +59,7 @@ fn simpler_points(session: &Session, point: &Point, earlier: Option<&Point>) -> 
     let workers = space
         .axis_index(knob::NUM_WORKERS)
         .filter(|&axis| open.contains(&axis) && point.0[axis] > space.baseline().0[axis]);
-    let fewer_workers = workers.map(|axis| {
-        let mut fewer = point.clone();
-        fewer.0[axis] -= 1;
-        space.canonical(fewer)
-    });
+    let fewer_workers = workers.map(|axis| space.canonical(point.with(axis, point.0[axis] - 1)));
     // The first winner has shown that workers help, and what the baseline's batch size gives.
     let is_known = |axis: usize| Some(axis) == workers || space.axes()[axis].name == knob::BATCH_SIZE;
     open.retain(|&axis| earlier.is_none() || !is_known(axis));

@@ -19,12 +19,10 @@ use crate::protocol::proof::Plan;
 use crate::runner::Request;
 use crate::space::Config;
 use crate::trial::Outcome;
-use crate::workload::Workload;
 
 pub fn prove(session: &mut Session) -> Result<()> {
     let record = &session.record;
-    let (Workload::Script(_), Some((finalists, _))) = (&record.plan.workload, record.finalists.clone())
-    else {
+    let Some((finalists, _)) = record.finalists.clone().filter(|_| record.plan.workload.is_script()) else {
         return Ok(());
     };
     let confirmation = Confirmation::new(record);

@@ -11,7 +11,6 @@ use crate::protocol::patch::{Patch, PatchRequest};
 use crate::runner::script;
 use crate::sweep::session::Session;
 use crate::trial::Outcome;
-use crate::workload::Workload;
 
 /// Takes the minor changes that cannot be written out of `candidate`.
 pub fn write(session: &Session, candidate: &mut Candidate) -> Patch {
@@ -36,10 +35,7 @@ pub fn write(session: &Session, candidate: &mut Candidate) -> Patch {
             candidate.attempt.through_run = true;
         }
     }
-    let command = match &session.record.plan.workload {
-        Workload::Script(script) => script.command.clone(),
-        _ => Vec::new(),
-    };
+    let command = session.record.plan.workload.script().map_or(Vec::new(), |script| script.command.clone());
     Patch { command, files: Vec::new(), left_out: BTreeMap::new(), by_setting: Vec::new() }
 }
 
@@ -62,7 +58,7 @@ fn run_writer(record: &Record, candidate: &Candidate) -> Result<Patch, String> {
 
 /// `None` unless a trial of a script has noted its layout.
 fn request(record: &Record, candidate: &Candidate) -> Option<PatchRequest> {
-    let Workload::Script(script) = &record.plan.workload else { return None };
+    let script = record.plan.workload.script()?;
     let inspected = record.trials.iter().find(|trial| trial.outcome.inspection.is_some())?;
     let mut own = inspected.outcome.ready.as_ref()?.effective.clone();
     own.retain(|name, _| !script.filled(&record.plan.to_apply(&inspected.config)).1.contains_key(name));

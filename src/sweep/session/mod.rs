@@ -17,7 +17,6 @@ use crate::journal::{Event, Journal, Purpose, Record, Trial, folder};
 use crate::space::{Config, Space, knob};
 use crate::spec::Spec;
 use crate::trial::Outcome;
-use crate::workload::Workload;
 
 /// What the sweep tells whoever shows it.
 pub enum Progress<'a> {
@@ -113,7 +112,7 @@ impl<'a> Session<'a> {
 
     /// The axes on which another value needs another launch.
     pub fn launch_axes(&self) -> Vec<usize> {
-        let Workload::Script(script) = &self.record.plan.workload else { return Vec::new() };
+        let Some(script) = self.record.plan.workload.script() else { return Vec::new() };
         let passed = script.placeholders();
         let names = passed.iter().map(String::as_str).chain(knob::FIXED_PER_PROCESS);
         names.filter_map(|name| self.space.axis_index(name)).collect()

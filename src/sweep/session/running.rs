@@ -38,6 +38,11 @@ impl Session<'_> {
         self.running.iter().any(|trial| trial.purpose.probe().is_none() && trial.config == config)
     }
 
+    /// Whether `point` has had no trial, and none of it is running.
+    pub fn is_new(&self, point: &Point) -> bool {
+        self.standings.get(point).is_none() && !self.is_running(point)
+    }
+
     /// An unused ticket. It equals the trial's number in the journal if trials finish in order.
     pub fn next_ticket(&self) -> usize {
         let taken = self.running.iter().map(|trial| trial.task.ticket + 1);
