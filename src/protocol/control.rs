@@ -9,14 +9,10 @@ use crate::platform::Mounts;
 /// The exit code of a forked trial that could not mount the overlays of its [`View`].
 pub const MOUNT_FAILED_EXIT_CODE: i32 = 119;
 
-/// To a script that has stopped at its fork point.
+/// An order to a script that has stopped at its fork point.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Order {
-    /// Import these modules, and then wait for the next order.
-    Preload { modules: Vec<String> },
-    /// Continue until this loader is first used, and then stop there as the new fork point.
-    Advance { loader_key: String },
     /// This process does not train. Let it finish, so that its launcher goes on.
     Release,
     /// Run a trial that reports to `socket`. With `fork`, the trial's log comes as a file
@@ -24,42 +20,23 @@ pub enum Order {
     Trial { socket: PathBuf, fork: Option<View> },
 }
 
-/// From the server or from its trial, which share the connection.
+/// A report from the server or from its trial, which share the connection.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Report {
     /// The process has reached its fork point and waits for an order. `obstacle` says why it cannot be
     /// forked.
-    Parked {
-        pid: u32,
-        obstacle: Option<String>,
-    },
+    Parked { pid: u32, obstacle: Option<String> },
     /// The trial leads a process group with this id.
-    Forked {
-        pid: u32,
-    },
+    Forked { pid: u32 },
     /// The driver's files are there, yet CUDA finds no device.
     NoCuda(CudaCheck),
-    Started(Started),
+    /// Training began at this time, in seconds since 1970. What was written earlier is set-up.
+    Started { began_at: f64 },
     /// Loader processes that pass their batches as named files.
-    Workers {
-        pids: Vec<u32>,
-    },
+    Workers { pids: Vec<u32> },
     /// The forked trial's exit code, which is negative for a death by signal.
-    Exited {
-        code: i32,
-    },
-}
-
-/// What a trial learnt on the way to its first step.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Started {
-    /// When training began, in seconds since 1970. What was written earlier is set-up.
-    pub began_at: f64,
-    /// The time that a later fork point would save each trial.
-    pub avoidable_s: f64,
-    /// The installed modules that were imported after the fork.
-    pub modules: Vec<String>,
+    Exited { code: i32 },
 }
 
 /// How to ask the same question outside the protection.

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::attempt::Attempt;
 use super::ranks::OtherRanks;
 use super::{Request, interrupt};
 use crate::platform::link::{Link, Received};
 use crate::protocol::data_check::{DataCheck, Hazard, HazardKind};
-use crate::protocol::inspection::Inspection;
 use crate::protocol::trial::{Command, Event};
 use crate::trial::Outcome;
 
@@ -28,32 +28,34 @@ struct Patience {
     steps: f64,
 }
 
-pub fn inspect(link: &mut Link, measured: &mut Outcome, request: &Request) -> Result<()> {
+pub fn inspect(link: &mut Link, attempt: &mut Attempt, request: &Request) -> Result<()> {
+    let measured = &attempt.outcome;
     let on_device = measured.ready.as_ref().is_some_and(|ready| ready.device.id.is_accelerator());
     let waits_for_data = measured.wait_share().is_some_and(|share| share >= WAITS);
     link.send(&Command::Inspect { reads: on_device, waits_for_data })?;
-    let took_s = listen(link, measured, request, &INSPECTION, |seen| seen.inspection.is_some());
-    measured.inspection = measured.inspection.take().map(|found| Box::new(Inspection { took_s, ..*found }));
+    let took_s = listen(link, attempt, request, &INSPECTION, |seen| seen.inspection.is_some());
+    attempt.outcome.inspection.iter_mut().for_each(|found| found.took_s = took_s);
     Ok(())
 }
 
-/// Leaves `measured` with a check that holds back whatever was not shown to be harmless.
+/// Leaves `attempt` with a check that holds back whatever was not shown to be harmless.
 pub fn check_data(
     link: &mut Link,
     other_ranks: Option<&mut OtherRanks>,
-    measured: &mut Outcome,
+    attempt: &mut Attempt,
     request: &Request,
 ) -> Result<()> {
     let is_done = |seen: &Outcome| seen.data_check.as_ref().is_some_and(|check| check.done);
-    let mut took_s = 0.0;
-    if !is_done(measured) && !measured.ran_out {
+    let (measured, mut took_s) = (&attempt.outcome, 0.0);
+    if !is_done(measured) && !attempt.ran_out() {
         let ahead = measured.step_s().map_or(0.0, |step_s| NOTICE_FOR_RANKS_S / step_s) as u64 + 2;
         let from_step = if measured.rank_count() > 1 { measured.steps.len() as u64 + ahead } else { 0 };
         let order = Command::CheckData { from_step };
         link.send(&order)?;
         other_ranks.map_or(Ok(()), |other_ranks| other_ranks.send(&order))?;
-        took_s = listen(link, measured, request, &DATA_CHECK, is_done);
+        took_s = listen(link, attempt, request, &DATA_CHECK, is_done);
     }
+    let measured = &mut attempt.outcome;
     let unanswered =
         || DataCheck { hazards: vec![Hazard::of_kind(HazardKind::Unreadable)], ..DataCheck::default() };
     let mut check = measured.data_check.take().map_or_else(unanswered, |check| *check);
@@ -68,10 +70,10 @@ pub fn check_data(
     Ok(())
 }
 
-/// Takes answers into `seen` until it is `complete`, and gives the time that this took.
+/// Takes answers into the attempt until its outcome is `complete`, and gives the time that this took.
 fn listen(
     link: &mut Link,
-    seen: &mut Outcome,
+    Attempt { outcome: seen, shortcuts, .. }: &mut Attempt,
     request: &Request,
     patience: &Patience,
     complete: impl Fn(&Outcome) -> bool,
@@ -84,7 +86,7 @@ fn listen(
         match link.receive() {
             Received::Message(Event::Inspection(found)) => seen.inspection = Some(found),
             Received::Message(Event::DataCheck(check)) => seen.data_check = Some(check),
-            Received::Message(Event::TookShortcut { kind }) => seen.shortcuts.push(kind),
+            Received::Message(Event::TookShortcut { kind }) => shortcuts.push(kind),
             Received::Message(Event::Failed { .. } | Event::LoopEnded)
             | Received::Closed
             | Received::Garbled(_) => break,

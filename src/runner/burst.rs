@@ -5,19 +5,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::attempt::{Attempt, Ending};
 use super::gpu_log::GpuLog;
 use super::ranks::OtherRanks;
-use super::resource_guard::ResourceGuard;
 use super::sustain::Sustained;
-use super::temporary_disk::TemporaryDisk;
 use super::usage::{self, UsageSnapshot};
-use super::{Request, afterwards, interrupt, process, rank_totals, readback};
-use crate::error::{Interrupted, OutOfTime};
+use super::watchdog::Watchdog;
+use super::{Request, afterwards, interrupt, rank_totals, readback};
+use crate::error::Interrupted;
 use crate::machine::gpu;
 use crate::platform::link::{Link, Received};
 use crate::protocol::proof;
 use crate::protocol::trial::{
-    self as protocol, Command, Event, Extent, Loader, Phases, Probe, Ready, Start, Step,
+    self as protocol, Command, Event, Extent, Loader, Phases, Probe, Ready, Shortcut, Start, Step,
 };
 use crate::space::{Value, knob};
 use crate::trial::meter::{Meter, Next, Timing};
@@ -29,56 +29,6 @@ pub type Exit<'a> = &'a mut dyn FnMut(Duration) -> Option<ExitStatus>;
 /// How long a worker may take to exit once it has closed its socket.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The limits of one trial.
-pub struct Watchdog<'a> {
-    pub request: &'a Request,
-    launched: Instant,
-    last_message: Instant,
-    resource_guard: ResourceGuard,
-    disk: Option<TemporaryDisk>,
-}
-
-impl<'a> Watchdog<'a> {
-    pub fn start(request: &'a Request) -> Self {
-        Self {
-            request,
-            launched: Instant::now(),
-            last_message: Instant::now(),
-            resource_guard: ResourceGuard::start(),
-            disk: None,
-        }
-    }
-
-    /// For a worker whose files are kept on `disk`.
-    pub fn with_disk(self, disk: &TemporaryDisk) -> Self {
-        Self { disk: Some(disk.clone()), ..self }
-    }
-
-    /// Fails on Ctrl-C, on a full disk and at the end of the budget. Gives a failed outcome if the trial
-    /// has timed out, or has printed too much or used up the memory.
-    pub fn overdue(&self) -> Result<Option<Outcome>> {
-        interrupt::check()?;
-        self.disk.iter().try_for_each(TemporaryDisk::check)?;
-        if self.request.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-            return Err(OutOfTime.into());
-        }
-        let timeouts = self.request.timeouts;
-        let (what, limit) = match () {
-            () if self.launched.elapsed() > timeouts.total => ("not finished after", timeouts.total),
-            () if self.last_message.elapsed() > timeouts.silence => ("no step for", timeouts.silence),
-            () => return Ok(self.resource_guard.check(&self.request.log).map(|outcome| self.stamp(outcome))),
-        };
-        let message =
-            format!("{what} {:.1} s; if it needs longer, raise limits.trial_timeout", limit.as_secs_f64());
-        Ok(Some(self.stamp(Outcome::failed(Status::Timeout, message))))
-    }
-
-    /// Gives an outcome the trial's wall time.
-    pub fn stamp(&self, outcome: Outcome) -> Outcome {
-        Outcome { wall_s: self.launched.elapsed().as_secs_f64(), ..outcome }
-    }
-}
-
 /// Sends `start` and gathers the trial. The caller kills the worker afterwards.
 pub fn drive(
     link: &mut Link,
@@ -86,7 +36,7 @@ pub fn drive(
     mut other_ranks: Option<&mut OtherRanks>,
     mut watchdog: Watchdog,
     exit: Exit,
-) -> Result<Outcome> {
+) -> Result<Attempt> {
     link.send(&Command::Start(start.clone()))?;
     let mut burst = Burst {
         seen: Outcome { block: start.script.extent == Extent::Block, ..Outcome::default() },
@@ -98,6 +48,8 @@ pub fn drive(
         gpu: None,
         sustained: watchdog.request.sustain.map(Sustained::new),
         syncing: false,
+        ending: Ending::Stopped,
+        shortcuts: Vec::new(),
         phases: Vec::new(),
     };
     let ending = loop {
@@ -113,11 +65,11 @@ pub fn drive(
         if burst.seen.ready.is_none()
             && burst.other_ranks.as_ref().is_some_and(|other_ranks| other_ranks.child_trains)
         {
-            break Outcome::failed(Status::Crashed, "another process does the training");
+            break Attempt::failed(Status::Crashed, "another process does the training");
         }
         match link.receive() {
             Received::Message(event) => {
-                watchdog.last_message = Instant::now();
+                watchdog.note_message();
                 if let Some(ending) = burst.take(event, link, &watchdog)? {
                     break ending;
                 }
@@ -131,13 +83,14 @@ pub fn drive(
                 break burst.after_exit(exit, watchdog.request);
             }
             Received::Garbled(why) => {
-                break Outcome::failed(Status::Crashed, format!("unreadable message from the worker: {why}"));
+                break Attempt::failed(Status::Crashed, format!("unreadable message from the worker: {why}"));
             }
         }
     };
     // When another rank fails, rank 0 fails too. The other rank's error is the real cause.
-    let ending = burst.rank_failure()?.filter(|_| ending.status.has_failed()).unwrap_or(ending);
-    let (mut outcome, request) = (burst.close(ending), watchdog.request);
+    let ending = burst.rank_failure()?.filter(|_| ending.outcome.status.has_failed()).unwrap_or(ending);
+    let (mut attempt, request) = (burst.close(ending), watchdog.request);
+    let outcome = &mut attempt.outcome;
     let times_exit = request.script.check_data && !outcome.block;
     if let Some(schedule) = outcome.schedule.as_mut().filter(|seen| seen.complete && times_exit) {
         let began = Instant::now();
@@ -149,18 +102,19 @@ pub fn drive(
         let took_s = began.elapsed().as_secs_f64();
         side.exit = status.map(|status| proof::Exit { took_s, succeeded: status.success() });
     }
-    if request.inspect && outcome.rate.is_some() && outcome.inspection.is_none() {
-        afterwards::inspect(link, &mut outcome, request)?;
-    }
+    let (is_measured, is_inspected) = (outcome.rate.is_some(), outcome.inspection.is_some());
     let has_loader = outcome.ready.as_ref().is_some_and(|ready| ready.loader_key.is_some());
-    if request.script.check_data && request.probe.is_none() && outcome.rate.is_some() && has_loader {
-        afterwards::check_data(link, other_ranks, &mut outcome, request)?;
+    if request.inspect && is_measured && !is_inspected {
+        afterwards::inspect(link, &mut attempt, request)?;
     }
-    Ok(watchdog.stamp(outcome))
+    if request.script.check_data && request.probe.is_none() && is_measured && has_loader {
+        afterwards::check_data(link, other_ranks, &mut attempt, request)?;
+    }
+    Ok(watchdog.stamp(attempt))
 }
 
-fn ended(why: &str) -> Outcome {
-    Outcome { message: Some(why.to_owned()), ..Outcome::default() }
+fn ended(why: &str) -> Attempt {
+    Outcome { message: Some(why.to_owned()), ..Outcome::default() }.into()
 }
 
 /// What has arrived so far.
@@ -169,18 +123,20 @@ struct Burst<'a> {
     pid: Option<u32>,
     other_ranks: Option<&'a mut OtherRanks>,
     seen: Outcome,
+    ending: Ending,
+    shortcuts: Vec<Shortcut>,
     meter: Option<Meter>,
     snapshot: Option<UsageSnapshot>,
     gpu: Option<GpuLog>,
     sustained: Option<Sustained>,
     /// A `Sync` is on its way.
     syncing: bool,
-    /// Each with the number of steps that had arrived before it.
+    /// Each split of the steps, with the number of steps that had arrived before it.
     phases: Vec<(usize, Phases)>,
 }
 
 impl Burst<'_> {
-    fn rank_failure(&mut self) -> Result<Option<Outcome>> {
+    fn rank_failure(&mut self) -> Result<Option<Attempt>> {
         self.other_ranks.as_mut().map_or(Ok(None), |other_ranks| other_ranks.poll())
     }
 
@@ -207,7 +163,7 @@ impl Burst<'_> {
     }
 
     /// Gives the trial's status, rate and message once it is over.
-    fn take(&mut self, event: Event, link: &mut Link, watchdog: &Watchdog) -> Result<Option<Outcome>> {
+    fn take(&mut self, event: Event, link: &mut Link, watchdog: &Watchdog) -> Result<Option<Attempt>> {
         match event {
             Event::Hello { protocol, pid } => {
                 check_version(protocol)?;
@@ -216,12 +172,12 @@ impl Burst<'_> {
             // Nothing is timed on the way to the first update.
             Event::Ready(_) | Event::Steps { .. } if self.start.script.extent == Extent::FirstUpdate => {}
             Event::LoopFound { saved_bytes } => {
-                self.seen.saved_bytes = Some(saved_bytes);
-                return Ok(Some(Outcome::default()));
+                self.ending = Ending::AtFirstUpdate { saved_bytes };
+                return Ok(Some(Attempt::default()));
             }
             Event::LoopEnded => {
                 let ending = self.after_exit(Some(ExitStatus::default()), watchdog.request);
-                return Ok(Some(Outcome { outside_stop: None, ..ending }));
+                return Ok(Some(Attempt { outside_stop: None, ..ending }));
             }
             Event::Ready(mut ready) => {
                 let ranks = ready.other_ranks.saturating_add(1);
@@ -242,10 +198,10 @@ impl Burst<'_> {
                 self.seen.ready = Some(ready);
                 // A probe leaves out the half in which some knobs act.
                 let mismatch = mismatch.filter(|_| self.start.probe.is_none());
-                return Ok(mismatch.map(|why| Outcome::failed(Status::Unsupported, why)));
+                return Ok(mismatch.map(|why| Attempt::failed(Status::Unsupported, why)));
             }
             Event::Steps { steps } if !steps.iter().all(Step::is_possible) => {
-                return Ok(Some(Outcome::failed(Status::Crashed, "the worker reported impossible timings")));
+                return Ok(Some(Attempt::failed(Status::Crashed, "the worker reported impossible timings")));
             }
             Event::Steps { steps } => return self.take_steps(steps, link, watchdog),
             Event::Losses { values } => self.seen.losses.extend(values),
@@ -255,7 +211,7 @@ impl Burst<'_> {
             }
             Event::Phases(phases) => self.phases.push((self.seen.steps.len(), phases)),
             Event::Profile(profile) => self.seen.profile = Some(profile),
-            Event::TookShortcut { kind } => self.seen.shortcuts.push(kind),
+            Event::TookShortcut { kind } => self.shortcuts.push(kind),
             Event::DataCheck(check) => self.seen.data_check = Some(check),
             Event::Rounding(check) => {
                 self.seen.rounding.retain(|earlier| earlier.knob != check.knob);
@@ -266,23 +222,22 @@ impl Burst<'_> {
                 let (rate, reading) = rounds::reading(&self.seen.steps, &schedule.cuts).unzip();
                 self.seen.schedule = Some(schedule);
                 let status = if rate.is_some() { Status::Ok } else { Status::Unsupported };
-                return Ok(Some(Outcome { status, rate, reading, ..Outcome::default() }));
+                return Ok(Some(Outcome { status, rate, reading, ..Outcome::default() }.into()));
             }
             Event::SpanTimed => {
                 let peak_bytes = usage::peak_bytes(&self.pids());
                 self.seen.usage.peak_host_bytes = self.seen.usage.peak_host_bytes.max(peak_bytes);
             }
             Event::Side(side) => {
-                self.seen.startup_s =
-                    Some((watchdog.launched.elapsed().as_secs_f64() - side.elapsed_s).max(0.0));
+                self.seen.startup_s = Some((watchdog.elapsed_s() - side.elapsed_s).max(0.0));
                 self.seen.side = Some(side);
-                return Ok(Some(Outcome::default()));
+                return Ok(Some(Attempt::default()));
             }
             Event::Finding(finding) => self.seen.findings.push(finding),
             Event::Inspection(found) => self.seen.inspection = Some(found),
-            Event::Failed { kind, message } => return Ok(Some(Outcome::failed(kind.into(), message))),
+            Event::Failed { kind, message } => return Ok(Some(Attempt::failed(kind.into(), message))),
             Event::Prepared { .. } | Event::Stopping { .. } | Event::Stopped => {
-                return Ok(Some(Outcome::failed(Status::Crashed, "the worker did not train")));
+                return Ok(Some(Attempt::failed(Status::Crashed, "the worker did not train")));
             }
         }
         Ok(None)
@@ -293,13 +248,13 @@ impl Burst<'_> {
         mut steps: Vec<Step>,
         link: &mut Link,
         watchdog: &Watchdog,
-    ) -> Result<Option<Outcome>> {
+    ) -> Result<Option<Attempt>> {
         let copies = self.copies();
         steps.iter_mut().for_each(|step| step.samples = step.samples.saturating_mul(copies));
         let pids = self.pids();
         if self.seen.steps.is_empty() {
             let trained_s: f64 = steps.iter().map(|step| step.duration_s).sum();
-            self.seen.startup_s = Some((watchdog.launched.elapsed().as_secs_f64() - trained_s).max(0.0));
+            self.seen.startup_s = Some((watchdog.elapsed_s() - trained_s).max(0.0));
         }
         if self.snapshot.is_none() || steps.iter().any(|step| step.one_off) {
             self.snapshot = Some(UsageSnapshot::take(&pids));
@@ -311,7 +266,7 @@ impl Burst<'_> {
             }
             let room = protocol::COMPARED_STEPS.saturating_sub(self.seen.steps.len());
             self.seen.steps.extend(steps.into_iter().take(room));
-            return Ok(over.then(Outcome::default));
+            return Ok(over.then(Attempt::default));
         }
         self.syncing &= !steps.iter().any(|step| step.synced);
         self.seen.steps.extend(steps);
@@ -328,48 +283,52 @@ impl Burst<'_> {
         let message = meter.rival.filter(|_| status == Status::Pruned);
         let message = message
             .map(|rival| format!("cut short: {:.1}x slower than the best so far", rival.per_s / rate.per_s));
-        Ok(Some(Outcome { status, message, rate: Some(rate), reading: Some(reading), ..Outcome::default() }))
+        let (rate, reading) = (Some(rate), Some(reading));
+        Ok(Some(Outcome { status, message, rate, reading, ..Outcome::default() }.into()))
     }
 
-    fn after_exit(&mut self, exit: Option<ExitStatus>, request: &Request) -> Outcome {
-        self.seen.ran_out = exit.is_some_and(|exit| exit.success());
-        let finished = self.meter.as_ref().filter(|_| self.seen.ran_out);
+    fn after_exit(&mut self, exit: Option<ExitStatus>, request: &Request) -> Attempt {
+        if exit.is_some_and(|exit| exit.success()) {
+            self.ending = Ending::RanOut;
+        }
+        let finished = self.meter.as_ref().filter(|_| self.ending == Ending::RanOut);
         if finished.is_some() && self.is_sustaining() {
             return ended("training ended by itself");
         }
         match finished.and_then(|meter| meter.salvage(&self.seen.steps)) {
             Some((rate, reading)) => {
                 let message = Some(format!("training ended by itself after {} steps", self.seen.steps.len()));
-                Outcome { message, rate: Some(rate), reading: Some(reading), ..Outcome::default() }
+                Outcome { message, rate: Some(rate), reading: Some(reading), ..Outcome::default() }.into()
             }
-            None => process::outcome_of_exit(exit, &request.log),
+            None => Attempt::exited(exit, &request.log),
         }
     }
 
-    fn close(mut self, ending: Outcome) -> Outcome {
+    fn close(mut self, last: Attempt) -> Attempt {
+        let Outcome { status, message, rate, reading, .. } = last.outcome;
         if let Some(usage) = self.snapshot.as_ref().map(|snapshot| snapshot.usage_since(&self.pids())) {
             let Usage { peak_gpu_bytes, allocated_gpu_bytes, .. } = self.seen.usage;
             self.seen.usage = Usage { peak_gpu_bytes, allocated_gpu_bytes, ..usage };
         }
-        if let Some((gpu, reading)) = self.gpu.zip(ending.reading.as_ref()) {
+        if let Some((gpu, reading)) = self.gpu.zip(reading.as_ref()) {
             let timed_s = self.seen.steps[reading.steps.start..].iter().map(|step| step.duration_s).sum();
             self.seen.usage =
                 gpu.close(Duration::try_from_secs_f64(timed_s).unwrap_or_default(), self.seen.usage);
         }
         self.seen.losses.truncate(protocol::COMPARED_STEPS);
-        let Outcome { status, message, rate, reading, outside_stop, .. } = ending;
         self.seen.phases =
             reading.as_ref().and_then(|timed| rank_totals::phases_from(timed.steps.start, &self.phases));
-        let outcome = Outcome { status, message, rate, reading, outside_stop, ..self.seen };
+        let outcome = Outcome { status, message, rate, reading, ..self.seen };
         let outcome = match self.sustained {
             Some(sustained) => sustained.close(outcome),
             None => outcome,
         };
         // Validation need not run on every rank, nor in step.
-        match self.other_ranks.filter(|_| self.start.probe != Some(Probe::Validation)) {
+        let outcome = match self.other_ranks.filter(|_| self.start.probe != Some(Probe::Validation)) {
             Some(other_ranks) if outcome.side.is_none() => other_ranks.complete(outcome),
             _ => outcome,
-        }
+        };
+        Attempt { outcome, ending: self.ending, shortcuts: self.shortcuts, ..last }
     }
 }
 

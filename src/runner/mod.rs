@@ -1,19 +1,20 @@
 //! Runs trials: on the native worker, on the user's script, or from a recorded table.
 
 mod afterwards;
+mod attempt;
 mod burst;
 mod gpu_log;
 pub mod interrupt;
 pub mod log;
 mod masking;
 pub mod native;
-mod outside_stop;
 mod paging;
 mod process;
 mod rank_totals;
 mod ranks;
 pub mod readback;
 mod recorder;
+mod recovery;
 pub mod replay;
 mod resource_guard;
 pub mod script;
@@ -25,6 +26,7 @@ mod temporary_disk;
 #[cfg(test)]
 mod tests;
 mod usage;
+mod watchdog;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -75,7 +77,7 @@ pub struct Request {
     pub reserve: Duration,
     /// Train for this long and keep a timeline, whatever `effort` says.
     pub sustain: Option<Duration>,
-    /// Run it from the start of a new process, and not as a block.
+    /// Run the trial as a cold start, and not as a block.
     pub cold: bool,
     /// Launch this command on a patched copy of the project, in place of the user's own.
     pub patched: Option<Patch>,

@@ -7,9 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
-use super::burst::{self, Watchdog};
-use super::outside_stop;
-use super::process::{Process, outcome_of_exit};
+use super::attempt::Attempt;
+use super::burst;
+use super::process::Process;
+use super::recovery::{self, Facts};
+use super::watchdog::Watchdog;
 use super::{Request, Runner, Survey};
 use crate::device::DeviceId;
 use crate::error::bad_input;
@@ -35,10 +37,10 @@ pub struct NativeRunner {
     _scratch: TempDir,
 }
 
-/// A worker that has connected, or the outcome of one that never did.
+/// A worker that has connected, or the failure of one that never did.
 enum Launch {
     Connected(Process, Link),
-    Failed(Box<Outcome>),
+    Failed(Box<Attempt>),
 }
 
 /// The PATH is searched because the worker's torch may need another environment than `autotune` is in.
@@ -84,9 +86,9 @@ impl NativeRunner {
             if let Some(link) = listener.accept()? {
                 return Ok(Launch::Connected(process, link));
             }
-            let gone = exit.map(|exit| watchdog.stamp(outcome_of_exit(Some(exit), &request.log)));
-            if let Some(outcome) = watchdog.overdue()?.or(gone) {
-                return Ok(Launch::Failed(Box::new(outcome)));
+            let gone = exit.map(|exit| watchdog.stamp(Attempt::exited(Some(exit), &request.log)));
+            if let Some(attempt) = watchdog.overdue()?.or(gone) {
+                return Ok(Launch::Failed(Box::new(attempt)));
             }
         }
     }
@@ -95,14 +97,14 @@ impl NativeRunner {
 impl Runner for NativeRunner {
     fn survey(&mut self, baseline: &Request) -> Result<Survey> {
         let watchdog = Watchdog::start(baseline);
-        let broken = |outcome: Outcome| {
-            let why = outcome.message.unwrap_or_default();
+        let broken = |attempt: Attempt| {
+            let why = attempt.outcome.message.unwrap_or_default();
             let fix = if KnownError::WrongLibrary.is_in(&why) { WRONG_LIBTORCH } else { "" };
             anyhow::anyhow!("{WORKER} cannot start: {why}{fix}")
         };
         let (mut process, mut link) = match self.launch(baseline, &watchdog)? {
             Launch::Connected(process, link) => (process, link),
-            Launch::Failed(outcome) => return Err(broken(*outcome)),
+            Launch::Failed(attempt) => return Err(broken(*attempt)),
         };
         link.send(&Command::Prepare(self.job.clone()))?;
         let mut findings = Vec::new();
@@ -122,22 +124,24 @@ impl Runner for NativeRunner {
                 Received::Message(_) | Received::Nothing => {}
                 Received::Garbled(why) => bail!("unreadable message from {WORKER}: {why}"),
                 Received::Closed => {
-                    return Err(broken(outcome_of_exit(process.exit(Duration::from_secs(5)), &baseline.log)));
+                    return Err(broken(Attempt::exited(process.exit(Duration::from_secs(5)), &baseline.log)));
                 }
             }
         }
     }
 
     fn run(&mut self, request: &Request) -> Result<Outcome> {
-        outside_stop::repeat_if_stopped(|| {
+        let (kept, _) = recovery::settle(|_| {
             let watchdog = Watchdog::start(request);
-            match self.launch(request, &watchdog)? {
-                Launch::Failed(outcome) => Ok(*outcome),
+            let attempt = match self.launch(request, &watchdog)? {
+                Launch::Failed(attempt) => *attempt,
                 Launch::Connected(mut process, mut link) => {
                     let start = Start { native: Some(self.job.clone()), ..request.start() };
-                    burst::drive(&mut link, start, None, watchdog, &mut |timeout| process.exit(timeout))
+                    burst::drive(&mut link, start, None, watchdog, &mut |timeout| process.exit(timeout))?
                 }
-            }
-        })
+            };
+            Ok((attempt, Facts::default()))
+        })?;
+        Ok(kept.outcome)
     }
 }

@@ -1,4 +1,4 @@
-//! A worker in its own process group, and the outcome of a trial whose worker has exited.
+//! A worker in its own process group.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 use super::{interrupt, log};
 use crate::platform;
 use crate::platform::guardian::{self, Guarded};
-use crate::platform::process::{Death, lead_group};
-use crate::trial::{Outcome, OutsideStop, Status};
+use crate::platform::process::lead_group;
 
 /// A running worker. Dropping it kills its whole group.
 pub struct Process {
@@ -31,7 +30,7 @@ impl Process {
         Ok(Self { group: Guarded::new(child.id()), child, log: log.to_owned() })
     }
 
-    /// For a worker that lives on after the trial that launched it.
+    /// Keeps the log small while the worker lives on after the trial that launched it.
     pub fn trim_log(&self) {
         log::trim(&self.log);
     }
@@ -40,7 +39,7 @@ impl Process {
         self.child.id()
     }
 
-    /// How it ended, if it has or does within `timeout` and before any Ctrl-C.
+    /// How the worker ended, if it has or does within `timeout` and before any Ctrl-C.
     pub fn exit(&mut self, timeout: Duration) -> Option<ExitStatus> {
         let began = Instant::now();
         loop {
@@ -61,29 +60,4 @@ impl Drop for Process {
         let _ = self.child.wait();
         self.trim_log();
     }
-}
-
-fn outside_stop(exit: Option<ExitStatus>) -> Option<OutsideStop> {
-    let death = exit.and_then(Death::of);
-    match death.or(exit.and_then(Death::passed_on_by)) {
-        Some(death) if death.is_stop_request() => Some(OutsideStop::Likely),
-        _ if death.is_some() => None,
-        _ => Some(OutsideStop::Possible),
-    }
-}
-
-/// The outcome of a worker that ended without reporting a failure.
-pub fn outcome_of_exit(exit: Option<ExitStatus>, log: &Path) -> Outcome {
-    let death = exit.and_then(Death::of);
-    if death.is_some_and(Death::is_kill) {
-        return Outcome::failed(Status::Oom, "killed by the system, most likely for lack of memory");
-    }
-    let cause = match (death, exit.and_then(|exit| exit.code())) {
-        (Some(death), _) => format!("died of {}", death.name()),
-        (_, Some(0)) => "ended before enough steps could be timed".to_owned(),
-        (_, Some(code)) => format!("exited with code {code}"),
-        _ => "stopped answering".to_owned(),
-    };
-    let message = log::last_error_line(log).map_or(cause.clone(), |line| format!("{cause}: {}", line.trim()));
-    Outcome { outside_stop: outside_stop(exit), ..Outcome::failed(Status::Crashed, message) }
 }

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::attempt::Attempt;
 use super::rank_totals::{self, RankTotals};
 use super::stop_progress::StopProgress;
-use super::{Request, log, process, readback};
+use super::{Request, log, readback};
 use crate::platform::link::{Link, Listener, Received};
 use crate::platform::process::exit_status;
 use crate::protocol::ranks::{RankEvent, RankMessage};
@@ -25,9 +26,9 @@ struct RankSettings {
 }
 
 struct RankConnection {
-    /// `None` once it has closed.
+    /// `None` once the link has closed.
     link: Option<Link>,
-    /// `None` until it has joined.
+    /// `None` until the rank has joined.
     pid: Option<u32>,
     rank: usize,
     totals: RankTotals,
@@ -38,7 +39,7 @@ pub struct OtherRanks {
     listener: Listener,
     settings: Option<RankSettings>,
     connections: Vec<RankConnection>,
-    fault: Option<Outcome>,
+    fault: Option<Attempt>,
     /// A process that is no rank has made a backward pass.
     pub child_trains: bool,
 }
@@ -79,7 +80,7 @@ impl OtherRanks {
     }
 
     /// Takes in what has arrived, without waiting. Gives the first failure of a rank, from then on.
-    pub fn poll(&mut self) -> Result<Option<Outcome>> {
+    pub fn poll(&mut self) -> Result<Option<Attempt>> {
         let Some(settings) = &self.settings else { return Ok(None) };
         while let Some(link) = self.listener.accept_now()? {
             self.connections.push(RankConnection {
@@ -91,9 +92,10 @@ impl OtherRanks {
             });
         }
         for connection in &mut self.connections {
-            if let Some(failure) = connection.listen(settings, &mut self.child_trains)? {
-                let message = failure.message.map(|why| format!("rank {}: {why}", connection.rank));
-                self.fault.get_or_insert(Outcome { message, ..failure });
+            if let Some(mut failure) = connection.listen(settings, &mut self.child_trains)? {
+                let message = &mut failure.outcome.message;
+                *message = message.take().map(|why| format!("rank {}: {why}", connection.rank));
+                self.fault.get_or_insert(failure);
             }
         }
         // A launcher may first run a job that does not train.
@@ -144,8 +146,8 @@ impl OtherRanks {
 }
 
 impl RankConnection {
-    /// Gives the outcome of a rank that has failed.
-    fn listen(&mut self, settings: &RankSettings, child_trains: &mut bool) -> Result<Option<Outcome>> {
+    /// Gives the failure of the rank, if it has failed.
+    fn listen(&mut self, settings: &RankSettings, child_trains: &mut bool) -> Result<Option<Attempt>> {
         while let Some(link) = self.link.as_mut().filter(|link| link.has_input()) {
             match link.receive() {
                 Received::Message(RankMessage::Rank(RankEvent::Joined { rank, pid })) => {
@@ -165,22 +167,22 @@ impl RankConnection {
                 Received::Nothing => break,
                 Received::Closed => self.link = None,
                 Received::Garbled(why) => {
-                    return Ok(Some(Outcome::failed(Status::Crashed, format!("unreadable message: {why}"))));
+                    return Ok(Some(Attempt::failed(Status::Crashed, format!("unreadable message: {why}"))));
                 }
             }
         }
         Ok(None)
     }
 
-    fn take(&mut self, event: Event, settings: &RankSettings) -> Option<Outcome> {
+    fn take(&mut self, event: Event, settings: &RankSettings) -> Option<Attempt> {
         let (totals, start) = (&mut self.totals, &settings.start);
         self.stop.note(&event);
         match event {
             Event::Ready(ready) if start.probe.is_none() && start.script.extent != Extent::FirstUpdate => {
                 let mismatch = readback::mismatch(&start.config, &ready);
-                return mismatch.map(|why| Outcome::failed(Status::Unsupported, why));
+                return mismatch.map(|why| Attempt::failed(Status::Unsupported, why));
             }
-            Event::Failed { kind, message } => return Some(Outcome::failed(kind.into(), message)),
+            Event::Failed { kind, message } => return Some(Attempt::failed(kind.into(), message)),
             Event::Steps { steps } if settings.keeps_steps || totals.steps.is_empty() => {
                 totals.steps.extend(steps.into_iter().filter(Step::is_possible));
             }
@@ -195,8 +197,8 @@ impl RankConnection {
     }
 }
 
-fn died(code: i32, log: &Path) -> Outcome {
+fn died(code: i32, log: &Path) -> Attempt {
     // A rank that exits has printed why. After a signal, the log's last line may be from any rank, so it
     // is not quoted.
-    process::outcome_of_exit(Some(exit_status(code)), if code < 0 { Path::new("") } else { log })
+    Attempt::exited(Some(exit_status(code)), if code < 0 { Path::new("") } else { log })
 }

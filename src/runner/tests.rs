@@ -9,7 +9,8 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::burst::{self, Watchdog};
+use super::burst;
+use super::watchdog::Watchdog;
 use super::{Request, Timeouts};
 use crate::platform::link::{Link, Listener, Received};
 use crate::protocol::trial::{Device, Event, Failure, Finding, Loader, Ready, Step};
@@ -49,6 +50,7 @@ fn trial(bytes: Vec<u8>, rival: Option<Rival>) -> Outcome {
     let mut exit = |timeouts: Duration| (!timeouts.is_zero()).then(|| ExitStatus::from_raw(0));
     burst::drive(&mut link_from(bytes, 1 << 16), request.start(), None, Watchdog::start(&request), &mut exit)
         .unwrap()
+        .outcome
 }
 
 fn lines(events: &[Event]) -> Vec<u8> {

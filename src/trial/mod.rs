@@ -17,4 +17,4 @@ mod typical;
 mod warmup;
 pub mod window;
 
-pub use outcome::*;
+pub use outcome::{Outcome, Rank, Status, Usage};

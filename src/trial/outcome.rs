@@ -13,7 +13,7 @@ use crate::protocol::inspection::Inspection;
 use crate::protocol::profile::Profile;
 use crate::protocol::proof::Side;
 use crate::protocol::rounding::Rounding;
-use crate::protocol::trial::{Failure, Finding, Loader, Phases, Ready, Schedule, Shortcut, Step};
+use crate::protocol::trial::{Failure, Finding, Loader, Phases, Ready, Schedule, Step};
 use crate::secrets::{Secrets, Syntax};
 use crate::stats::{Rate, mean};
 use crate::workload::sources::Checksums;
@@ -75,7 +75,7 @@ impl From<Failure> for Status {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
-    /// The worker and its loader processes, with shared pages counted once.
+    /// The memory of the worker and its loader processes, with shared pages counted once.
     pub peak_host_bytes: Option<u64>,
     /// The most that the allocator reserved, which includes its cache of freed blocks.
     pub peak_gpu_bytes: Option<u64>,
@@ -87,13 +87,13 @@ pub struct Usage {
     /// The share of the time that the training thread itself was running. Unlike `busy_cores`, it
     /// leaves out pool threads that spin while they wait.
     pub computing_share: Option<f64>,
-    /// The share of the time that it slept, as on storage. Waiting for a free core does not count.
+    /// The share of the time that the training thread slept, as on storage. Waiting for a free core does not count.
     pub blocked_share: Option<f64>,
     /// The share of the usable cores that other programs took meanwhile.
     pub background_share: Option<f64>,
     /// The share of the time in which some program, this or another, waited for memory to be freed.
     pub memory_stall_share: Option<f64>,
-    /// In and out, on the whole machine.
+    /// The bytes swapped in and out, on the whole machine.
     pub swap_bytes_per_s: Option<f64>,
     /// The share of the timed part in which the card ran a kernel, of this or another program.
     pub gpu_busy_share: Option<f64>,
@@ -111,24 +111,12 @@ pub struct Rank {
     pub sync_share: Option<f64>,
 }
 
-/// How likely it is that a crash was a signal from outside, and no fault of the configuration.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OutsideStop {
-    /// A process ended without an error, as it does when the script handles the signal and exits.
-    Possible,
-    /// A process died of SIGTERM, SIGINT or SIGHUP.
-    Likely,
-}
-
 /// Everything that is known about one trial.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Outcome {
     pub status: Status,
     pub message: Option<String>,
-    /// The script exited normally before its first step. Only the runner needs this, so it is not stored.
-    #[serde(skip)]
-    pub never_trained: bool,
     /// Present exactly when the trial has not failed.
     pub rate: Option<Rate>,
     /// Which steps the rate comes from.
@@ -141,69 +129,57 @@ pub struct Outcome {
     pub startup_s: Option<f64>,
     /// From launching the trial to its end; 0 for a recorded result.
     pub wall_s: f64,
-    /// The part of both that went to starting a process which later trials use too.
+    /// The part of `startup_s` and of `wall_s` that went to starting a process which later trials use too.
     #[serde(skip_serializing_if = "is_default")]
     pub launch_s: f64,
     /// How often the user's command was started since the trial before.
     #[serde(skip_serializing_if = "is_default")]
     pub launches: u32,
-    /// It ran as a block, in a process that was already training.
+    /// The trial ran as a block, in a process that was already training.
     #[serde(skip_serializing_if = "is_default")]
     pub block: bool,
-    /// The script, or in a block its loop, ended before the timing did. Only the runner needs this.
-    #[serde(skip)]
-    pub ran_out: bool,
-    /// The process now waits for blocks, and holds this much memory for them. Only the runner needs this.
-    #[serde(skip)]
-    pub saved_bytes: Option<u64>,
     pub usage: Usage,
     pub ready: Option<Box<Ready>>,
-    /// Summed over about the timed steps, in a probe that splits them.
+    /// The parts of a step, summed over about the timed steps, in a probe that splits them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phases: Option<Phases>,
-    /// The first few.
+    /// The first few losses.
     pub losses: Vec<f64>,
     pub findings: Vec<Finding>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inspection: Option<Box<Inspection>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub data_check: Option<Box<DataCheck>>,
-    /// For the values that no earlier trial had checked.
+    /// The checks of the values that no earlier trial had checked.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rounding: Vec<Rounding>,
-    /// Of a line probe.
+    /// What a line probe found.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<Box<Profile>>,
-    /// Of a validation probe.
+    /// What a validation probe found.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Schedule>,
-    /// Of a side of the proof, which has no rate.
+    /// The report of a side of the proof, which has no rate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub side: Option<Box<Side>>,
-    /// Those that the harness took, in order. Only the runner needs this.
-    #[serde(skip)]
-    pub shortcuts: Vec<Shortcut>,
     #[serde(with = "super::packed")]
     pub steps: Vec<Step>,
-    /// Of a trial that ran for a set time. Only its first steps are in `steps`.
+    /// The course of a trial that ran for a set time. Only its first steps are in `steps`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeline: Option<Box<Timeline>>,
-    /// In order, if there are several. Rates and counts of samples are then those of all together.
+    /// The ranks in order, if there are several. Rates and counts of samples are then those of all together.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ranks: Vec<Rank>,
     /// The project's files that the script has imported or read as configuration. In a journal, each
     /// is listed by the first trial that used it.
     #[serde(skip_serializing_if = "Checksums::is_empty")]
     pub sources: Checksums,
-    /// Which of the slots ran it, in a sweep that has them.
+    /// Which of the slots ran the trial, in a sweep that has them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slot: Option<usize>,
     /// Slurm's name for the machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
-    /// Known only inside the runner, which then repeats the trial.
-    #[serde(skip)]
-    pub outside_stop: Option<OutsideStop>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -255,7 +231,7 @@ impl Outcome {
         self.rate.map(|rate| if factor.is_normal() && factor > 0.0 { rate.scaled(factor) } else { rate })
     }
 
-    /// Makes that rate the outcome's own.
+    /// Makes [`Self::rate_with`] the outcome's own.
     pub fn count_in(&mut self, work: &[PeriodicWork]) {
         let (Some(before), Some(after)) = (self.rate, self.rate_with(work)) else { return };
         if let Some(reading) = self.reading.as_mut().filter(|_| self.periodic.is_none()) {
@@ -269,7 +245,7 @@ impl Outcome {
         self.ready.as_ref()?.loader.as_ref()
     }
 
-    /// Otherwise its rate is in steps.
+    /// Whether the rate counts samples, and not steps.
     pub fn counts_samples(&self) -> bool {
         self.ready.as_ref().is_some_and(|ready| ready.loader.is_some() || ready.counts_samples)
     }
@@ -278,7 +254,7 @@ impl Outcome {
         self.loader()?.samples_per_epoch.filter(|&samples| samples > 0).map(|samples| samples as f64)
     }
 
-    /// The mean, with an epoch's short last batch.
+    /// The mean size of a step, with an epoch's short last batch.
     pub fn samples_per_step(&self) -> Option<f64> {
         let batches = self.loader().and_then(|loader| loader.batches_per_epoch).filter(|&count| count > 0);
         let by_epoch = self.samples_per_epoch().zip(batches).map(|(samples, count)| samples / count as f64);

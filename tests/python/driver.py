@@ -48,6 +48,7 @@ NOTHING_FOUND |= {"data_is_checked": True, "float32_layers": []}
 
 HOST = """
 import runpy, torch
+{imports}
 len(torch.utils.data.DataLoader([0]))
 runpy.run_path(open("next").read(), run_name="__main__")
 """
@@ -165,7 +166,13 @@ class Server:
         self.folder, self.numbers, self.keys = folder, itertools.count(), {}
         self.sockets = tempfile.TemporaryDirectory()
         self.trials = listen(f"{self.sockets.name}/trials")
-        (folder / "host.py").write_text(HOST)
+        self.cards, self.modules = cards, []
+        self._launch()
+
+    def _launch(self):
+        folder, cards = self.folder, self.cards
+        imports = "".join(f"import {module}\n" for module in self.modules)
+        (folder / "host.py").write_text(HOST.format(imports=imports))
         environment = {
             "PYTHONPATH": str(HARNESS),
             "PYTHONUNBUFFERED": "1",
@@ -186,16 +193,24 @@ class Server:
                 start_new_session=True,
             )
             self.control, self.reports = accept(control)
+        os.unlink(environment["AUTOTUNE_CONTROL"])
         assert next(self.reports)["obstacle"] is None
 
-    def stop(self):
+    def _kill(self):
         os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
+        self.control.close()
+
+    def stop(self):
+        self._kill()
         self.sockets.cleanup()
 
     def preload(self, *modules):
-        send(self.control, type="preload", modules=modules)
-        assert next(self.reports)["obstacle"] is None
+        """Starts again with these modules imported, which saves each later script the time."""
+        if not set(modules) <= set(self.modules):
+            self.modules = list(modules)
+            self._kill()
+            self._launch()
 
     def run(
         self,

@@ -1,32 +1,17 @@
 //! The messages for a script that cannot be tuned at all.
 
 use std::path::Path;
-use std::process::ExitStatus;
 
 use super::protect::{self, Protection};
 use super::submission;
 use crate::error::bad_input;
 use crate::known_errors::KnownError;
+use crate::runner::attempt::{Attempt, Ending};
 use crate::runner::log;
-use crate::runner::process::outcome_of_exit;
 use crate::text::printable;
-use crate::trial::{Outcome, OutsideStop, Status};
 use crate::workload::Script;
 
 const TAIL_LINES: usize = 15;
-
-/// The outcome of a script that exited before its first whole step.
-pub fn ended_untrained(exit: ExitStatus, log: &Path) -> Outcome {
-    if exit.success() {
-        Outcome {
-            never_trained: true,
-            outside_stop: Some(OutsideStop::Possible),
-            ..Outcome::failed(Status::Crashed, "ended without a training step")
-        }
-    } else {
-        outcome_of_exit(Some(exit), log)
-    }
-}
 
 pub fn output_tail(log: &Path) -> String {
     log::tail(log, TAIL_LINES).iter().map(|line| format!("\n    {line}")).collect()
@@ -35,7 +20,7 @@ pub fn output_tail(log: &Path) -> String {
 /// The error for a baseline that gave no measurement.
 pub fn baseline_failed(
     script: &Script,
-    outcome: &Outcome,
+    Attempt { outcome, ending, .. }: &Attempt,
     log: &Path,
     protection: &Protection,
 ) -> anyhow::Error {
@@ -51,7 +36,7 @@ pub fn baseline_failed(
         )
     } else if submission::was_refused(&tail) {
         submission::REFUSAL.to_owned()
-    } else if outcome.never_trained {
+    } else if *ending == Ending::NeverTrained {
         format!(
             "{why}: autotune saw no backward pass of PyTorch. Check that the command trains, and has not already finished"
         )

@@ -8,8 +8,9 @@ use anyhow::{Context, Result, bail};
 
 use super::package::{on_path, private_folder};
 use crate::protocol::doctor::Interpreter;
+use crate::runner::attempt::Attempt;
 use crate::runner::interrupt;
-use crate::runner::process::{Process, outcome_of_exit};
+use crate::runner::process::Process;
 
 const DESCRIBE: &str = include_str!("../../harness/describe.py");
 /// Importing torch from a network disk is slow, and a hung driver never answers.
@@ -38,6 +39,6 @@ pub fn describe_python(python: Option<&Path>) -> Result<Interpreter> {
     match std::fs::read(&answer).ok().and_then(|text| serde_json::from_slice(&text).ok()) {
         Some(interpreter) => Ok(interpreter),
         None if exit.success() => bail!("{name} does not answer as a Python does"),
-        None => bail!("{name} {}", outcome_of_exit(Some(exit), &log).message.unwrap_or_default()),
+        None => bail!("{name} {}", Attempt::exited(Some(exit), &log).outcome.message.unwrap_or_default()),
     }
 }

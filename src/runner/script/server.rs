@@ -1,4 +1,4 @@
-//! One launch of the user's command, which stops before it trains and forks each trial.
+//! One launch of the user's command, which stops before it trains, and forks the processes that do.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -8,18 +8,20 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 use super::package::cannot_start;
+use super::processes;
 use super::protect::{Layer, Protection};
-use super::{explain, processes};
 use crate::platform::guardian::Guarded;
 use crate::platform::link::{Link, Listener, Received};
-use crate::protocol::control::{CudaCheck, Order, Report, Started};
+use crate::platform::process::exit_status;
+use crate::protocol::control::{CudaCheck, Order, Report};
 use crate::protocol::trial::Start;
-use crate::runner::burst::{self, Watchdog};
-use crate::runner::process::{Process, outcome_of_exit};
+use crate::runner::attempt::{Attempt, Ending};
+use crate::runner::burst;
+use crate::runner::process::Process;
 use crate::runner::ranks::OtherRanks;
 use crate::runner::temporary_disk::TemporaryDisk;
+use crate::runner::watchdog::Watchdog;
 use crate::runner::{Request, interrupt, log};
-use crate::trial::Outcome;
 use crate::workload::Script;
 
 /// How long a killed trial may take to give back its memory.
@@ -31,19 +33,20 @@ const CHECK_ATTACHED_EVERY: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Parked {
     pub pid: u32,
-    /// Why it cannot be forked.
+    /// Why the process cannot be forked.
     pub obstacle: Option<String>,
 }
 
 /// What a trial reported beside its outcome.
 #[derive(Default)]
 pub struct Notes {
-    pub started: Option<Started>,
+    /// When training began, in seconds since 1970.
+    pub began_at: Option<f64>,
     pub no_cuda: Option<CudaCheck>,
     pub exit: Option<ExitStatus>,
     pub forked_pid: Option<u32>,
     pub workers: BTreeSet<u32>,
-    /// To a process that waits for blocks.
+    /// The link to a process that waits for blocks.
     pub link: Option<Link>,
     group: Option<Guarded>,
 }
@@ -74,12 +77,9 @@ pub struct Server {
     disk: TemporaryDisk,
     /// The command with its placeholders filled.
     pub script: Script,
-    /// Its own layer, then the shared ones that it was launched on.
+    /// The launch's own layer, then the shared ones that it was launched on.
     pub stack: Vec<Layer>,
     pub parked: Option<Parked>,
-
-    pub preloaded: bool,
-    pub advanced: bool,
     /// How many of its processes have been let go because they do not train.
     pub released: usize,
 }
@@ -115,8 +115,6 @@ impl Server {
             script,
             stack,
             parked: None,
-            preloaded: false,
-            advanced: false,
             released: 0,
         })
     }
@@ -131,26 +129,19 @@ impl Server {
         self.process.exit(Duration::ZERO).is_none()
     }
 
-    /// Sends an order. The process is not at a fork point again until it says so.
-    pub fn order(&mut self, order: &Order) -> Result<()> {
-        self.parked = None;
-        self.link.as_mut().map_or(Ok(()), |link| link.send(order))
-    }
-
-    /// Waits for the next process of this launch, after one that did not train.
+    /// Lets a process that does not train finish, so that the launch's next one can come to the fork point.
     pub fn move_on(&mut self) -> Result<()> {
-        self.order(&Order::Release)?;
-        (self.preloaded, self.advanced) = (false, false);
+        self.parked = None;
         self.released += 1;
-        Ok(())
+        self.link.as_mut().map_or(Ok(()), |link| link.send(&Order::Release))
     }
 
-    /// Waits until a process is at its fork point, or gives the outcome of a launch that failed.
+    /// Waits until a process is at its fork point, or gives the failure of the launch.
     pub fn park(
         &mut self,
         request: &Request,
         other_ranks: &mut OtherRanks,
-    ) -> Result<Result<Parked, Box<Outcome>>> {
+    ) -> Result<Result<Parked, Box<Attempt>>> {
         let (watchdog, mut looked) = (Watchdog::start(request).with_disk(&self.disk), Instant::now());
         loop {
             if let Some(parked) = &self.parked {
@@ -166,9 +157,9 @@ impl Server {
                 Some(Received::Garbled(why)) => bail!("unreadable message from the harness: {why}"),
             }
             let gone =
-                self.process.exit(Duration::ZERO).map(|exit| explain::ended_untrained(exit, &request.log));
-            if let Some(outcome) = watchdog.overdue()?.or(other_ranks.poll()?).or(gone) {
-                return Ok(Err(Box::new(outcome)));
+                self.process.exit(Duration::ZERO).map(|exit| Attempt::exited_untrained(exit, &request.log));
+            if let Some(attempt) = watchdog.overdue()?.or(other_ranks.poll()?).or(gone) {
+                return Ok(Err(Box::new(attempt)));
             }
             if looked.elapsed() > CHECK_ATTACHED_EVERY {
                 looked = Instant::now();
@@ -185,7 +176,7 @@ impl Server {
         start: Start,
         other_ranks: &mut OtherRanks,
         fork: Option<(&Protection, &[Layer])>,
-    ) -> Result<(Outcome, Notes)> {
+    ) -> Result<(Attempt, Notes)> {
         let watchdog = Watchdog::start(request).with_disk(&self.disk);
         let view = fork
             .map(|(protection, stack)| {
@@ -198,21 +189,21 @@ impl Server {
         }
         control.send(&Order::Trial { socket: self.trials.path(), fork: view })?;
         let mut notes = Notes::default();
-        let outcome = self.follow(start, other_ranks, watchdog, fork.is_some(), &mut notes);
-        if notes.link.is_some() || outcome.is_err() {
+        let attempt = self.follow(start, other_ranks, watchdog, fork.is_some(), &mut notes);
+        if notes.link.is_some() || attempt.is_err() {
             self.exit(Duration::ZERO, fork.is_some(), &mut notes);
         } else if fork.is_some() {
             self.end_trial(&mut notes);
         } else {
             // When a script fails, its launcher exits a moment later. Wait for that, or the launcher
             // would seem to be going on to another script.
-            let untrained = outcome.as_ref().is_ok_and(|outcome| outcome.ready.is_none());
+            let untrained = attempt.as_ref().is_ok_and(|attempt| attempt.outcome.ready.is_none());
             let timeout =
                 if untrained && self.has_launcher() { LAUNCHER_EXIT_TIMEOUT } else { Duration::ZERO };
             self.exit(timeout, false, &mut notes);
         }
         log::trim(&request.log);
-        Ok((outcome?, notes))
+        Ok((attempt?, notes))
     }
 
     /// Kills a forked trial, and waits until it has given back its memory.
@@ -231,19 +222,19 @@ impl Server {
         watchdog: Watchdog,
         forked: bool,
         notes: &mut Notes,
-    ) -> Result<Outcome> {
+    ) -> Result<Attempt> {
         loop {
             let exit = self.exit(Duration::ZERO, forked, notes);
             if let Some(mut link) = self.trials.accept()? {
-                let outcome = burst::drive(&mut link, start, Some(other_ranks), watchdog, &mut |timeout| {
+                let attempt = burst::drive(&mut link, start, Some(other_ranks), watchdog, &mut |timeout| {
                     self.exit(timeout, forked, notes)
                 })?;
-                notes.link = outcome.saved_bytes.map(|_| link);
-                return Ok(outcome);
+                notes.link = matches!(attempt.ending, Ending::AtFirstUpdate { .. }).then_some(link);
+                return Ok(attempt);
             }
-            let gone = exit.map(|exit| outcome_of_exit(Some(exit), &watchdog.request.log));
-            if let Some(outcome) = watchdog.overdue()?.or(other_ranks.poll()?).or(gone) {
-                return Ok(outcome);
+            let gone = exit.map(|exit| Attempt::exited(Some(exit), &watchdog.request.log));
+            if let Some(attempt) = watchdog.overdue()?.or(other_ranks.poll()?).or(gone) {
+                return Ok(attempt);
             }
         }
     }
@@ -263,10 +254,8 @@ impl Server {
                 }
                 Received::Message(Report::NoCuda(check)) => notes.no_cuda = Some(check),
                 Received::Message(Report::Workers { pids }) => notes.workers.extend(pids),
-                Received::Message(Report::Started(started)) => notes.started = Some(started),
-                Received::Message(Report::Exited { code }) => {
-                    notes.exit = Some(crate::platform::process::exit_status(code))
-                }
+                Received::Message(Report::Started { began_at }) => notes.began_at = Some(began_at),
+                Received::Message(Report::Exited { code }) => notes.exit = Some(exit_status(code)),
                 Received::Message(Report::Parked { .. }) | Received::Nothing => {}
                 Received::Closed | Received::Garbled(_) => self.link = None,
             }

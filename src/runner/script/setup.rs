@@ -1,9 +1,10 @@
 //! Shares what a script writes before it trains, so that a download or a cache is made once.
 
 use super::protect::Layer;
+use crate::known_errors::KnownError;
 use crate::workload::Script;
 
-/// Each one adds a look-up to every file that a trial opens.
+/// Each shared layer adds a look-up to every file that a trial opens.
 const MOST_LAYERS: usize = 16;
 
 /// Whether trials may see the shared files. Some scripts refuse to start when they find their own earlier
@@ -32,6 +33,15 @@ impl SharedSetup {
         let shared =
             self.layers.iter().filter(|layer| self.sharing != Sharing::Withheld && !base.contains(layer));
         std::iter::once(top).chain(shared.chain(base).cloned()).collect()
+    }
+
+    /// Whether the shared files may be why a script that saw them crashed with this output.
+    pub fn may_have_caused(&self, output: &str) -> bool {
+        match self.sharing {
+            Sharing::Untested => true,
+            Sharing::Cleared => KnownError::AlreadyExists.is_in(output),
+            Sharing::Withheld => false,
+        }
     }
 
     pub fn has_contributors(&self) -> bool {

@@ -1,9 +1,9 @@
-"""Stops the script at the last moment that is safe, and forks each trial from there.
+"""Stops the script while it can still be forked, and forks a process for each cold start.
 
-That moment is the first use of a loader, the model's first call, or anything that a fork would
+That fork point is the first use of a loader, the model's first call, or anything that a fork would
 break: CUDA, a backward pass, or a new thread or process once a loader exists. The messages are
-those of `protocol/control.py`. A rank other than the first takes no orders, and joins
-the first one's trial at that moment.
+those of `protocol/control.py`. A rank other than the first takes no orders, and joins the first
+one's trial at that point.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ import torch
 from torch.multiprocessing import get_sharing_strategy
 from torch.utils.data import DataLoader
 
-from ..base import callsites, env, log
+from ..base import env, log
 from ..base.imports import after_import
 from ..base.monkey_patches import Call, MonkeyPatches
 from ..files import overlay, redirect
@@ -45,9 +45,6 @@ from ..reporting.reporter import Reporter
 from . import blocks, forking, trial
 from .publishing import PublishingGuard
 
-# A fork point that cannot be put off. The others are named by their loader's key.
-_LAST_CHANCE = "last-chance"
-_ORDERS = (messages.Preload, messages.Advance, messages.Release, messages.RunTrial)
 _SLOW_START_S = 10.0
 
 
@@ -55,13 +52,8 @@ class Server:
     def __init__(self, control: str) -> None:
         self._control_path = control
         self._control: Channel | None = None
-        self._at_or_past_fork_point = False
-        self._preloading = self._has_collected = False
-        # The loader to move on to, past earlier fork points.
-        self._target: str | None = None
-        # When the trial first came to each fork point.
-        self._reached: dict[str, float] = {}
-        # These two once this process is a trial.
+        self._is_at_or_past_fork_point = self._has_collected = False
+        # The reporter and the iterators are set once this process is a trial.
         self._reporter: Reporter | None = None
         self._iterators: iterators.Iterators | None = None
         self._patches, self._thread_hold = (
@@ -71,9 +63,7 @@ class Server:
 
     def attach(self) -> None:
         patches = self._patches
-        self._loop = LoopHooks(
-            lambda last: self._reach(_LAST_CHANCE if last else "model"), MonkeyPatches("loop")
-        )
+        self._loop = LoopHooks(self._reach, MonkeyPatches("loop"))
         PublishingGuard(self._loop, patches)
         openmp.hold_at_one_thread(self._thread_hold)
         patches.call_before(DataLoader, "__iter__", self._reach_loader)
@@ -83,16 +73,15 @@ class Server:
             after_import(own.module, functools.partial(self._watch_framework_loader, own))
         for kind in iterators.KINDS:
             patches.wrap(kind, "__init__", self._reach_iterator)
-        patches.call_before(torch.cuda, "_lazy_init", self._reach_cuda)
+        patches.call_before(torch.cuda, "_lazy_init", self._reach)
         if cuda.has_driver():
-            patches.call_before(torch._C, "_cuda_getDeviceCount", self._reach_cuda)
+            patches.call_before(torch._C, "_cuda_getDeviceCount", self._reach)
         patches.call_before(threading.Thread, "start", self._reach_thread)
         patches.call_before(multiprocessing.process.BaseProcess, "start", self._reach_thread)
 
     def _reach_loader(self, loader: Any) -> None:
-        origin = self._loop.loaders.origin(loader)
-        if origin is not None:
-            self._reach(origin.key)
+        if self._loop.loaders.origin(loader) is not None:
+            self._reach()
 
     def _watch_framework_loader(self, own: OwnLoader, module: Any) -> None:
         def reach(outer: Any) -> None:
@@ -102,77 +91,63 @@ class Server:
 
     def _reach_iterator(self, original: Call, iterator: Any, /, loader: Any) -> None:
         """A library may make its iterators without a DataLoader."""
-        if not self._at_or_past_fork_point and self._target is None:
-            self._reach(_LAST_CHANCE)
+        if not self._is_at_or_past_fork_point:
+            self._reach()
             if self._iterators is not None:
                 self._iterators.begin(original, iterator, loader)
                 return
         original(iterator, loader)
         if self._iterators and self._control and get_sharing_strategy() == "file_system":
-            # Their batches are files in /dev/shm, which outlive a trial that is killed.
+            # The workers' batches are files in /dev/shm, which outlive a trial that is killed.
             pids = [worker.pid for worker in getattr(iterator, "_workers", [])]
             self._control.send(messages.Workers(pids))
-
-    def _reach_cuda(self, *_: Any) -> None:
-        if self._preloading:
-            raise ImportError("a module that uses CUDA cannot be loaded before the fork")
-        self._reach(_LAST_CHANCE)
 
     def _reach_thread(self, thread: Any) -> None:
         ours = getattr(thread, "name", None) == "autotune"
         # The ranks that are spawned will train, and this process only waits for them.
         harmless = ours or forking.is_harmless(thread) or ranks.spawned_index(thread) is not None
         if self._loop.loaders.any_built() and not harmless:
-            self._reach(_LAST_CHANCE)
+            self._reach()
 
-    def _reach(self, point: str) -> None:
-        if self._at_or_past_fork_point:
-            self._reached.setdefault(point, time.perf_counter())
-        elif self._target is None or point in (self._target, _LAST_CHANCE):
-            self._at_or_past_fork_point = True
-            try:
-                # Every torch optimizer imports this, which takes longer than a short trial.
-                self._preload(["torch._dynamo"])
-                if (rank := ranks.own()) > 0:
-                    self._follow(rank)
-                else:
-                    self._serve(point)
-            except Exception:
-                # The script must not catch this and go on unmeasured or unprotected.
-                traceback.print_exc()
-                flush_output()
-                os._exit(1)
+    def _reach(self, *_: Any) -> None:
+        if self._is_at_or_past_fork_point:
+            return
+        self._is_at_or_past_fork_point = True
+        try:
+            # Every torch optimizer imports this, which takes longer than a short trial.
+            with forking.same_random_state(), contextlib.suppress(Exception):
+                importlib.import_module("torch._dynamo")
+            if (rank := ranks.own()) > 0:
+                self._follow(rank)
+            else:
+                self._serve()
+        except Exception:
+            # The script must not catch this and go on unmeasured or unprotected.
+            traceback.print_exc()
+            flush_output()
+            os._exit(1)
 
     def _follow(self, rank: int) -> None:
         socket = os.environ[env.RANKS]
         env.leave_children_alone()
         self._begin_trial(socket, rank, lambda *_: None)
 
-    def _serve(self, point: str) -> None:
+    def _serve(self) -> None:
         """Returns in each trial, and in the server only if it is told to go on."""
-        control = self._control = self._control or Channel(self._control_path)
+        control = self._control = Channel(self._control_path)
         control.send(messages.Parked(os.getpid(), forking.obstacle()))
         while True:
-            order = control.receive(*_ORDERS)
-            if isinstance(order, messages.RunTrial):
-                if order.fork is None or self._fork(control, order.fork):
-                    break
-                continue
+            order = control.receive(messages.Release, messages.RunTrial)
             if isinstance(order, messages.Release):
                 control.close()
                 self._thread_hold.undo()
                 self._loop.activate()
                 return
-            if isinstance(order, messages.Preload):
-                self._preload(order.modules)
-            elif point not in (order.loader_key, _LAST_CHANCE):
-                self._target, self._at_or_past_fork_point = order.loader_key, False
-                return
-            control.send(messages.Parked(os.getpid(), forking.obstacle()))
+            if order.fork is None or self._fork(control, order.fork):
+                break
         env.watch_children()
         self._patches.after_fork(self._disconnect)
-        self._modules = set(sys.modules)
-        self._forked_at = self._reached[point] = time.perf_counter()
+        self._forked_at = time.time()
         # Counting GPUs initialises CUDA, so it is done only after the first step or a crash. This
         # hook must lie under the trial's, which ends the process.
         self._patches.call_before(sys, "excepthook", lambda *_: self._check_cuda())
@@ -181,7 +156,7 @@ class Server:
     def _begin_trial(self, socket: str, rank: int, on_start: trial.OnStart) -> None:
         def started(origin: Origin | None, began_at: float) -> None:
             on_start(origin, began_at)
-            # It only protects the fork, and makes each optimizer step look for NVML's library.
+            # The variable only protects the fork, and makes each update look for NVML's library.
             os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
 
         self._thread_hold.undo()
@@ -231,15 +206,6 @@ class Server:
         control.send(messages.Exited(_wait(pid, control)))
         return False
 
-    def _preload(self, modules: list[str]) -> None:
-        """A trial must draw the same random numbers whether or not it has to import these."""
-        self._preloading = True
-        with forking.same_random_state():
-            for name in modules:
-                with contextlib.suppress(Exception):
-                    importlib.import_module(name)
-        self._preloading = False
-
     def _check_cuda(self) -> None:
         if self._control and cuda.has_driver() and torch._C._cuda_getDeviceCount() == 0:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -247,24 +213,16 @@ class Server:
                 self._control.send(messages.NoCuda(sys.executable, visible))
 
     def _started(self, origin: Origin | None, began_at: float) -> None:
-        """Tells `autotune` how later trials could start sooner."""
+        """Tells `autotune` when set-up ended."""
         assert self._control is not None and self._reporter is not None
         env.leave_children_alone()
         self._check_cuda()
-        points = [_LAST_CHANCE, origin.key] if origin else []
-        latest = min((self._reached[p] for p in points if p in self._reached), default=0.0)
-        late = [
-            name
-            for name, module in list(sys.modules.items())
-            if name not in self._modules and _is_installed(module)
-        ]
-        avoidable_s = max(0.0, latest - self._forked_at)
-        self._control.send(messages.Started(began_at, avoidable_s, late))
-        setup_s = time.perf_counter() - (time.time() - began_at) - max(latest, self._forked_at)
+        self._control.send(messages.Started(began_at))
+        setup_s = began_at - self._forked_at
         if setup_s > _SLOW_START_S:
             advice = (
                 f"Every trial repeats {setup_s:.0f} s of set-up, because it comes after the script "
-                "first uses the GPU, a thread or the training loader. Do that work earlier, or "
+                "first uses the GPU, a thread or a loader. Do that work earlier, or "
                 "cache it in a file."
             )
             self._reporter.send(Finding("slow-start", advice))
@@ -296,8 +254,3 @@ def _wait(pid: int, control: Channel) -> int:
     for descriptor in watched[1:]:
         os.close(descriptor)
     return os.waitstatus_to_exitcode(status)
-
-
-def _is_installed(module: Any) -> bool:
-    file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
-    return isinstance(file, str) and callsites.is_library(file)

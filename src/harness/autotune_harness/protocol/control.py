@@ -7,20 +7,8 @@ from typing import Any
 
 from .message import Message
 
-# Of a forked trial that could not mount its overlays.
+# The exit code of a forked trial that could not mount its overlays.
 MOUNT_FAILED_EXIT_CODE = 119
-
-
-@dataclass
-class Preload(Message):
-    tag = "preload"
-    modules: list[str]
-
-
-@dataclass
-class Advance(Message):
-    tag = "advance"
-    loader_key: str
 
 
 @dataclass
@@ -59,8 +47,6 @@ class NoCuda(Message):
 class Started(Message):
     tag = "started"
     began_at: float
-    avoidable_s: float
-    modules: list[str]
 
 
 @dataclass

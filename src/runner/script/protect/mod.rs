@@ -144,21 +144,24 @@ impl Protection {
         matches!(self.method, Method::Redirect { landlock: true, .. })
     }
 
-    /// Changes from overlays to redirection if they made a trial fail, and says whether it did.
-    ///
-    /// That is so if the trial could not mount them, or if its `output` shows something that overlays
-    /// cannot do, such as saving to a system folder. The layers made so far must then be dropped.
-    pub fn fall_back(&mut self, mount_failed: bool, output: &str) -> bool {
-        if self.forced || !matches!(self.method, Method::Overlay(_)) {
-            return false;
-        }
-        let because = match KnownError::OverlayLimit.find_in(output) {
-            Some(phrase) => format!("under an overlay the script met \"{phrase}\""),
-            None if mount_failed => "a trial could not mount its overlays".to_owned(),
-            None => return false,
-        };
-        self.method = Method::Redirect { landlock: platform::has_landlock(), because };
-        true
+    /// What a crashed trial's `output` shows that overlays cannot do, such as saving to a system folder.
+    pub fn overlay_fault(&self, output: &str) -> Option<String> {
+        let phrase = KnownError::OverlayLimit.find_in(output).filter(|_| self.may_drop_overlays())?;
+        Some(format!("under an overlay the script met \"{phrase}\""))
+    }
+
+    /// The reason to drop the overlays after a trial could not mount them.
+    pub fn mount_fault(&self) -> Option<String> {
+        self.may_drop_overlays().then(|| "a trial could not mount its overlays".to_owned())
+    }
+
+    fn may_drop_overlays(&self) -> bool {
+        !self.forced && matches!(self.method, Method::Overlay(_))
+    }
+
+    /// Changes to redirection, which cannot use the layers made so far.
+    pub fn drop_overlays(&mut self, because: &str) {
+        self.method = Method::Redirect { landlock: platform::has_landlock(), because: because.to_owned() };
     }
 
     pub fn new_layer(&mut self) -> Result<Layer> {

@@ -1,0 +1,108 @@
+//! One attempt at a trial: its outcome, and what only the decision to repeat it needs.
+
+use std::path::Path;
+use std::process::ExitStatus;
+
+use super::log;
+use crate::known_errors::KnownError;
+use crate::platform::process::Death;
+use crate::protocol::trial::Shortcut;
+use crate::trial::{Outcome, Status};
+
+/// The lines of a log that hold the last words of a process, and those that hold its last traceback.
+const LAST_LINES: usize = 3;
+const TRACEBACK_LINES: usize = 40;
+
+#[derive(Clone, Debug, Default)]
+pub struct Attempt {
+    pub outcome: Outcome,
+    pub ending: Ending,
+    /// Set for a crash that a signal from outside may have caused.
+    pub outside_stop: Option<OutsideStop>,
+    /// The shortcuts that the harness took, in order.
+    pub shortcuts: Vec<Shortcut>,
+    /// The error that followed a shortcut.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Ending {
+    /// The timing was over, or the trial failed.
+    #[default]
+    Stopped,
+    /// The script, or in a block its loop, ended before the timing did.
+    RanOut,
+    /// The script exited normally before its first step.
+    NeverTrained,
+    /// The process waits for blocks, and holds this much memory to restore its state from.
+    AtFirstUpdate { saved_bytes: u64 },
+}
+
+/// How likely it is that a crash was a signal from outside, and no fault of the configuration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutsideStop {
+    /// A process ended without an error, as it does when the script handles the signal and exits.
+    Possible,
+    /// A process died of SIGTERM, SIGINT or SIGHUP.
+    Likely,
+}
+
+impl From<Outcome> for Attempt {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, ..Self::default() }
+    }
+}
+
+impl Attempt {
+    pub fn failed(status: Status, message: impl Into<String>) -> Self {
+        Outcome::failed(status, message).into()
+    }
+
+    /// The attempt of a worker that ended without reporting a failure.
+    pub fn exited(exit: Option<ExitStatus>, log: &Path) -> Self {
+        let death = exit.and_then(Death::of);
+        let cause = match (death, exit.and_then(|exit| exit.code())) {
+            (Some(death), _) if death.is_kill() => {
+                return Self::failed(Status::Oom, "killed by the system, most likely for lack of memory");
+            }
+            (Some(death), _) => format!("died of {}", death.name()),
+            (_, Some(0)) => "ended before enough steps could be timed".to_owned(),
+            (_, Some(code)) => format!("exited with code {code}"),
+            _ => "stopped answering".to_owned(),
+        };
+        let outside_stop = match death.or(exit.and_then(Death::passed_on_by)) {
+            Some(death) if death.is_stop_request() => Some(OutsideStop::Likely),
+            _ if death.is_some() => None,
+            _ => Some(OutsideStop::Possible),
+        };
+        let message =
+            log::last_error_line(log).map_or(cause.clone(), |line| format!("{cause}: {}", line.trim()));
+        Self { outside_stop, ..Self::failed(Status::Crashed, message) }
+    }
+
+    /// The attempt of a script that exited before its first whole step.
+    pub fn exited_untrained(exit: ExitStatus, log: &Path) -> Self {
+        let mut attempt = Self::exited(Some(exit), log);
+        if exit.success() {
+            attempt.ending = Ending::NeverTrained;
+            attempt.outcome.message = Some("ended without a training step".to_owned());
+        }
+        attempt
+    }
+
+    pub fn ran_out(&self) -> bool {
+        self.ending == Ending::RanOut
+    }
+
+    /// Notes a signal that Python turned into an exception, and that the exit status therefore hides.
+    pub fn look_for_outside_stop(&mut self, log: &Path) {
+        let message = self.outcome.message.as_deref().unwrap_or_default();
+        // A process that reported no failure has left its last words in the log.
+        let last_words = self.outside_stop.map(|_| log::tail(log, LAST_LINES).concat()).unwrap_or_default();
+        if KnownError::StopSignal.is_in(message) || KnownError::StopSignal.is_in(&last_words) {
+            self.outside_stop = Some(OutsideStop::Likely);
+        } else if KnownError::WorkerLeft.is_in(&log::tail(log, TRACEBACK_LINES).concat()) {
+            self.outside_stop.get_or_insert(OutsideStop::Possible);
+        }
+    }
+}
