@@ -59,7 +59,7 @@ def differences(before, after):
 
 def check(config, undo_order):
     patches = MonkeyPatches("test")
-    loop = LoopHooks(lambda _: None, patches)
+    loop = LoopHooks(lambda: None, patches)
     loop.activate()
     knobs, tracker = ActiveKnobs(loop, patches, []), LoopTracker(loop, StepObserver())
     SampleOrder(0, 0, loop.loaders, patches)

@@ -11,7 +11,7 @@ fn one_launch_serves_all_trials_and_the_winner_runs_for_real() {
     let logs = project.logs();
     let launches = logs.matches("tracker disabled").count();
     assert!(project.launches_before_proof() == 1 && project.summary()["launches"] == launches, "{logs}");
-    assert!(logs.matches("building").count() <= 2 + launches && project.trials().len() > 2, "{logs}");
+    assert!(logs.matches("building").count() == launches && project.trials().len() > 2, "{logs}");
     assert!(logs.contains("batches 2 random"), "{logs}");
     let states: BTreeSet<_> = logs.lines().filter_map(|line| Some(line.split_once(" random ")?.1)).collect();
     assert!(states.len() == 1 && states.iter().all(|state| state.ends_with("threads 2")), "{states:?}");

@@ -29,7 +29,6 @@ torch.set_num_threads(2)
 rows = (torch.ones(512, 512) @ torch.ones(512, 512)).sin()[:64, :4]
 valid = DataLoader(rows[:16], 8)
 if "slow-data" in habits:
-    print("validation batches", len(valid))
     print("building")
     time.sleep(1)
 loader = DataLoader(rows, 8, shuffle=True, worker_init_fn=announce)

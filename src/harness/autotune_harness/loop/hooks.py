@@ -35,11 +35,11 @@ _EVENT_AFTER = {Purpose.EVALUATION: "after_evaluation", Purpose.COLLECTING: "aft
 class LoopHooks:
     """Only takes notes until `activate`, so that a fork server can still be forked.
 
-    `before_training` is called when training is about to need the knobs: with False before a
-    model's first call, and with True where they cannot wait any longer.
+    `before_training` is called when training is about to need the knobs, as before a model's first
+    call.
     """
 
-    def __init__(self, before_training: Callable[[bool], None], patches: MonkeyPatches) -> None:
+    def __init__(self, before_training: Callable[[], None], patches: MonkeyPatches) -> None:
         self._before_training, self._patches = before_training, patches
         self._set_listeners([])
         self.device: Device = device_at(torch.device("cpu"))
@@ -49,9 +49,7 @@ class LoopHooks:
         self.compile_calls = compiler.CompileCalls(patches)
         self.anomaly_calls = AnomalyCalls(patches)
         self.inference = Inference()
-        self.models = Models(
-            self.optimizers, self.inference, self._accept_model, self._infer, patches
-        )
+        self.models = Models(self.optimizers, self.inference, before_training, self._infer, patches)
         # The loader whose batches are the steps, once a tracker has found it.
         self.loader: TrackedLoader | None = None
         # The script's own `GradScaler` has scaled the loss of the running backward pass.
@@ -59,7 +57,7 @@ class LoopHooks:
         self.backward_passes = 0
         # The backward passes since the latest optimizer was built, counted while it is new.
         self._passes = 0
-        self._active = self._in_backward = self._gradients_by_hand = False
+        self._in_backward = self._gradients_by_hand = False
         self._unscaled_loss: Any = None
         self.models.for_each(self._note_device, patches)
         step_aside_for_exports(self.models, patches)
@@ -68,7 +66,7 @@ class LoopHooks:
         patches.lasting_hook(register_optimizer_step_pre_hook, self._on_step)
 
     def activate(self) -> None:
-        self._active, patches = True, self._patches
+        patches = self._patches
         self._untraced_backward = torch.compiler.disable(self._backward)
         self._untraced_updated = torch.compiler.disable(self._updated)
         patches.lasting_hook(register_optimizer_step_post_hook, self._after_step)
@@ -127,18 +125,13 @@ class LoopHooks:
         self._passes = 0
         self.models.watch(True)
 
-    def _accept_model(self) -> bool:
-        """False while a fork server is moving on to a later fork point."""
-        self._before_training(False)
-        return self._active
-
     def _note_device(self, route: Route) -> None:
         self.device = device_at(route.first_weight().device)
 
     def _distribute(
         self, original: Call, wrapper: Any, /, module: nn.Module, *args: Any, **kwargs: Any
     ) -> None:
-        self._before_training(True)
+        self._before_training()
         for notify in self._handlers["before_distributing"]:
             notify(module)
         original(wrapper, module, *args, **kwargs)
@@ -162,7 +155,7 @@ class LoopHooks:
 
     def _on_backward(self, original: Call, /, *args: Any, **kwargs: Any) -> Any:
         if not self.models.script_trains:
-            self._before_training(True)
+            self._before_training()
         # `torch.compiler.disable` adds overhead, so it is used only where a step may be compiled.
         backward = self._untraced_backward if self.compile_calls.of_a_function else self._backward
         return backward(original, *args, **kwargs)
@@ -241,6 +234,6 @@ class LoopHooks:
         self._gradients_by_hand = any(each.grad is not None for each in self.optimizers.weights())
         if self._gradients_by_hand:
             if not self.models.script_trains:
-                self._before_training(True)
+                self._before_training()
             self._begin_pass()
             self._end_pass(None)

@@ -35,19 +35,19 @@ class Models:
     """A model is an outermost module that is called with gradients on and owns an optimizer's
     weights. The first module called may be a transform, and a GAN has two models.
 
-    `accept` is asked before a model's first call whether to take it on, and `infer` makes each
-    call without gradients."""
+    `on_found` is called before a model's first call, and `infer` makes each call without
+    gradients."""
 
     def __init__(
         self,
         optimizers: Optimizers,
         inference: Inference,
-        accept: Callable[[], bool],
+        on_found: Callable[[], None],
         infer: Call,
         patches: MonkeyPatches,
     ) -> None:
         self._optimizers, self._patches = optimizers, patches
-        self._inference, self._accept, self._infer = inference, accept, infer
+        self._inference, self._on_found, self._infer = inference, on_found, infer
         # Whether a module that was called before training has trained weights.
         self._trainable: IdentityMap[bool] = IdentityMap()
         self._found: IdentityMap[None] = IdentityMap()
@@ -131,7 +131,8 @@ class Models:
                 self._trainable[module] = self._is_new_model(module)
             if not self.script_trains and self._trainable.get(module):
                 self._inference.note_before_training(inputs)
-        elif self._is_new_model(module) and self._accept():
+        elif self._is_new_model(module):
+            self._on_found()
             self._found[module] = None
             self._inference.note_training(inputs)
             route = Route(module, self._infer, self._patches)

@@ -22,10 +22,10 @@ from ..blocks.live_iterators import FirstReads, LiveIterators
 from ..blocks.starting_state import CannotRestore, StartingState
 from ..blocks.training_loop import TrainingLoop
 from ..frameworks import known
+from ..hurry import ending
 from ..loop.hooks import LoopHooks
 from ..loop.iterators import Iterators
 from ..loop.listener import Listener
-from ..network import holding
 from ..protocol.channel import end_group
 from ..protocol.trial import Failed, LoopEnded, LoopFound, Stopped
 from ..pytorch import errors, ranks
@@ -67,7 +67,6 @@ class _FirstUpdate(Listener):
         self._since, self._backward_at = self._since or perf_counter(), callsites.positions()
         if not self._loop.optimizers:
             self.before_update(None)
-            self.after_update(None)
         elif perf_counter() - self._since > _LONGEST_S:
             self._give_up("its optimizer does not step")
 
@@ -170,8 +169,7 @@ class _Blocks:
                     known.rewind(training.frame)
                     training.run()
             except (SystemExit, Exception) as error:
-                is_trial = reporter.start.proof is None and reporter.start.probe != "validation"
-                if not (_ends_training(error) or (is_trial and holding.may_have_caused(error))):
+                if not (_ends_training(error) or ending.counts_as_end(error, reporter)):
                     raise
             patches.run_exit_actions()
             self._connection.send(LoopEnded())

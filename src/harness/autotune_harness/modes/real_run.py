@@ -47,7 +47,7 @@ class RealRun(Listener):
         guard.run(self._attach)
 
     def _attach(self) -> None:
-        self._loop = loop = LoopHooks(lambda _: self._begin_training(), self._patches)
+        self._loop = loop = LoopHooks(self._begin_training, self._patches)
         loop.loaders.training_key = self._settings.loader_key
         self._knobs = ActiveKnobs(loop, self._patches, self._settings.float32_layers)
         # From the start, so that whatever the script derives from the batch size is right.

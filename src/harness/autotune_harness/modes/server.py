@@ -35,7 +35,6 @@ from ..frameworks import known
 from ..frameworks.framework import OwnLoader
 from ..loop import iterators
 from ..loop.hooks import LoopHooks
-from ..loop.loaders import Origin
 from ..protocol import control as messages
 from ..protocol.channel import Channel, end_group, flush_output
 from ..protocol.trial import FIRST_UPDATE, Finding
@@ -154,8 +153,8 @@ class Server:
         self._begin_trial(order.socket, 0, self._started)
 
     def _begin_trial(self, socket: str, rank: int, on_start: trial.OnStart) -> None:
-        def started(origin: Origin | None, began_at: float) -> None:
-            on_start(origin, began_at)
+        def started(began_at: float) -> None:
+            on_start(began_at)
             # The variable only protects the fork, and makes each update look for NVML's library.
             os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
 
@@ -212,7 +211,7 @@ class Server:
             if visible != "":
                 self._control.send(messages.NoCuda(sys.executable, visible))
 
-    def _started(self, origin: Origin | None, began_at: float) -> None:
+    def _started(self, began_at: float) -> None:
         """Tells `autotune` when set-up ended."""
         assert self._control is not None and self._reporter is not None
         env.leave_children_alone()

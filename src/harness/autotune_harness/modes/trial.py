@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import gc
-import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -16,37 +14,35 @@ from ..base.monkey_patches import Call, MonkeyPatches
 from ..files.filetime import mark_time
 from ..findings.duplicates import DuplicateCheck
 from ..findings.inspection import Inspector
+from ..hurry import ending
 from ..hurry.shortcuts import Shortcuts, ValidationCutter, skip_first_evaluation
 from ..knobs.active import ActiveKnobs
 from ..loop.clock import TimedStep
 from ..loop.hooks import LoopHooks
 from ..loop.iterators import Iterators, LoaderObserver
 from ..loop.listener import Listener
-from ..loop.loaders import Origin, streams
+from ..loop.loaders import streams
 from ..loop.sample_order import SampleOrder
 from ..loop.tracked_loader import CountedLoader, TrackedLoader
 from ..loop.tracker import LoopTracker, StepObserver
 from ..loop.warm_cache import WarmCache
-from ..network import holding
 from ..probes.batch_replay import BatchReplay
 from ..probes.data_check import DataChecker
 from ..probes.lines import LineProbe
 from ..probes.phases import PhaseProbe
 from ..probes.validation import ValidationProbe
 from ..proof.side import ProofSide
-from ..protocol.channel import flush_output
 from ..protocol.trial import FIRST_UPDATE, Collecting, Failed, Finding
-from ..pytorch import compiler, errors, ranks
+from ..pytorch import compiler, ranks
 from ..pytorch.timeline import host_seconds
-from ..reporting import failures
 from ..reporting.reporter import Reporter
 from ..rounding.check import RoundingCheck
 
 # Validation is no part of a burst's rate, so a pass is ended after this time, or in a block after
 # its first batches. The baseline always gets the time, since its pauses count for the job.
 _VALIDATION_S = 0.25
-# Is given the training loader's origin, and the time at which training began.
-OnStart = Callable[["Origin | None", float], None]
+# A function that is given the time at which training began.
+OnStart = Callable[[float], None]
 
 
 def begin(
@@ -102,7 +98,7 @@ class _Trial(Listener, StepObserver):
         self._inspector = Inspector(loop, reporter, knobs, patches)
         self._duplicate_checks: dict[TrackedLoader, DuplicateCheck] = {}
         self._replay: BatchReplay | None = None
-        self._pid, self._began_at = os.getpid(), mark_time()
+        self._began_at = mark_time()
         self._graphs, self._compile_s = compiler.graphs(), 0.0
         self._reported_accumulation = 1
         self._has_collected = self._has_one_off_work = False
@@ -115,7 +111,7 @@ class _Trial(Listener, StepObserver):
             )
         loop.subscribe(self._tracker, patches)
         loop.subscribe(self, patches)
-        patches.wrap(sys, "excepthook", self._crash)
+        ending.on_error(reporter, patches)
         patches.at_exit(self._finish)
         if self._probe == "lines" and reporter.leads:
             self.loader_observer = LineProbe(self, loop, reporter, patches)
@@ -200,9 +196,9 @@ class _Trial(Listener, StepObserver):
         self._reporter.add_steps(steps)
 
     def _announce_start(self) -> None:
-        on_start, self._on_start, loader = self._on_start, None, self._tracker.loader
+        on_start, self._on_start = self._on_start, None
         if on_start is not None:
-            on_start(loader.origin if loader else None, self._began_at)
+            on_start(self._began_at)
 
     def _note_collection(self, _phase: str, details: dict[str, int]) -> None:
         """The first full garbage collection in a fork also copies every page that holds objects."""
@@ -232,7 +228,7 @@ class _Trial(Listener, StepObserver):
         return batch
 
     def _drain(self, tracked: TrackedLoader, iterator: Any, take: Call) -> Any:
-        """The loader probe. It starts after one real step, which shows what the knobs did."""
+        """The loader probe. The probe starts after one real step, which shows what the knobs did."""
         self._loop.timeline.unfollow()
         while True:
             try:
@@ -261,28 +257,9 @@ class _Trial(Listener, StepObserver):
         ready.compile_s = self._compile_s or None
         self._reporter.ready(ready)
 
-    def _crash(self, original: Call, kind: type, error: BaseException, traceback: Any) -> None:
-        original(kind, error, traceback)
-        if (
-            os.getpid() == self._pid
-            and not self._reporter.in_block
-            and holding.may_have_caused(error)
-        ):
-            # Its steps so far count, as if the script had ended here.
-            self._patches.run_exit_actions()
-            flush_output()
-            os._exit(0)
-        if os.getpid() == self._pid:
-            failure = failures.classify(error, self._reporter.start.config)
-            if ranks.has_peers() and errors.is_loss_of_a_peer(error):
-                self._reporter.fail_unless_another_does(failure)
-            else:
-                self._reporter.fail(failure)
-
     def _finish(self) -> None:
-        if os.getpid() == self._pid:
-            self._wait_for_device()
-            self._tracker.end_epoch()
-            self._reporter.flush()
-            self._inspector.report()
-            self._reporter.send_all()
+        self._wait_for_device()
+        self._tracker.end_epoch()
+        self._reporter.flush()
+        self._inspector.report()
+        self._reporter.send_all()

@@ -55,7 +55,7 @@ class ProofSide(Listener):
         loop: LoopHooks,
         reporter: Reporter,
         knobs: ActiveKnobs,
-        on_start: Callable[[Origin | None, float], None],
+        on_start: Callable[[float], None],
         patches: MonkeyPatches,
     ) -> None:
         start = reporter.start
@@ -239,7 +239,7 @@ class ProofSide(Listener):
             self._own_startup_s = self._time.stopped_s + sum(imports.actions_s)
             loop.loaders.training = tracked.origin if tracked else None
             with self._time.stopped():
-                self._on_start(loop.loaders.training, self._began_at)
+                self._on_start(self._began_at)
 
     def _before_step(self, current: Pass) -> None:
         if not current.source.is_companion:
