@@ -1,5 +1,6 @@
 """A winner becomes the command and the edits that a user would write, and those have its effect."""
 
+import contextlib
 import difflib
 import json
 import shlex
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 from autotune_harness.modes.write_patch import propose
 from autotune_harness.patch.cells import NotebookSource
+from autotune_harness.patch.config_files import ConfigFile
 from autotune_harness.patch.source import Source
 from autotune_harness.patch.text import Unsafe
 from autotune_harness.protocol.patch import Order
@@ -213,6 +215,27 @@ def test_the_key_in_a_configuration_file(adopt, tmp_path, name, read, content, l
         loader = DataLoader(data, 8, num_workers=part["jobs"])
     """
     assert adopt(script(setup), files={name: content}, num_workers=1).added == [line]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "value", "is_read"),
+    [
+        ("c.json", '{\n "runs": [{\n  "jobs": 0\n }]\n}', 2, True),
+        ("c.json", '{\n "jobs": null\n}', "bf16", False),
+        ("c.json", '{\n // few\n "jobs": 0\n}', 2, True),
+        ("c.toml", 'usage = """\njobs = 0\n"""\n', 2, False),
+        ("c.ini", "[DEFAULT]\nJobs = no # few\n[train]\n", True, True),
+        ("c.ini", "[train]\nusage =\n  jobs = 0\n", 2, False),
+    ],
+)
+def test_the_formats_own_parser_checks_an_edit(tmp_path, name, content, value, is_read):
+    (tmp_path / name).write_text(content)
+    file = ConfigFile(str(tmp_path / name))
+    (entry,) = file.entries
+    entry.set(value)
+    with contextlib.nullcontext() if is_read else pytest.raises(Unsafe):
+        file.check()
+    assert file.edited() != content
 
 
 def test_options_of_workers_still_let_the_script_run_without_any(adopt):

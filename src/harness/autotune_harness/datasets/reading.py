@@ -12,6 +12,7 @@ from ..protocol.data_check import Hazard
 from ..standalone.state import StateReader, general_path
 from . import cache_capacity
 from .sites import is_named, site_of
+from .spawned_worker import spawn_hazards
 from .worker_reads import SAMPLES_PER_READ, WorkerReads, read_in_worker, reads_stream
 
 _EPOCH_SEEDS = (1 << 20, 2 << 20)
@@ -45,6 +46,13 @@ class Reading:
         # For a cache that holds only a part of the data, the share of a later epoch that it serves.
         self.cache_hits: float | None = None
         self.measure_cache("cache", "cached-randomness")
+
+    def compare_with_spawned_worker(self) -> None:
+        """Adds the hazards of workers that are not forked, if the loader's are such."""
+        if self._own.error is None:
+            self.hazards += spawn_hazards(
+                self._loader, self._reader, self._own.indices, self.changed
+            )
 
     def measure_cache(self, *kinds: str) -> None:
         """Finds `cache_hits`, if the cache is of one of these kinds. That fills a shared one."""

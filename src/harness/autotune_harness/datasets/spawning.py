@@ -44,27 +44,33 @@ def main_line() -> MainLine | None:
 
 def obstacles(loader: Any, start: MainLine | None) -> tuple[str | None, str | None]:
     """The line that no `__main__` guard covers, and why the loader cannot be pickled."""
-    # A worker does not import a notebook, so it needs no guard, and has nothing from its cells.
-    files = [start.file] if start else notebook.running
-    source = "".join(line for file in files for line in linecache.getlines(file))
-    context = loader.multiprocessing_context
+    source, context = _source(start), loader.multiprocessing_context
     if _CHOOSES_FORK.search(source) or (context and context.get_start_method() == "fork"):
         return None, None
-    guards = [node for node in ast.walk(ast.parse(source)) if _is_guard(node)]
-    unguarded = start and source and not any(_covers(guard, start.line) for guard in guards)
-    definitions = (ast.FunctionDef, ast.ClassDef)
+    under_guards = (node for guard in _guards(source) for node in guard.body)
     hidden = {
-        node.name
-        for guard in guards
-        for node in getattr(guard, "body", [])
-        if isinstance(node, definitions)
+        each.name for each in under_guards if isinstance(each, (ast.FunctionDef, ast.ClassDef))
     }
-    place = callsites.place(start.file, start.line) if start and unguarded else None
-    return place, _pickling_error(loader, hidden)
+    return unguarded_line(start), _pickling_error(loader, hidden)
 
 
-def _is_guard(node: ast.AST) -> bool:
-    return isinstance(node, ast.If) and "'__name__'" in ast.dump(node.test)
+def unguarded_line(start: MainLine | None) -> str | None:
+    """`file:line`, if a spawned worker would run that line as it imports the main script."""
+    source = _source(start)
+    if not start or not source or any(_covers(guard, start.line) for guard in _guards(source)):
+        return None
+    return callsites.place(start.file, start.line)
+
+
+def _source(start: MainLine | None) -> str:
+    # A worker does not import a notebook, so it needs no guard, and has nothing from its cells.
+    files = [start.file] if start else notebook.running
+    return "".join(line for file in files for line in linecache.getlines(file))
+
+
+def _guards(source: str) -> list[ast.If]:
+    tests = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.If))
+    return [each for each in tests if "'__name__'" in ast.dump(each.test)]
 
 
 def _covers(guard: Any, line: int) -> bool:

@@ -7,12 +7,14 @@ from typing import Any
 
 from ..protocol.data_check import Hazard
 from ..standalone.state import Snapshot, StateReader, changed_paths, digests_of, general_path
+from ..standalone.worker_copy import missed_by_workers, start_method, workers_share
 from ..standalone.worker_guard import is_handle
 from .changing_line import ChangingLine
 from .reading import Reading
 from .script_code import Frame, parse_project, running_frames
 from .sharing import BETWEEN_STEPS, SharedState
 from .sites import site_of
+from .spawned_worker import DIFFERS
 
 BETWEEN_EPOCHS = "changes-between-epochs"
 _TWO_ITERATORS = "two-iterators"
@@ -20,7 +22,7 @@ _IN_ANY_WORKER = ("file-position", "connection", "repeats-in-workers", "repeats-
 
 
 def _fork_hazards(reading: Reading) -> list[Hazard]:
-    """Those that come from what workers inherit."""
+    """The hazards that come from what workers inherit."""
     return [each for each in reading.hazards if each.kind.removeprefix("seed-") in _IN_ANY_WORKER]
 
 
@@ -28,6 +30,7 @@ def validation_hazards(loader: Any) -> list[Hazard]:
     """Call it as a pass over the loader begins."""
     reader = StateReader()
     reading = Reading(loader, reader, for_training=False)
+    reading.compare_with_spawned_worker()
     shared = SharedState(loader, running_frames(), reader.members.calls_models)
     return [*reading.hazards, *filter(None, [shared.lost_writes(reading.changed)])]
 
@@ -49,14 +52,19 @@ class ScriptChanges:
         before, self._digests = self._digests, digests_of(state)
         self.appeared |= _inheritable(state) - self._inheritable
         self._inheritable |= self.appeared
-        for path in changed_paths(before, state):
-            piece = state[path]
+        changed = changed_paths(before, state)
+        missed = missed_by_workers(loader, state) if changed and kind == BETWEEN_EPOCHS else set()
+        for path in sorted(changed, key=lambda path: path not in missed):
+            piece, is_samplers = state[path], path.startswith("sampler")
+            is_shared = is_samplers or (path not in missed and workers_share(loader, piece))
             # Workers see shared memory, though a step too late. Reading shows what generators do.
-            seen = (piece.is_shared and kind == BETWEEN_EPOCHS) or piece.is_generator
+            seen = (is_shared and kind == BETWEEN_EPOCHS) or piece.is_generator
             # With workers, the sampler runs ahead and keeps its own counts at any moment.
-            seen |= path.startswith("sampler") and loader.num_workers > 0
+            seen |= is_samplers and loader.num_workers > 0
             if not seen and general_path(path) not in self._ignored:
-                return Hazard(kind, path, site_of(self._reader, path))
+                return Hazard(
+                    DIFFERS if path in missed else kind, path, site_of(self._reader, path)
+                )
         return None
 
 
@@ -66,13 +74,14 @@ class DatasetWatch:
     def __init__(self, loader: Any) -> None:
         self._loader, self._reader = loader, StateReader()
         self.reading = reading = Reading(loader, self._reader)
+        reading.compare_with_spawned_worker()
         self.changed_by_reading = reading.changed
         self._script = ScriptChanges(loader, self._reader, reading.changed)
         # The first change of each kind.
         self.changes: dict[str, Hazard] = {}
         # The epochs that have started after the first.
         self.epochs = 0
-        # Those of them that had another data set than the epoch before.
+        # How many of these epochs had another data set than the epoch before.
         self.new_datasets = 0
         # What the script's source shows. Until that has been read, anything may change.
         self._of_source = [Hazard("unreadable", "the script's source was not read in time", None)]
@@ -81,16 +90,25 @@ class DatasetWatch:
         self._line: tuple[Hazard, ChangingLine] | None = None
 
     def hazards(self) -> list[Hazard]:
-        # Whatever changes between steps has also changed by the next epoch.
-        changed = self.changes.get(BETWEEN_STEPS) or self.changes.get(BETWEEN_EPOCHS)
-        seen = [*filter(None, [changed, self.changes.get(_TWO_ITERATORS)]), *self.reading.hazards]
+        seen = [
+            *filter(None, [self._change, self.changes.get(_TWO_ITERATORS)]),
+            *self.reading.hazards,
+        ]
         kinds = {each.kind for each in seen}
         return seen + [each for each in self._of_source if each.kind not in kinds]
+
+    @property
+    def _change(self) -> Hazard | None:
+        """The change that rules out the most. Each of these kinds includes the next."""
+        kinds = BETWEEN_STEPS, DIFFERS, BETWEEN_EPOCHS
+        return next(filter(None, map(self.changes.get, kinds)), None)
 
     def read_source(self, frames: list[Frame]) -> None:
         """`frames` were running while one of the loader's batches was fetched."""
         shared = SharedState(self._loader, frames, self._reader.members.calls_models)
         self.may_change_later, unseen = shared.late_change()
+        # Even a change between epochs may miss spawned workers, and the guard notices that.
+        self.may_change_later |= start_method(self._loader) != "fork"
         self._of_source = [*filter(None, [unseen, shared.lost_writes(self.changed_by_reading)])]
 
     def begin_epoch(self, loader: Any, counts: bool) -> None:
@@ -99,8 +117,8 @@ class DatasetWatch:
         self.epochs += counts
         found = self._script.since_last(loader, BETWEEN_EPOCHS)
         # A new loader has new workers.
-        if found and not rebuilt:
-            self.changes.setdefault(BETWEEN_EPOCHS, found)
+        if found and (not rebuilt or found.kind == DIFFERS):
+            self.changes.setdefault(found.kind, found)
         if any(general_path(path) not in self.changed_by_reading for path in self._script.appeared):
             self._read_again()
         self._script.appeared.clear()
@@ -116,7 +134,7 @@ class DatasetWatch:
         """Call it at each step, to find the line behind a change if that line runs again."""
         if self._line is not None:
             self._line[0].changed_at = self._line[1].site
-        hazard = self.changes.get(BETWEEN_STEPS) or self.changes.get(BETWEEN_EPOCHS)
+        hazard = self._change
         if hazard is not None and (self._line is None or self._line[0] is not hazard):
             self._line = hazard, ChangingLine(lambda: self._digest(hazard.state))
 

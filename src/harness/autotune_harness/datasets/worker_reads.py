@@ -6,6 +6,7 @@ The script's own data set stays as it was.
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 import random
 import time
@@ -20,7 +21,9 @@ from torch.utils.data import DistributedSampler, RandomSampler, SequentialSample
 from ..base.monkey_patches import MonkeyPatches
 from ..pytorch import errors, tensors
 from ..standalone import digests
+from ..standalone.code_names import is_users_class
 from ..standalone.state import Snapshot, StateReader, changed_paths, digests_of, general_path
+from ..standalone.worker_copy import start_method
 from . import inherited
 from .forking import become_worker, in_fork, seed_global_generators
 
@@ -43,7 +46,7 @@ class Round:
     seconds: list[float] = field(default_factory=list)
     # The state of the data set's own generators afterwards, by path.
     generators: dict[str, Any] = field(default_factory=dict)
-    # The names of the global generators from which it drew.
+    # The names of the global generators from which the reads drew.
     drew_from: set[str] = field(default_factory=set)
     # For each read, the paths of the state that it changed.
     changed: list[list[str]] = field(default_factory=list)
@@ -59,7 +62,7 @@ class WorkerReads:
     seeded: dict[str, Any] = field(default_factory=dict)
     first: Round = field(default_factory=Round)
     second: Round = field(default_factory=Round)
-    # With the data set's counters set far ahead, if it has any. `None` in it stands for an error.
+    # For each counter of the data set, a round with that set far ahead. `None` stands for an error.
     counted_on: dict[str, Round | None] = field(default_factory=dict)
     calls_models: bool = False
     # The paths of the state that reading has changed, and whether it wrote to a file.
@@ -77,17 +80,30 @@ def reads_stream(loader: Any) -> bool:
 def read_in_worker(
     loader: Any, reader: StateReader, worker_id: int, epoch_seed: int, indices: list[Any] | None
 ) -> WorkerReads:
-    """With `indices`, it repeats the reads of an earlier worker."""
+    """With `indices`, the worker repeats the reads of an earlier one."""
     worker = _Worker(loader, reader, worker_id, epoch_seed)
     return in_fork(lambda: worker.run(indices), lambda why: WorkerReads(error=why))
+
+
+def values_in_worker(loader: Any, indices: list[Any]) -> list[list[Any]]:
+    """Makes this process a worker, and gives a digest of each value in each read."""
+    become_worker(loader, 0, 0)
+    fetcher, values = _fetcher(loader), []
+    with contextlib.suppress(StopIteration):
+        for each in indices:
+            values.append(list(_digests(fetcher.fetch(each))))
+    return values
 
 
 class _Worker:
     def __init__(self, loader: Any, reader: StateReader, worker_id: int, epoch_seed: int) -> None:
         self._loader, self._reader = loader, reader
         self._id, self._seed = worker_id, epoch_seed + worker_id
+        # Asked before the fork, in which `fork` has become the default.
+        self._is_spawned = start_method(loader) != "fork"
         self._reads = WorkerReads()
         self._state: Snapshot = {}
+        self._kept_alive: list[Any] = []
 
     def run(self, indices: list[Any] | None) -> WorkerReads:
         reads = self._reads
@@ -96,6 +112,8 @@ class _Worker:
         MonkeyPatches("data check").hook(register_module_forward_pre_hook, self._note_call)
         try:
             reads.indices = indices or self._indices()
+            if self._is_spawned:
+                self._drop_what_pickling_drops()
             become_worker(self._loader, self._id, self._seed)
             reads.seeded = _global_states()
             self._read(reads.indices[:1])
@@ -111,6 +129,17 @@ class _Worker:
         self._inherited.check_files()
         reads.inherited = dict(self._inherited.used)
         return reads
+
+    def _drop_what_pickling_drops(self) -> None:
+        """A `__getstate__` usually leaves out an open file, which a spawned worker opens anew."""
+        for value in {id(piece.value): piece.value for piece in self._state.values()}.values():
+            methods = {name for base in type(value).__mro__[:-1] for name in vars(base)}
+            if is_users_class(type(value)) and "__getstate__" in methods:
+                kept = copy.copy(value)
+                # Freeing either would close or flush files.
+                self._kept_alive += [kept, vars(value)]
+                object.__setattr__(value, "__dict__", vars(kept))
+        self._state = self._reader.snapshot(self._loader)
 
     def _indices(self) -> list[Any]:
         loader, count = self._loader, 1 + _MOST_READS
@@ -139,10 +168,7 @@ class _Worker:
         return result
 
     def _read(self, indices: list[Any], may_stop: bool = False) -> Round:
-        loader, result = self._loader, Round()
-        fetcher = _DatasetKind.create_fetcher(
-            loader._dataset_kind, loader.dataset, loader._auto_collation, self._collate, False
-        )
+        fetcher, result = _fetcher(self._loader), Round()
         with contextlib.suppress(StopIteration):
             for each in indices:
                 began = time.perf_counter()
@@ -181,15 +207,21 @@ class _Worker:
                     self._reads.changed.append(each)
         return changed
 
-    def _collate(self, samples: Any) -> Any:
+
+def _fetcher(loader: Any) -> Any:
+    def collate(samples: Any) -> Any:
         """A `collate_fn` that needs a whole batch gets the samples repeated."""
         try:
-            return self._loader.collate_fn(samples)
+            return loader.collate_fn(samples)
         except Exception:
-            size = getattr(getattr(self._loader, "batch_sampler", None), "batch_size", None)
+            size = getattr(getattr(loader, "batch_sampler", None), "batch_size", None)
             if size is None:
                 raise
-            return self._loader.collate_fn(list(itertools.islice(itertools.cycle(samples), size)))
+            return loader.collate_fn(list(itertools.islice(itertools.cycle(samples), size)))
+
+    return _DatasetKind.create_fetcher(
+        loader._dataset_kind, loader.dataset, loader._auto_collation, collate, False
+    )
 
 
 def _digests(batch: Any, depth: int = 0) -> Iterator[Any]:

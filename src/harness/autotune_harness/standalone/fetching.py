@@ -1,45 +1,56 @@
 """Lets a fix make the batches of a data set, in every DataLoader that reads that data set.
 
 Neither the loader nor the data set is changed, so both behave as before, and the fix goes along
-when a framework such as Lightning or Accelerate builds the loader anew.
+when a framework such as Lightning or Accelerate builds the loader anew. A forked worker inherits
+the fix, and a spawned one unpickles it together with the data set.
 """
 
 from __future__ import annotations
 
 import functools
-import mmap
-import multiprocessing
 import sys
 import weakref
 from typing import Any
 
 from torch.utils.data import IterableDataset, dataloader
 
+from .shared_bytes import WORKERS_CAN_SHARE, SharedBytes
+from .state import StateReader
+
 
 class FetchFix:
     """A faster way to a data set's batches. It must not keep the data set alive."""
 
     name = "the fix"
+    # The attributes that a spawned worker receives. It makes the others anew.
+    sent: tuple[str, ...] = ("_is_off",)
 
     def __init__(self) -> None:
-        # The training process and its forked workers all see this byte.
-        self._is_off = mmap.mmap(-1, 1)
+        # The training process and its workers all see this byte.
+        self._is_off = SharedBytes(1)
         self.why_off: str | None = None
+        self.state_reader = StateReader()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (), {name: vars(self)[name] for name in self.sent}
 
     @property
     def is_active(self) -> bool:
-        return not self._is_off[0]
+        return not self._is_off.view[0]
 
     def turn_off(self, why: str | None) -> None:
         """From now on the data set is read as it would be without the fix."""
         if self.is_active and why is not None:
             self.why_off = why
             print(f"autotune: {self.name} is off from here on, since {why}", file=sys.stderr)
-        self._is_off[0] = 1
+        self._is_off.view[0] = 1
 
     def before_workers(self, loader: Any) -> None:
         """Runs in the training process before an epoch, unless its workers are running already."""
         raise NotImplementedError
+
+    def after_unpickling(self, dataset: Any) -> None:
+        """Runs in a spawned worker, before its `worker_init_fn`."""
 
     def adapt(self, fetcher: Any) -> None:
         """Changes the object with which torch makes an epoch's batches, in each process."""
@@ -58,15 +69,13 @@ def fetch_obstacle(loader: Any) -> str | None:
         return "the loader does not join single samples into batches"
     if not hasattr(loader.dataset, "__weakref__"):
         return "the samples are in memory already"
-    context = loader.multiprocessing_context or multiprocessing
-    method = context.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
-    if loader.num_workers > 0 and method != "fork":
-        return "the loader's workers are not forked"
+    if loader.num_workers > 0 and not WORKERS_CAN_SHARE:
+        return "this system cannot share memory with the loader's workers"
     return None
 
 
 def add_fetch_fix(source: Any, fix: FetchFix) -> None:
-    """`source` is a loader or its data set. One that has such a fix already keeps that one."""
+    """`source` is a loader or its data set. A data set keeps its first fix of a kind."""
     dataset = source.dataset if isinstance(source, dataloader.DataLoader) else source
     key = type(fix), id(dataset)
     if key not in FETCH_FIXES and hasattr(dataset, "__weakref__"):
@@ -78,6 +87,29 @@ def add_fetch_fix(source: Any, fix: FetchFix) -> None:
 def _active_fixes(dataset: Any) -> list[FetchFix]:
     fixes = list(FETCH_FIXES.items())
     return [fix for (_, owner), fix in fixes if owner == id(dataset) and fix.is_active]
+
+
+class _CollateWithFixes:
+    """Stands in for an iterator's `collate_fn`, which torch hands to each worker."""
+
+    def __init__(self, collate_fn: Any, dataset: Any) -> None:
+        self._collate_fn, self._dataset = collate_fn, dataset
+
+    def __call__(self, samples: Any) -> Any:
+        return self._collate_fn(samples)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _receive_fixes, (self._collate_fn, self._dataset, _active_fixes(self._dataset))
+
+
+def _receive_fixes(collate_fn: Any, dataset: Any, fixes: list[FetchFix]) -> Any:
+    for fix in fixes:
+        add_fetch_fix(dataset, fix)
+        try:
+            fix.after_unpickling(dataset)
+        except Exception as error:
+            fix.turn_off(f"it could not start in a worker ({error!r})")
+    return collate_fn
 
 
 @functools.cache
@@ -97,6 +129,8 @@ def _hook_into_loaders() -> None:
             except Exception as error:
                 fix.turn_off(f"it could not start ({error!r})")
         start_iterator(iterator, loader)
+        if loader.num_workers > 0 and _active_fixes(loader.dataset):
+            iterator._collate_fn = _CollateWithFixes(iterator._collate_fn, loader.dataset)
 
     @functools.wraps(create_fetcher)
     def create(*arguments: Any) -> Any:

@@ -22,6 +22,7 @@ from .read_stages import locate_sample
 from .sample_store import SampleStore, StoredSample, cache_room_bytes
 from .state import StateReader
 from .watched_read import WatchedReads, is_stored_as
+from .worker_copy import start_method, unpickled_contents
 
 # The cache gives up once it has been emptied so many times in a row before it was of use.
 _MOST_USELESS_FILLS = 3
@@ -43,28 +44,33 @@ def cache_of(loader: Any) -> SampleCache | None:
 
 class SampleCache(FetchFix):
     name = "the sample cache"
+    sent = (*FetchFix.sent, "store", "_names_in_code", "_unpickled")
     store: SampleStore
     reads: WatchedReads
 
-    def __init__(self, limit_bytes: int | None) -> None:
+    def __init__(self, limit_bytes: int | None = None) -> None:
         super().__init__()
         self._limit_bytes, self._useless_fills = limit_bytes, 0
-        self.state_reader = StateReader()
         # The weights of a model that the data set calls are part of its state.
         self.state_reader.members.may_call_models = True
         # The digests of the state that the stored samples were made from: of all of it, and of
         # as much as a look between two batches takes in.
         self._whole_state: dict[str, Any] | None = None
         self.known_state: dict[str, Any] = {}
-        self._names_in_collate_fn: set[str] = set()
+        # The names that the data set's code and the `collate_fn` use.
+        self._names_in_code: set[str] = set()
+        # The state that a spawned worker makes for itself, as the training process has it.
+        self._unpickled: dict[str, int] = {}
 
     def before_workers(self, loader: Any) -> None:
         dataset, before = loader.dataset, self._whole_state
         self.note_state(dataset)
+        if loader.num_workers > 0 and start_method(loader) != "fork":
+            self._unpickled = unpickled_contents({"dataset": dataset})
         if before is None:
             collating = StateReader()
             collating.read({"collate_fn": loader.collate_fn})
-            self._names_in_collate_fn = set(collating.members.names.lines)
+            self._names_in_code = set(collating.members.names.lines)
             self._make_store(dataset)
         elif before != self._whole_state or self.store.length != len(dataset):
             self.empty(dataset, "the script keeps changing the data set")
@@ -72,6 +78,14 @@ class SampleCache(FetchFix):
             self.empty(dataset, "the data set's files keep changing")
         elif not self.store.samples and self.store.misses > 2 * len(dataset):
             self.turn_off("no part of a sample can be kept")
+
+    def after_unpickling(self, dataset: Any) -> None:
+        """All processes fill and read one store, so all must have the same data set."""
+        own = unpickled_contents({"dataset": dataset})
+        if paths := [path for path, content in self._unpickled.items() if own.get(path) != content]:
+            self.turn_off(f"`{paths[0]}` is not the same in a spawned worker")
+        self.note_state(dataset)
+        self.reads = WatchedReads(self._names_in_code)
 
     def adapt(self, fetcher: Any) -> None:
         if self._whole_state is not None and fetcher.auto_collation:
@@ -101,10 +115,9 @@ class SampleCache(FetchFix):
             each.store.size_bytes for each in FETCH_FIXES.values() if hasattr(each, "store")
         )
         self.store = SampleStore(len(dataset), cache_room_bytes(self._limit_bytes, taken))
-        self.reads = WatchedReads(
-            {*self.state_reader.members.names.lines, *self._names_in_collate_fn}
-        )
-        # Here once, and not in each epoch's workers.
+        self._names_in_code.update(self.state_reader.members.names.lines)
+        self.reads = WatchedReads(self._names_in_code)
+        # Forked workers inherit the plan, and need not make it in each epoch.
         self.reads.plan_of(locate_sample(dataset, 0)[0])
 
 
@@ -220,7 +233,7 @@ class CachedDataset:
         self._comparison_due = began + CHECK_PERIOD_OVER_COST * (time.monotonic() - began)
 
     def _follow_changes(self) -> None:
-        """Those made since the last batch: by the script, or by a `worker_init_fn`."""
+        """Acts on what the script or a `worker_init_fn` has changed since the last batch."""
         changes = self._watch.changes()
         paths = [
             p for p, values in changes.items() if not (self._in_worker and are_handles(values))

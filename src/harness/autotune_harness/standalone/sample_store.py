@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import mmap
-import multiprocessing
 import os
 import pickle
 import struct
+import threading
 from typing import Any, NamedTuple
 
 import torch
 
 from .free_memory import host_memory
+from .shared_bytes import SharedBytes
 
 # The places of the counters, which the offset of each index's entry follows.
 _END, _ROOM, _SAMPLES, _REPLACED, _HITS, _MISSES, _FIRST_OFFSET = range(7)
@@ -20,8 +20,6 @@ _ENTRY_HEADER = struct.Struct("qqq")
 _LOOK_AT_MEMORY_EVERY_BYTES = 16 << 20
 # Nothing more is stored once less than this share of the memory is free.
 _SHARE_LEFT_FREE = 0.1
-# A worker may have been killed while it held the lock.
-_LOCK_TIMEOUT_S = 5.0
 
 
 class StoredSample(NamedTuple):
@@ -43,16 +41,21 @@ def cache_room_bytes(limit_bytes: int | None, taken_bytes: int = 0) -> int:
 
 
 class SampleStore:
-    """The system provides only the pages that are written."""
+    """Entries are only ever added, so reading one needs no lock."""
 
     def __init__(self, length: int, room_bytes: int) -> None:
-        self.length, table_bytes = length, 8 * (_FIRST_OFFSET + length)
-        if room_bytes <= table_bytes:
+        if room_bytes <= 8 * (_FIRST_OFFSET + length):
             raise MemoryError("too little memory is free")
-        self._memory = memoryview(mmap.mmap(-1, room_bytes))
-        self._numbers = self._memory[:table_bytes].cast("q")
-        self._numbers[_END], self._numbers[_ROOM] = table_bytes, room_bytes
-        self._lock = multiprocessing.get_context("fork").Lock()
+        self.__setstate__((length, SharedBytes(room_bytes)))
+        self._numbers[_END], self._numbers[_ROOM] = self._numbers.nbytes, room_bytes
+
+    def __getstate__(self) -> tuple[int, SharedBytes]:
+        return self.length, self._block
+
+    def __setstate__(self, state: tuple[int, SharedBytes]) -> None:
+        self.length, self._block = state
+        self._memory, self._writing = self._block.view, threading.Lock()
+        self._numbers = self._memory[: 8 * (_FIRST_OFFSET + self.length)].cast("q")
 
     @property
     def samples(self) -> int:
@@ -68,7 +71,7 @@ class SampleStore:
 
     @property
     def share_that_fits(self) -> float:
-        """Of all samples, if the others are as large as those that it holds."""
+        """The share of all samples that fits, if the others are as large as the stored ones."""
         table_bytes = self._numbers.nbytes
         sample_bytes = (self._numbers[_END] - table_bytes) / self.samples
         return min((self._numbers[_ROOM] - table_bytes) / sample_bytes / self.length, 1.0)
@@ -100,13 +103,14 @@ class SampleStore:
         return StoredSample(cut, files, self._memory[start : start + content_bytes])
 
     def put(self, index: int, sample: StoredSample) -> None:
-        """Does nothing if there is no room."""
+        """Does nothing if there is no room, or while another thread of this process stores."""
         files, numbers = pickle.dumps(sample.files) if sample.files else b"", self._numbers
         header = _ENTRY_HEADER.pack(sample.cut, len(files), len(sample.content)) + files
-        if not self._lock.acquire(timeout=_LOCK_TIMEOUT_S):
-            numbers[_ROOM] = numbers[_END]
+        if not self._writing.acquire(blocking=False):
             return
         try:
+            # The system releases a lock on a file if its process is killed.
+            os.lockf(self._block.descriptor, os.F_LOCK, 0)
             offset = numbers[_END]
             start, end = offset + len(header), offset + len(header) + len(sample.content)
             if end > numbers[_ROOM] or _memory_runs_short(offset, end):
@@ -117,7 +121,8 @@ class SampleStore:
             numbers[_REPLACED if numbers[_FIRST_OFFSET + index] else _SAMPLES] += 1
             numbers[_FIRST_OFFSET + index] = offset
         finally:
-            self._lock.release()
+            os.lockf(self._block.descriptor, os.F_ULOCK, 0)
+            self._writing.release()
 
 
 def _memory_runs_short(offset: int, end: int) -> bool:

@@ -18,7 +18,6 @@ from .dataset_watch import DatasetWatch
 from .fetching import FETCH_FIXES, FetchFix, add_fetch_fix
 from .read_stages import function_source
 from .sample_bytes import same_samples
-from .state import StateReader
 
 # Tests that tell kinds of index apart, and not samples.
 _TYPE_TESTS = ("torch.is_tensor", "isinstance")
@@ -37,10 +36,6 @@ def whole_batches_of(loader: Any) -> WholeBatches | None:
 class WholeBatches(FetchFix):
     name = "fetching whole batches"
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.state_reader = StateReader()
-
     def before_workers(self, loader: Any) -> None:
         dataset, _ = _inside_subsets(loader.dataset, [])
         if loader.collate_fn is not default_collate:
@@ -56,7 +51,7 @@ class WholeBatches(FetchFix):
 
 
 class BatchReader:
-    """For one epoch in one process."""
+    """Makes the batches of one epoch in one process."""
 
     def __init__(self, dataset: Any, fix: WholeBatches) -> None:
         self._dataset, self._fix = dataset, fix
@@ -74,7 +69,7 @@ class BatchReader:
         return self._compared_in_one_row(dataset, rows)
 
     def _compared_in_full(self, dataset: Any, rows: list[Any]) -> Any:
-        """For an epoch's first batch, after a change to the data set, and now and then."""
+        """Checks an epoch's first batch, the first after a change, and others now and then."""
         watch = self._watch
         watch.changes()
         states, batch = watch.generators.states(), _singly(dataset, rows)

@@ -25,6 +25,7 @@ from .digests import array_digest
 from .identity_map import IdentityMap
 from .quick_look import QuickLook
 from .state import Snapshot, StateReader, changed_paths, digests_of
+from .worker_copy import missed_by_workers, start_method, unpickled_contents, workers_share
 
 # A data set that takes longer than this to compare gets new workers in every epoch.
 _LONGEST_COMPARISON_S = 1.0
@@ -83,6 +84,8 @@ class WorkerGuard:
     ) -> None:
         self._restarts, self._follows_steps, self._is_checked = restarts, follows_steps, is_checked
         self._copies: IdentityMap[_Copies] = IdentityMap()
+        # The checksums of globals at first. A later stage's data set may read the same ones.
+        self._globals: dict[str, int] = {}
         self._said: set[str] = set()
 
     def install(self, wrap: Callable[[Any, str, Callable[..., Any]], None]) -> None:
@@ -96,6 +99,10 @@ class WorkerGuard:
         follows_steps = loader.num_workers > 0 and self._follows_steps(loader)
         if follows_steps and (path := self._copies_of(loader).newly_inherited(loader)):
             self._drop_workers(loader, f"workers would share or repeat `{path}`")
+        elif follows_steps and (
+            path := self._copies_of(loader).newly_missed(loader, self._globals)
+        ):
+            self._drop_workers(loader, f"spawned workers would miss the change to `{path}`")
         if loader.num_workers > 0 and loader.persistent_workers and self._restarts(loader):
             self._renew_workers(loader)
         return original(loader)
@@ -140,8 +147,11 @@ class WorkerGuard:
         if (copies := self._copies.get(loader)) is None:
             # A script may build a loader anew for each epoch, around the same data set.
             same = (each for other, each in self._copies.items() if other.dataset is loader.dataset)
-            at_first: set[str] | None = None if self._is_checked else set()
-            copies = _Copies(next((each.inherited for each in same), at_first))
+            copies = _Copies()
+            if earlier := next(same, None):
+                copies.inherited, copies.unpickled = earlier.inherited, earlier.unpickled
+            elif not self._is_checked:
+                copies.inherited = set()
             self._copies[loader] = copies
         return copies
 
@@ -161,10 +171,12 @@ class WorkerGuard:
 class _Copies:
     """What one loader's workers were given. It keeps none of the script's objects alive."""
 
-    def __init__(self, inherited: set[str] | None) -> None:
+    def __init__(self) -> None:
         self.reader = StateReader()
         # The paths of the generators, files and connections that the first workers were given.
-        self.inherited = inherited
+        self.inherited: set[str] | None = None
+        # The checksums of the state that spawned workers make for themselves, as it was at first.
+        self.unpickled: dict[str, int] | None = None
         self._digests: dict[str, Any] = {}
         self._is_too_large = False
 
@@ -175,14 +187,26 @@ class _Copies:
             self.inherited = paths
         return min(paths - self.inherited, default=None)
 
+    def newly_missed(self, loader: Any, first_globals: dict[str, int]) -> str | None:
+        """What has changed that even a new worker does not get, unless it is forked."""
+        if start_method(loader) == "fork":
+            return None
+        now = unpickled_contents({"dataset": loader.dataset, "collate_fn": loader.collate_fn})
+        if self.unpickled is None:
+            self.unpickled = {**now, **first_globals}
+            names = (path for path in now if not path.startswith(("dataset", "collate_fn")))
+            first_globals.update((name, self.unpickled[name]) for name in names)
+        return next((path for path in now if now[path] != self.unpickled.get(path)), None)
+
     def change_since_last_epoch(self, loader: Any) -> str | None:
         if self._is_too_large:
             return "the data set is too large to compare"
         began = perf_counter()
         names = "dataset", "collate_fn", "worker_init_fn", "num_workers"
         state = self.reader.read({name: getattr(loader, name) for name in names}, whole=True)
+        missed = missed_by_workers(loader, state)
         for path, piece in state.items():
-            if piece.is_shared:
+            if path not in missed and workers_share(loader, piece):
                 # Workers see what is written there, but not an array that takes its place.
                 piece.digest = id(piece.value)
             elif isinstance(piece.value, torch.nn.Module) and not path.endswith(".self"):
@@ -196,9 +220,10 @@ class _Copies:
 class _GuardedEpoch:
     def __init__(self, loader: Any, reader: StateReader) -> None:
         self.loader, self._reader = weakref.ref(loader), reader
-        # Those of the batches that workers were asked for, and that the script has yet to get.
+        # The indices of each batch that workers were asked for, and the script has yet to get.
         self.indices: deque[Any] = deque()
-        state = self._read(loader.dataset, loader.collate_fn)
+        self._roots = {"dataset": loader.dataset, "collate_fn": loader.collate_fn}
+        state = self._read()
         self._digests, self._look = digests_of(state), QuickLook(reader, state)
 
     def change(self, iterator: Any) -> str | None:
@@ -209,22 +234,22 @@ class _GuardedEpoch:
         differs = self._look.differs()
         if not differs and perf_counter() < self._due:
             return None
-        state = self._read(iterator._dataset, iterator._collate_fn)
+        state = self._read()
         # Workers themselves may write to shared memory, and have generators of their own.
         own = (path for path in state if not (state[path].is_shared or state[path].is_generator))
         changed = changed_paths(self._digests, {path: state[path] for path in own})
         return next(iter(changed), "dataset" if differs else None)
 
-    def _read(self, dataset: Any, collate_fn: Any) -> Snapshot:
+    def _read(self) -> Snapshot:
         began = perf_counter()
-        state = self._reader.read({"dataset": dataset, "collate_fn": collate_fn})
+        state = self._reader.read(self._roots)
         now = perf_counter()
         self._due = now + max(_SNAPSHOT_EVERY_S, _PERIOD_OVER_COST * (now - began))
         return state
 
 
 def is_handle(value: Any) -> bool:
-    """Whether it is a file or a connection."""
+    """Whether the value is a file or a connection."""
     database: Any = getattr(sys.modules.get("sqlite3"), "Connection", ())
     return issubclass(type(value), (io.IOBase, socket.socket, database))
 
