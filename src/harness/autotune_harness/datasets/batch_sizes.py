@@ -20,8 +20,7 @@ from torch.utils.data import (
 )
 
 from ..pytorch import tensors
-from . import inherited
-from .forking import become_worker, in_fork
+from .forking import in_worker
 from .worker_reads import reads_stream
 
 # A first look reads two samples at each of these places in the epoch. Most data sets need no more.
@@ -50,16 +49,7 @@ def measure(loader: Any) -> BatchSizes | None:
     if reads_stream(loader) or not loader._auto_collation:
         return None
 
-    def read() -> BatchSizes | None:
-        try:
-            inherited.Inherited({})
-            become_worker(loader, 0, 0)
-            return _Reader(loader).measure()
-        except Exception:
-            # The data check reports a data set that workers cannot read.
-            return None
-
-    return in_fork(read, lambda _: None)
+    return in_worker(loader, lambda: _Reader(loader).measure())
 
 
 def size_of(batch: Any, depth: int = 0) -> int:

@@ -21,8 +21,7 @@ from typing import Any
 from torch.utils.data import SequentialSampler, _DatasetKind
 
 from ..standalone.state import Snapshot, StateReader
-from . import inherited
-from .forking import become_worker, in_fork
+from .forking import in_worker
 
 _READING_S = 1.0
 _FEWEST_READS, _MOST_READS = 4, 20_000
@@ -40,16 +39,7 @@ def hit_share(loader: Any, reader: StateReader, cold_s: float, warm_s: float) ->
     if cold_s - warm_s < max(_LEAST_SAVED_SHARE * cold_s, _LEAST_SAVED_S):
         return None
 
-    def read() -> float | None:
-        try:
-            inherited.Inherited({})
-            become_worker(loader, 0, 0)
-            return _Cache(loader, reader, cold_s, warm_s).hit_share()
-        except Exception:
-            # The data check reports a data set that workers cannot read.
-            return None
-
-    return in_fork(read, lambda _: None)
+    return in_worker(loader, lambda: _Cache(loader, reader, cold_s, warm_s).hit_share())
 
 
 class _Cache:

@@ -52,6 +52,20 @@ def in_fork(action: Callable[[], Result], failed: Callable[[str], Result]) -> Re
                 os.lseek(descriptor, position, os.SEEK_SET)
 
 
+def in_worker(loader: Any, action: Callable[[], Result]) -> Result | None:
+    """Runs `action` in a fork that is set up as the loader's worker. `None` if that fails, which
+    the data check reports."""
+
+    def run() -> Result | None:
+        with contextlib.suppress(Exception):
+            inherited.Inherited({})
+            become_worker(loader, 0, 0)
+            return action()
+        return None
+
+    return in_fork(run, lambda _: None)
+
+
 def become_worker(loader: Any, worker_id: int, seed: int) -> None:
     """As torch's worker loop does."""
     seed_global_generators(seed)
