@@ -2,16 +2,20 @@
 
 No parser in the standard library keeps places, so this reads lines of the form `key: value` and
 `key = value`. A value that is written in another way is not found, and the source is edited.
+Where the standard library has the format's parser, that checks each edit.
 """
 
 from __future__ import annotations
 
+import configparser
+import importlib
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .text import Text
+from .text import Text, Unsafe
 
 ENDINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".json")
 _TABLE = re.compile(r"\s*\[([\w.\-]+)\]")
@@ -34,6 +38,7 @@ class Entry:
         if type(value) is bool and self.file.text[self.span[0]].isupper():
             spelt = str(value)
         self.file.replace(*self.span, spelt)
+        self.file.wanted[self.span] = self.path[-1], value
 
 
 class ConfigFile(Text):
@@ -41,6 +46,8 @@ class ConfigFile(Text):
         with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
             super().__init__(path, file.read(), "utf-8")
         self.entries: list[Entry] = []
+        # The last key and the new value of each entry that has been set, by its place.
+        self.wanted: dict[tuple[int, int], tuple[str, Any]] = {}
         tables: list[str] = []
         # The keys that hold the next lines, each with its indentation.
         parents: list[tuple[int, str]] = []
@@ -57,3 +64,44 @@ class ConfigFile(Text):
                     self.entries.append(
                         Entry(path_of_keys, word if found["quote"] else value, self, span)
                     )
+
+    def check(self) -> None:
+        try:
+            before = self._parsed(self.text)
+        except (ValueError, ImportError, configparser.Error):
+            # The file is YAML, or in a dialect such as JSON with comments.
+            return
+        try:
+            after = self._parsed(self.edited())
+        except (ValueError, configparser.Error):
+            after = []
+        changed = [new for old, new in zip(before, after) if old != new]
+        wanted = (self.wanted[edit.start, edit.end] for edit in self.edits)
+        if sorted(changed) != sorted(_plain(*each) for each in wanted):
+            raise Unsafe(f"the parser of {self.path} would not read the edit as that value")
+
+    def _parsed(self, text: str) -> list[tuple[str, str]]:
+        """The last key and the value of each entry."""
+        text = text.lstrip("\ufeff")
+        if self.path.endswith((".ini", ".cfg")):
+            # Every section would repeat the entries of the default one.
+            parser = configparser.RawConfigParser(default_section="", inline_comment_prefixes="#")
+            parser.read_string(text)
+            return [_plain(*each) for name in parser.sections() for each in parser.items(name)]
+        if self.path.endswith((".json", ".toml")):
+            module = json if self.path.endswith(".json") else importlib.import_module("tomllib")
+            return list(_leaves("", module.loads(text)))
+        raise ValueError("the standard library has no parser for this format")
+
+
+def _leaves(key: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, (dict, list)):
+        for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(str(name), inner)
+    else:
+        yield _plain(key, value)
+
+
+def _plain(key: str, value: Any) -> tuple[str, str]:
+    """INI files have only text, and their keys have no case."""
+    return key.rpartition(".")[2].lower(), "null" if value is None else str(value).lower()
