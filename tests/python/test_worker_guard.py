@@ -20,6 +20,7 @@ import autotune_fixes
 from autotune_harness.base import callsites
 from autotune_harness.modes.real_run import RealRun
 callsites.fingerprint = lambda: "stack"
+torch.multiprocessing.set_start_method("fork")
 BONUS = 0
 
 class Rows(Dataset):

@@ -45,7 +45,7 @@ class BatchSizes:
 
 
 def measure(loader: Any) -> BatchSizes | None:
-    """`None` if they have one size, or if they cannot be picked, as from a stream."""
+    """`None` if all batches have one size, or cannot be picked, as from a stream."""
     if reads_stream(loader) or not loader._auto_collation:
         return None
 
@@ -61,7 +61,7 @@ def size_of(batch: Any, depth: int = 0) -> int:
         elif tensors.dense(leaf) or type(leaf).__module__ == "numpy":
             total += math.prod(leaf.shape)
         elif depth < 2:
-            # Such as a batch of graphs.
+            # A batch may be an object that holds tensors, as a batch of graphs is.
             total += size_of(getattr(leaf, "__dict__", ()), depth + 1)
     return total
 
@@ -139,7 +139,7 @@ class _Reader:
         return _differ(sizes)
 
     def _jumps_are_slow(self, places: list[int], jumps_s: list[float]) -> bool:
-        """As for a data set that keeps one shard or one video open."""
+        """Whether reading out of order is slow, as when a data set keeps one shard open."""
         following_s = []
         for place in places:
             self._read(self._batches[place])

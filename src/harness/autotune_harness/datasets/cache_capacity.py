@@ -53,7 +53,7 @@ class _Cache:
         sampler = getattr(loader.batch_sampler, "sampler", None)
         self._is_in_order = type(sampler) is SequentialSampler
         self._unread = random.sample(range(self._count), min(self._count, _MOST_READS))
-        # By index, the time of each read of a new sample.
+        # The time of each new sample's first read, by its index.
         self._first_s: dict[int, float] = {}
 
     def hit_share(self) -> float | None:
@@ -95,7 +95,7 @@ class _Cache:
         if self._keeps(checked[missed[-1]], first_s[checked[missed[-1]]]):
             return self._share(capacity, evicts=True)
         if kept and mean(kept) - mean(missed) < len(checked) / 4:
-            # It keeps certain samples, whenever they are read. Repeated batches hold their share.
+            # The cache picks its samples by index, so repeated batches hold their fair share.
             return None
         # A shared cache may have held some samples from the start.
         held_before = (1 - len(first_s) / len(self._first_s)) * self._count
@@ -121,7 +121,7 @@ class _Cache:
             for path in growth.keys() & state.keys():
                 self._pad(state, path, round(growth[path] * (wanted - held)))
             capacity, held = (held + wanted) / 2, wanted
-            # These have gained an item with every sample so far.
+            # These containers have gained an item with every sample so far.
             filling = {path: state[path] for path in growth.keys() & state.keys()}
             filling = {
                 path: piece
@@ -135,7 +135,7 @@ class _Cache:
                     if is_kept := self._keeps(index, self._read_s(index)):
                         break
             except Exception:
-                # It has tried to drop some of the padding.
+                # The cache has tried to drop some of the padding.
                 return self._share(capacity, evicts=True)
             now = _amounts(self._snapshot())
             if not is_kept or any(now.get(path, 0) <= padded[path] for path in padded):
@@ -156,7 +156,7 @@ class _Cache:
         elif isinstance(value, set):
             value.update(keys)
         elif isinstance(value, list) and len(value) >= self._count:
-            # It has a place for each sample. Those of the next two to be read stay empty.
+            # The list has a place for each sample. The next two to be read keep empty places.
             item, spared = next(each for each in value if each is not None), self._unread[-2:]
             empty = (place for place, each in enumerate(value) if each is None)
             for place in itertools.islice((each for each in empty if each not in spared), amount):
@@ -174,7 +174,7 @@ class _Cache:
         return 0.0 if self._is_in_order else held + (1 - held) * math.log(1 - held)
 
     def _keeps(self, index: int, first_s: float) -> bool:
-        """For a sample that has just been read. One slow read may be chance."""
+        """Whether the cache holds a sample that was just read. One slow read may be chance."""
         return any(self._read_s(index) < self._hit_share * first_s for _ in range(2))
 
     def _read_s(self, index: int) -> float:
@@ -187,7 +187,7 @@ class _Cache:
 
 
 def _steady_growth(amounts: list[dict[str, float]], counts: list[int]) -> dict[str, float]:
-    """By path, what each sample has added, where that was about the same in both runs of reads."""
+    """What each sample has added at each path, where both runs of reads about agree on that."""
     growth = {}
     for path in set.intersection(*map(set, amounts)):
         before, between, after = (each[path] for each in amounts)
@@ -198,7 +198,7 @@ def _steady_growth(amounts: list[dict[str, float]], counts: list[int]) -> dict[s
 
 
 def _amounts(state: Snapshot) -> dict[str, float]:
-    """By path, each number, and how much each container holds."""
+    """Each number in the state, and how much each container holds, by path."""
     amounts: dict[str, float] = {}
     for path, piece in state.items():
         value = piece.value

@@ -67,7 +67,7 @@ def in_worker(loader: Any, action: Callable[[], Result]) -> Result | None:
 
 
 def become_worker(loader: Any, worker_id: int, seed: int) -> None:
-    """As torch's worker loop does."""
+    """Sets this process up as torch sets up a loader's worker."""
     seed_global_generators(seed)
     known = {"id": worker_id, "num_workers": _WORKERS, "seed": seed}
     worker._worker_info = worker.WorkerInfo(dataset=loader.dataset, **known)

@@ -18,7 +18,7 @@ from ..standalone.state import Snapshot
 
 
 def file_positions() -> dict[int, int]:
-    """Of each file that is open for reading, by its descriptor."""
+    """The position of each file that is open for reading, by its descriptor."""
     positions = {}
     for descriptor, mode in _descriptors():
         with contextlib.suppress(OSError):
@@ -49,7 +49,7 @@ class Inherited:
                     connection.set_trace_callback(functools.partial(self._note_query, path))
 
     def check_files(self) -> None:
-        """Through a duplicate, since the worker may close the file and open it again."""
+        """Asks a duplicate descriptor, since the worker may close the file and open it again."""
         for descriptor, (position, duplicate) in self._files.items():
             if os.lseek(duplicate, 0, os.SEEK_CUR) != position:
                 self.used.setdefault("file-position", self._paths.get(descriptor))
@@ -75,7 +75,7 @@ class Inherited:
 
 
 def _descriptors() -> Iterator[tuple[int, int]]:
-    """Those beyond the standard streams, each with its file's mode."""
+    """The open descriptors beyond the standard streams, each with its file's mode."""
     for descriptor in sorted(map(int, os.listdir("/dev/fd"))):
         with contextlib.suppress(OSError):
             if descriptor > 2:

@@ -113,7 +113,7 @@ class Reading:
         """What goes on from read to read in one process, but starts over in the `other` worker."""
         own = self._own
         for path, state in own.first.generators.items():
-            # One that is seeded anew for each sample is back at the same state.
+            # A generator that is seeded anew for each sample is back at the same state.
             advances = own.second.generators.get(path) != state or path in self._unused_generators
             if advances and state == other.first.generators.get(path):
                 return [(f"repeats-{where}", path)]
@@ -142,7 +142,7 @@ class Reading:
             kind = "cached-randomness" if keeps_draws else "cache"
             yield "stream-cache" if reads_stream(self._loader) else kind, path
         elif (path or own.wrote) and not reads_stream(self._loader):
-            # Otherwise it is the system's page cache.
+            # With no change and no write, the faster read comes from the system's page cache.
             yield "shared-cache", path
 
     def _filled_path(self) -> str | None:

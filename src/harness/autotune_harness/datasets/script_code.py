@@ -68,7 +68,7 @@ def class_around(node: ast.AST) -> str | None:
 
 
 def own_nodes(root: ast.AST, skipped: Container[ast.AST] = ()) -> Iterator[ast.AST]:
-    """Those that run with it, and so not those in the functions that it only defines."""
+    """The nodes that run with `root`, which leaves out the functions that it only defines."""
     stack = [root]
     while stack:
         yield (node := stack.pop())
@@ -97,7 +97,7 @@ class ScriptCode:
         return {scope_around(statement): frame for frame, statement in reversed(self._frames)}
 
     def functions_at(self, lines: set[tuple[str, int]]) -> set[ast.AST]:
-        """By their files and first lines, which for a code object is that of a decorator."""
+        """The functions that start at these lines. A code object starts at its decorator."""
         return {
             node
             for file, source in self.sources.items()
@@ -107,7 +107,7 @@ class ScriptCode:
         }
 
     def still_to_run(self, loading: set[ast.AST]) -> list[ast.AST]:
-        """Without the functions of `loading`, unless the script names them too."""
+        """The code that may yet run. That of `loading` counts only if the script names it too."""
         if not self._frames:
             return self.reached_from([each.tree for each in self.sources.values()], loading)
         roots: list[ast.AST] = self._callbacks(loading)
@@ -193,7 +193,7 @@ class ScriptCode:
 
     def _is_hook(self, function: Any) -> bool:
         if not isinstance(parent(function), ast.ClassDef):
-            # Such as `@trainer.on(...)`, or a function that is registered to run at exit.
+            # A decorator may register it, as `@trainer.on(...)` does, or have it run at exit.
             return any(re.search("^on|register", last_name(d)) for d in function.decorator_list)
         if _is_special(function.name):
             return function.name not in (*_CONSTRUCTORS, "__getitem__", "__getitems__")
@@ -231,7 +231,7 @@ def _parse(file: str) -> Source | None:
 
 
 def _loops_at(statement: ast.stmt) -> list[Any]:
-    """Those of its own function, innermost first, with itself if it is one."""
+    """The loops in its function that a statement is in or is itself, innermost first."""
     loops = [statement, *around(statement, _LOOPS)]
     scope = scope_around(statement)
     return [each for each in loops if isinstance(each, _LOOPS) and scope_around(each) is scope]

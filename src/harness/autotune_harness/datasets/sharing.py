@@ -27,9 +27,9 @@ from .worker_reads import reads_stream
 
 LOST_WRITES, BETWEEN_STEPS = "lost-writes", "changes-between-steps"
 _ROOTS = ("dataset", "collate_fn")
-# They look at a lazily opened file only to close it or to leave it out.
+# These methods look at a lazily opened file only to close it or to leave it out.
 _CLEANING_UP = ("close", "__del__", "__exit__", "__getstate__")
-# They read all the attributes of an object that they are given.
+# These functions read all the attributes of an object that they are given.
 _READING_ALL = ("vars", "save", "dump", "dumps", "asdict", "deepcopy", "__dict__", "state_dict")
 # Workers would each get a copy of what these make.
 _INHERITED = ("Random", "RandomState", "default_rng", "Generator", "open", "connect", "ZipFile")
@@ -96,7 +96,7 @@ class SharedState:
         return may_change, None
 
     def _new_attributes(self, nodes: list[ast.AST]) -> Iterator[tuple[str, Variable]]:
-        """Those that loading assigns, and that do not exist before it has."""
+        """The attributes that loading assigns, and that do not exist before it has."""
         holders = [(p, each.value) for p, each in self._state.items() if _is_users(each.value)]
         for node in nodes:
             if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
@@ -197,7 +197,7 @@ class SharedState:
                 )
 
     def _guard_sees(self, variable: Variable, node: Any) -> bool:
-        """Whether it sees the change at the next step, and can then load without the workers."""
+        """Whether the worker guard sees the change at the next step, and can drop the workers."""
         if reads_stream(self._loader) or variable.path.startswith("sampler"):
             return False
         if use_of(node) is Use.ASSIGNS and not isinstance(parent(node), ast.AugAssign):
@@ -209,7 +209,7 @@ class SharedState:
         return is_small(variable.value) and is_flat and not (piece and piece.is_shared)
 
     def _may_get_inherited(self, variable: Variable) -> bool:
-        """As when a late epoch installs a transform that has a random generator of its own."""
+        """Whether later code may put a generator or a file there, as a new transform can."""
         for node, _ in self._later.of(variable):
             if use_of(node).writes and not _is_initialising(node) and not self._is_loading(node):
                 reached = self._code.reached_from([statement_of(node)], self._loading)

@@ -11,9 +11,9 @@ from ..patch.source import around, inside, last_name, parent
 _GROWING = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "put"}
 _SHRINKING = {"remove", "discard", "clear", "pop", "popleft", "popitem", "subtract"}
 _REWRITING = {"sort", "reverse", "rotate", "fill", "itemset", "load_state_dict", "move_to_end"}
-# These write to their first argument.
+# These functions write to their first argument.
 _WRITING_FUNCTIONS = {"shuffle", "copyto", "put", "putmask", "place", "at", "heappush", "insort"}
-# They give the same memory under another name.
+# These attributes give the same memory under another name.
 _VIEWS = {"data", "numpy", "detach", "flat", "loc", "iloc", "at", "iat", "view"}
 
 

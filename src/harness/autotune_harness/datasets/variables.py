@@ -53,7 +53,7 @@ def parts_of(path: str) -> list[str]:
 
 
 def variables_in(state: Snapshot, roots: Iterable[str]) -> dict[str, Variable]:
-    """By their general paths, so the first of a list's like items stands for all."""
+    """The state's variables by general path, so the first of a list's items stands for all."""
     found: dict[str, Variable] = {}
     for path, piece in state.items():
         *before, last = parts_of(path)
@@ -96,7 +96,7 @@ class Mentions:
         return [parent(each) for each in named if is_called(each)]
 
     def of(self, variable: Variable) -> Iterator[tuple[Any, bool]]:
-        """Each with whether more than its name shows that it is this variable."""
+        """The mentions of a variable, each with whether more than the name points to it."""
         for node in self._by_name.get(variable.name, ()):
             if (is_sure := self._is_itself(node, variable)) is not None:
                 yield node, is_sure
@@ -118,7 +118,7 @@ class Mentions:
         return (each for each in named if _defining_scope(each) is scope)
 
     def _is_itself(self, node: Any, variable: Variable) -> bool | None:
-        """`None` if it is not, and `False` if it may be."""
+        """Whether the node is this variable: `None` for no, and `False` for maybe."""
         if isinstance(node, ast.Name):
             is_of_closure = type(variable.holder) is FunctionType
             return True if not variable.is_attribute and _is_local(node) == is_of_closure else None
@@ -127,7 +127,7 @@ class Mentions:
             return None
         kind = self._type_of(base)
         if not variable.is_attribute:
-            # Such as `config.STRENGTH`.
+            # A global may be reached through its module, as in `config.STRENGTH`.
             is_module = kind is ModuleType or (kind is None and _is_global(base))
             return False if is_module and type(variable.holder) is not FunctionType else None
         if last_name(base) in ("self", "cls") and isinstance(base, ast.Name):

@@ -31,7 +31,7 @@ from .forking import become_worker, in_fork, seed_global_generators
 SAMPLES_PER_READ = 2
 _FEWEST_READS, _MOST_READS = 2, 8
 _ENOUGH_S = 0.1
-# Beyond any threshold, and just before a multiple of most periods.
+# This count is beyond any threshold, and just before a multiple of most periods.
 _FAR_COUNT = 720_720 * 2**10 * 10**6 - 2
 _WHOLE_BYTES = 1 << 20
 _WHOLE_RANGE = (RandomSampler, SequentialSampler, DistributedSampler)
@@ -39,7 +39,7 @@ _WHOLE_RANGE = (RandomSampler, SequentialSampler, DistributedSampler)
 
 @dataclass
 class Round:
-    """The reads, once over."""
+    """What one pass over the sampled indices has given."""
 
     # For each read, a digest of each of its tensors and other values.
     values: list[list[Any]] = field(default_factory=list)
@@ -233,7 +233,7 @@ def _digests(batch: Any, depth: int = 0) -> Iterator[Any]:
             plain = leaf.clone() if isinstance(leaf, torch.Tensor) else leaf
             yield digests.array_digest(plain, _WHOLE_BYTES)
         elif depth < 2:
-            # Such as a batch of graphs.
+            # A batch may be an object that holds tensors, as a batch of graphs is.
             yield from _digests(getattr(leaf, "__dict__", ()), depth + 1)
 
 
@@ -244,7 +244,7 @@ def _global_states() -> dict[str, Any]:
 
 
 def _written_bytes() -> int:
-    """By this process, to files on a disk. It is 0 where the system does not say."""
+    """The bytes that this process has written to a disk, or 0 where the system does not say."""
     with contextlib.suppress(OSError), open("/proc/self/io") as counters:
         return sum(int(line.split()[1]) for line in counters if line.startswith("write_bytes"))
     return 0

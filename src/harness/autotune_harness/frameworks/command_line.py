@@ -19,7 +19,7 @@ _WORD_OF_A_KNOB = re.compile(
 _INTERPOLATION = re.compile(r"\$\{[\w.]+\}$")
 _TAKE_ALL_THAT_FOLLOWS = ("A...", "...")
 
-# As the script was started. It may change `sys.argv` later.
+# The arguments with which the script was started. The script may change `sys.argv` later.
 arguments = sys.argv[1:]
 _options: dict[tuple[str, ...], Option] = {}
 
@@ -34,7 +34,7 @@ def watch(patches: MonkeyPatches) -> None:
             # A parser may use up the list that it is given.
             given = [list(each) if type(each) is list else each for each in args]
             result = original(*args, **kwargs)
-            # These are private parts of several libraries. Without them the source is edited.
+            # This reads private parts of several libraries. If that fails, the source is edited.
             with contextlib.suppress(Exception):
                 _options.update(
                     (tuple(each.path), each)
@@ -107,7 +107,7 @@ def _of_click(_result: Any, command: Any, context: Any, words: list[str]) -> Ite
 
 
 def _of_jsonargparse(result: Any, *_: Any, **__: Any) -> Iterator[Option]:
-    """It is what LightningCLI parses with."""
+    """The options of jsonargparse, with which LightningCLI parses."""
     config = result.as_dict()
     for option in _in_tree(config.get(config.get("subcommand"), config), "class_path"):
         if option.syntax == "override":
@@ -120,7 +120,7 @@ def _run_hydra_job(original: Call, /, *args: Any, **kwargs: Any) -> Any:
         config = sys.modules["omegaconf"].OmegaConf.to_container(kwargs["config"], resolve=False)
         config.pop("hydra", None)
         found = [each for each in _in_tree(config, "_target_") if _can_be_a_knob(each.value)]
-        # Those of Hydra's own parser are no options of the script.
+        # The options of Hydra's own parser are not the script's.
         _options.clear()
         _options.update((tuple(each.path), each) for each in found)
     return original(*args, **kwargs)

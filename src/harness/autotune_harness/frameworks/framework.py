@@ -23,11 +23,11 @@ class OwnLoader:
 
 
 class Framework:
-    # Its top-level packages.
+    # The framework's top-level packages.
     modules: tuple[str, ...] = ()
-    # Its commands that import torch and may ask for the GPUs, but whose children do the training.
+    # The commands that import torch and may ask for the GPUs, but whose children do the training.
     launchers: tuple[str, ...] = ()
-    # It replaces the user's DataLoader with one of its own over the same data set.
+    # The framework replaces the user's DataLoader with one of its own over the same data set.
     rebuilds_loaders = False
     own_loader: OwnLoader | None = None
     # While its code runs an update, each rank holds only a part of the training state.
@@ -38,7 +38,7 @@ class Framework:
         return False
 
     def validates_by_steps(self, caller: Any) -> bool:
-        """Whether it is set to validate within epochs. `caller` is an object of its loop."""
+        """Whether the framework validates within epochs. `caller` is an object of its loop."""
         return False
 
     def rewind(self, caller: Any) -> None:

@@ -15,17 +15,17 @@ _FIXES_FILE = re.compile(r"(^|\.)autotune_fixes(_\d+)?$")
 
 
 class Fix(Knob):
-    """It is searched only if the baseline's trial detects the work that it removes."""
+    """A fix is searched only if the baseline's trial detects the work that it removes."""
 
     def watch(self, patches: MonkeyPatches) -> None:
-        """Called before the first step of that trial."""
+        """Called before the first step of the baseline's trial."""
 
     def detect(self, waits_for_data: bool) -> Waste | None:
-        """Called once its timing is over."""
+        """Called once that trial's timing is over."""
         raise NotImplementedError
 
     def evidence(self) -> Any:
-        """What its `edit.py` needs to know, as JSON. Called after `detect`."""
+        """What the fix's `edit.py` needs to know, as JSON. Called after `detect`."""
 
 
 def copies_of(own: ModuleType, name: str) -> list[Any]:

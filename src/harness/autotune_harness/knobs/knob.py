@@ -11,7 +11,7 @@ from ..protocol.trial import Ready
 
 
 class Knob:
-    """Its folder has its name, which is also its name in `src/space/knob.rs`."""
+    """A knob has the same name as its folder and as its row in `src/space/knob.rs`."""
 
     name: ClassVar[str]
     # Words in the errors with which torch refuses this knob, in lower case.
@@ -41,7 +41,7 @@ class Knob:
     def catch_late_refusals(
         self, give_up: Callable[[Exception], None], patches: MonkeyPatches
     ) -> None:
-        """For a real run, which reaches code that no trial did. Where torch refuses the applied
+        """A real run reaches code that no trial did. Where torch refuses the applied
         knob outside a model's call, this calls `give_up`, which undoes it, and tries again."""
 
     def _missing_model(self) -> str | None:

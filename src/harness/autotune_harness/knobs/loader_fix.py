@@ -36,12 +36,12 @@ class Saving:
 
 
 class LoaderFix(Fix, LoaderKnob):
-    """`plain_values` has the value with which it is off, and `fixed_value` the other one."""
+    """`plain_values` has the value that turns the fix off, and `fixed_value` the other one."""
 
     fixed_value: Any
 
     def check(self, loader: Any) -> Saving:
-        """The detector. It runs in a fork."""
+        """Tries the fix on a few samples, in a fork."""
         raise NotImplementedError
 
     def add_to(self, loader: Any) -> None:

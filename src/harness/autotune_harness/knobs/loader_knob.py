@@ -10,7 +10,7 @@ from .knob import Knob
 
 
 class LoaderKnob(Knob):
-    """It takes effect when the loader starts its next epoch."""
+    """A knob of the loader takes effect when the loader starts its next epoch."""
 
     def apply(self, value: Any, patches: MonkeyPatches) -> None:
         loaders = self.loop.loaders

@@ -75,13 +75,13 @@ class _CellRunner:
 
     def _compile(self, tree: ast.Module | ast.Interactive, mode: str) -> CodeType:
         code: CodeType = compile(tree, self._path, mode, self._flags, dont_inherit=True)
-        # It holds for the later cells too.
+        # An import from `__future__` holds for the later cells too.
         self._flags |= code.co_flags & __future__.annotations.compiler_flag
         return code
 
     @functools.cached_property
     def _event_loop(self) -> Any:
-        """One for all cells, so that a task outlives the cell that has started it."""
+        """All cells share one loop, so that a task outlives the cell that has started it."""
         import asyncio
 
         loop = asyncio.new_event_loop()

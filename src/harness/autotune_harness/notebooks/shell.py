@@ -90,7 +90,7 @@ def _start_ipython(main: ModuleType) -> Any:
     # The history is saved by a thread, and a process with a thread cannot be forked.
     config = Config(HistoryManager={"enabled": False})
     shell = NotebookShell.instance(config=config, user_module=main)
-    # Through these, all of IPython would count as the notebook's state.
+    # Through these names, all of IPython would count as the notebook's state.
     for name in ("get_ipython", "exit", "quit", "open"):
         vars(main).pop(name, None)
     return shell

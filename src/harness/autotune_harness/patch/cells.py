@@ -22,7 +22,7 @@ class NotebookSource(Source):
         super().__init__(path, self._book.text, "utf-8")
 
     def changed_cells(self) -> dict[int, str]:
-        """By its number, the new text of each."""
+        """The new text of each changed cell, by its number."""
         numbers = set(map(self._cell_number, self.edits))
         return {c.number: self._new_text(c) for c in self._book.cells if c.number in numbers}
 
@@ -73,7 +73,7 @@ def _source_spans(text: str) -> Iterator[tuple[int, int, int]]:
 
 
 def _spelt_like(old: str, source: str) -> str:
-    """As JSON: one string or a list of lines, whichever the cell had."""
+    """A cell's source as JSON: one string or a list of lines, whichever the cell had."""
     layout = _LAYOUT.fullmatch(old)
     if layout is None:
         return json.dumps(source, ensure_ascii=False)

@@ -26,7 +26,7 @@ class OtherFiles:
         return [each for each in self._all if os.path.basename(file.path) in each.text]
 
     def imported_late(self) -> list[Source]:
-        """Those that the script imports inside a block, as after its last epoch."""
+        """The files that the script imports inside a block, as after its last epoch."""
         lines = [
             line
             for each in self._project.sources("import")
@@ -60,7 +60,7 @@ def _module_name(source: Source) -> str:
 
 
 def _imports(importer: Source, source: Source) -> bool:
-    """Also by `import_module("train")` and `runpy.run_path("train.py")`."""
+    """Whether one file imports the other, also by `import_module` or `runpy.run_path`."""
     name = re.escape(_module_name(source))
     statement = rf"\bfrom\s+[\w.]*\b{name}\s+import\b|\bimport\s+\(?[\w.,\s]*?\b{name}\b"
     by_call = (

@@ -55,7 +55,7 @@ class Project:
             file.check()
 
     def sources(self, mentioning: str) -> list[Source]:
-        """Those in whose text a pattern is found."""
+        """The source files in whose text a pattern is found."""
         return [each for each in self._sources.values() if re.search(mentioning, each.text)]
 
     def nodes(self, kind: type[Node], mentioning: str) -> list[Node]:

@@ -30,7 +30,7 @@ class Wanted:
     value: Any
     # What a setting must have now, to be the one that the value comes from.
     current: Any = UNKNOWN
-    # For the source, if it is more than the value.
+    # The code to write in the source, if that is more than the value.
     code: str | None = None
     # For a setting that holds text: each pair has a word that it may have now, and the wanted one.
     spellings: tuple[tuple[str, str], ...] = ()
@@ -80,7 +80,7 @@ class Settings:
             self._command.set(setting, value)
 
     def is_meant_by(self, setting: Setting, lookups: list[Lookup]) -> bool:
-        """False if they fit another setting of the same name better, as `val.workers` does."""
+        """False if the lookups better fit another setting of that name, such as `val.workers`."""
 
         def score(each: Setting) -> float:
             own = (lookup for lookup in lookups if lookup.keys[-1] == each.path[-1])
@@ -94,7 +94,7 @@ class Settings:
         return any(self._score(each, lookup) for each in self.changed for lookup in lookups)
 
     def _options_for(self, lookups: list[Lookup]) -> list[Option]:
-        """With those that the command may have, although no parser lists them."""
+        """The known options, and those that the command may have although no parser lists them."""
         known = {tuple(each.path): each for each in self._options if each.syntax != "group"}
         groups = [each for each in self._options if each.syntax == "group"]
         for lookup in (each for each in lookups if len(each.keys) == 1):

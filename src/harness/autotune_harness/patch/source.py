@@ -61,8 +61,8 @@ class Source(Text):
         return self.text[slice(*self.span(node))]
 
     def calls_at(self, line: int, end_column: int | None) -> list[ast.Call]:
-        """Those that a frame at this line can be making, outermost first. Where the column tells
-        which it is, only the calls around that one and inside it are given too."""
+        """The calls that a frame at this line can be making, outermost first. Where the column
+        tells which it is, only the calls around that one and inside it are given too."""
         every = (node for node in self.nodes if isinstance(node, ast.Call))
         calls = [call for call in every if call.lineno <= line <= (call.func.end_lineno or 0)]
         made = next((call for call in calls if call.end_col_offset == end_column), None)
@@ -170,7 +170,7 @@ class Source(Text):
         return next((self.indent(s.lineno) for s in firsts if self._starts_line(s)), "    ")
 
     def _line_after_imports(self, needs_torch: bool = True) -> int:
-        """It also adds the import of `torch`, if the file has only imports from it."""
+        """The line that follows the imports. Adds the import of `torch` if the file lacks it."""
         imports = [s for s in self.tree.body if isinstance(s, (ast.Import, ast.ImportFrom))]
         if not imports:
             raise Unsafe(f"{self.path} has no imports at its top")
@@ -228,7 +228,7 @@ def scope_of(node: ast.AST) -> Any:
 
 
 def loops_around(node: ast.AST) -> list[Any]:
-    """Those of its own function, innermost first."""
+    """The loops around a node within its own function, innermost first."""
     return [loop for loop in around(node, LOOPS) if scope_of(loop) is scope_of(node)]
 
 

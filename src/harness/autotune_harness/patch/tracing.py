@@ -25,7 +25,7 @@ class Lookup:
     keys: Keys
     # The class to which it is passed by code that is not in the project.
     owner: str | None = None
-    # It is a variable of this file, and no key of an object.
+    # The file in which the name is a global variable, and no key of an object.
     global_of: str | None = None
 
 
@@ -116,7 +116,7 @@ class Trace:
                     self._follow(value, keys[1:])
 
     def _parameter(self, function: Any, name: str, keys: Keys) -> bool:
-        """False if the function has none of that name."""
+        """Follows a parameter to the function's calls. False if it has none of that name."""
         signature, kind = function.args, parent(function)
         positional = [each.arg for each in (*signature.posonlyargs, *signature.args)]
         if signature.kwarg and signature.kwarg.arg == name and keys:

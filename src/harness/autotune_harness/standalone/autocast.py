@@ -13,7 +13,7 @@ from torch.utils.hooks import RemovableHandle
 
 from .nested_tensors import convert_tensors
 
-# By their `id`, since a model may define its own equality.
+# The models are keyed by `id`, since a model may define its own equality.
 _autocast_models: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
 
 

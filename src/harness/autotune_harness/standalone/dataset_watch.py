@@ -23,7 +23,7 @@ def steady_digests(state: Snapshot) -> dict[str, Any]:
 
 
 class DatasetWatch:
-    """For one epoch in one process."""
+    """Watches a data set for one epoch in one process."""
 
     def __init__(
         self, dataset: Any, reader: StateReader, known: dict[str, Any], copied_bytes: int = 0
@@ -84,7 +84,7 @@ class DatasetWatch:
 
 
 def _copies(state: Snapshot, room_bytes: int) -> dict[str, tuple[Any, Any]]:
-    """Of the lists, dictionaries and NumPy arrays that a `QuickLook` sees only in part."""
+    """Copies the lists, dictionaries and NumPy arrays that a `QuickLook` sees only in part."""
     found = {}
     for path, piece in state.items():
         value = piece.value

@@ -57,7 +57,7 @@ class FetchFix:
         raise NotImplementedError
 
 
-# By the fix's class and the data set's `id`.
+# The fixes of this process, by the fix's class and the data set's `id`.
 FETCH_FIXES: dict[tuple[type, int], Any] = {}
 
 

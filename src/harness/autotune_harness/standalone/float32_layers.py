@@ -20,7 +20,7 @@ def keep_in_float32(model: nn.Module, *names: str) -> None:
 
 
 def is_kept_in_float32(layer: nn.Module) -> bool:
-    # By name, since a project may hold several copies of this file.
+    # The classes are compared by name, since a project may hold several copies of this file.
     return type(vars(layer).get("forward")).__name__ == _Float32Forward.__name__
 
 

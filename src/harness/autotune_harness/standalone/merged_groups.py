@@ -16,7 +16,7 @@ import torch
 
 ParamGroup = dict[str, Any]
 
-# These update each weight on its own, and keep no state in a group.
+# These optimizers update each weight on its own, and keep no state in a group.
 _MERGEABLE = ("SGD", "Adam", "AdamW", "Adamax", "NAdam", "RAdam", "RMSprop", "Adadelta")
 _PLAIN_SETTINGS = (int, float, str, tuple, type(None))
 _CHECKED_WEIGHTS, _CHECKED_ELEMENTS, _CHECKED_UPDATES = 32, 16, 2

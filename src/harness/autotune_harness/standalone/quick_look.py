@@ -40,7 +40,7 @@ class QuickLook:
         for piece in state.values():
             if not is_scalar(piece.value) and id(piece.value) not in seen:
                 seen.add(id(piece.value))
-                # Such as a closure whose variable has no value yet.
+                # A closure's variable, for example, may have no value yet.
                 with contextlib.suppress(*UNREADABLE):
                     for get in self._getters(piece.value, piece.is_shared):
                         self._watched.append((get, get()))

@@ -37,7 +37,7 @@ _stat, _listdir = os.stat, os.listdir
 
 
 def file_version(path: str) -> tuple[int, int, int] | None:
-    """Its time of change, size and inode. `None` if there is no such file."""
+    """A file's time of change, size and inode. `None` if there is no such file."""
     try:
         about = _stat(path)
     except (OSError, ValueError):

@@ -215,7 +215,7 @@ class CachedDataset:
         return read_many(indices) if read_many else [self.dataset[index] for index in indices]
 
     def _current(self, stored: StoredSample | None) -> StoredSample | None:
-        """`None` if one of its files has changed."""
+        """The stored sample, or `None` if one of its files has changed."""
         for path, version in stored.files.items() if stored else ():
             if path not in self._versions:
                 self._versions[path] = file_version(path)

@@ -25,7 +25,7 @@ _SHARE_LEFT_FREE = 0.1
 class StoredSample(NamedTuple):
     # The stage of the read that comes next.
     cut: int
-    # The version of each file that it was made from.
+    # The version of each file that the sample was made from.
     files: dict[str, Any]
     content: Any
 

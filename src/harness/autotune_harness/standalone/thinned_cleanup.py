@@ -24,8 +24,8 @@ class _CleanupSite:
         self.due, self.skipped, self.most_skipped = 0.0, 0, math.inf
 
 
-# By the function and the lines of the call stack. A function that cleans up in each step may also
-# be called between two stages of training, and that call is not skipped.
+# The key is the function and the call stack's lines. A function that cleans up in each step may
+# also be called between two stages of training, and that call is not skipped.
 CLEANUP_SITES: dict[Any, _CleanupSite] = {}
 
 

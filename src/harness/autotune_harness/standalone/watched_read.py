@@ -20,9 +20,9 @@ WHOLE_SAMPLE = 0
 _REPEATED_READS = 3
 # Paths are followed until so many reads in a row have had no need of it.
 _FOLLOWED_READS = 4
-# These map a file into memory from compiled code, which the count of bytes read does not show.
+# These functions map a file from compiled code, which the count of bytes read does not show.
 _FILE_MAPPERS = {"read_file", "read_image", "decode_image", "from_file", "safe_open", "memory_map"}
-# With these, Pillow decodes an image in another way, but only if it has not decoded it yet.
+# These methods make Pillow decode an image in another way, unless it is decoded already.
 _DECODING_CHOICES = {"draft", "thumbnail", "seek"}
 
 
@@ -120,7 +120,7 @@ class WatchedReads:
         watch: DatasetWatch,
         is_unchanged: Callable[[], bool],
     ) -> tuple[Any, dict[Any, StoredSample | None] | None]:
-        """For a data set with a `__getitems__` of its own. The `wanted` samples are read again
+        """Reads through a data set's own `__getitems__`. The `wanted` samples are read again
         alone. The second value is `None` if one of them depends on the rest of its batch."""
         with ReadEffects(watch.generators, watch.logs, False) as effects:
             samples = dataset.__getitems__(indices)

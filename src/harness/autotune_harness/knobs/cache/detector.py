@@ -18,14 +18,14 @@ from ...standalone.state import StateReader
 from ...standalone.watched_read import WHOLE_SAMPLE
 from ..loader_fix import Saving, some_indices
 
-# For the samples that are larger than those seen.
+# The estimate of the memory leaves room for samples that are larger than those seen.
 _HEADROOM = 1.5
 _FEWEST_SAMPLES, _MOST_SAMPLES, _ENOUGH_S = 3, 33, 0.2
 _TOO_LARGE = "it would not fit in the cache's memory limit"
 
 
 def check(loader: Any, limit_bytes: int | None) -> Saving:
-    """Call it in a fork."""
+    """Changes the data set and the process, so it must run in a fork."""
     dataset, cache = loader.dataset, SampleCache(limit_bytes)
     # The result says why the cache has turned itself off.
     with contextlib.redirect_stderr(io.StringIO()):
@@ -65,7 +65,7 @@ def _fill(reader: CachedDataset) -> list[int]:
 
 
 def _saved_s(dataset: Any, cache: SampleCache, indices: list[int]) -> float | None:
-    """For one sample. `None` if the cache gives another sample, or draws other random numbers."""
+    """The time saved for one sample. `None` if the cache changes a sample or a random draw."""
     watch, saved_s = DatasetWatch(dataset, StateReader(), {}), 0.0
     watch.changes()
     generators = watch.generators

@@ -130,13 +130,13 @@ class _Conversion(Listener):
 
 @functools.cache
 def _watch_safetensors() -> None:
-    """Once, and for good: a copy of the model keeps its layout after the knob is undone."""
+    """This is never undone, since a copy of the model keeps its layout after the knob is."""
     after_import("safetensors.torch", _pack_for_safetensors)
 
 
 def _pack_for_safetensors(module: ModuleType) -> None:
-    """It takes only contiguous tensors. The script may hold `save_file` already, so the function
-    that this calls is wrapped, whose name differs between versions."""
+    """safetensors takes only contiguous tensors. The script may hold `save_file` already, so the
+    function that this calls is wrapped, whose name differs between versions."""
 
     def pack(original: Call, /, named: Any, *args: Any, **kwargs: Any) -> Any:
         contiguous = functools.partial(_in_layout, torch.contiguous_format)

@@ -78,7 +78,7 @@ class CleanupEveryStep(Fix):
         return {key: s for key, s in self._sites.items() if len(s.seconds) >= _FEWEST_CALLS}
 
     def _wrap_calls(self, around: Call, patches: MonkeyPatches) -> None:
-        """Also where the script has imported a function by its name."""
+        """Wraps the functions in their modules, and where the script has imported them by name."""
         modules = [each for each in list(sys.modules.values()) if callsites.is_users_module(each)]
         for call, (module, name) in _CALLS.items():
             function = getattr(module, name)

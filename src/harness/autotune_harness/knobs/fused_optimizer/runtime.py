@@ -91,7 +91,7 @@ def _obstacle(optimizer: Any) -> str | None:
         return f"{name} has no fused version"
     devices = _get_fused_kernels_supported_devices()
     if isinstance(optimizer, torch.optim.Adagrad):
-        # It has no kernel for other devices, and had none for CUDA in older versions of torch.
+        # Adagrad has no kernel for other devices, nor for CUDA in older versions of torch.
         has_kernel = functools.partial(
             torch._C._dispatch_has_kernel_for_dispatch_key, "aten::_fused_adagrad_"
         )

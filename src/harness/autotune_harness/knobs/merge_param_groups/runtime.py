@@ -59,7 +59,7 @@ class MergeParamGroups(Fix, Listener):
 
 
 class _Merging(Listener):
-    """Also reaches an optimizer that the script builds later."""
+    """Merges each optimizer's groups, also in one that the script builds later."""
 
     def __init__(self, patches: MonkeyPatches) -> None:
         self._patches = patches

@@ -16,14 +16,14 @@ _CONDITIONS = (ast.Compare, ast.BoolOp, ast.IfExp, ast.Call)
 
 
 def guard_added_workers(editor: Editor) -> None:
-    """For a patch that gives workers to a loader which had none."""
+    """Adds the guard where a loader that gets its first workers needs it."""
     change = editor.request.workers
     if change["starts"] and (change["data_may_change"] or _may_persist_with_workers(editor)):
         add_guard(editor)
 
 
 def guard_placeholder(editor: Editor, knob: str, _value: object) -> None:
-    """For a knob that is set by a placeholder in the command, and so has no edit of its own."""
+    """Adds the guard for a knob that a placeholder in the command sets, and that has no edit."""
     if knob == "num_workers":
         guard_added_workers(editor)
     elif editor.request.workers["persists"]:
@@ -49,7 +49,7 @@ def add_guard(editor: Editor) -> None:
 
 
 def _may_persist_with_workers(editor: Editor) -> bool:
-    """As with `persistent_workers=workers > 0`, or `if workers: options[...] = True`."""
+    """Whether having workers makes them persistent, as `persistent_workers=workers > 0` does."""
     project, own = editor.project, _own_persistence(editor)
     keywords = project.nodes(ast.keyword, _OPTION)
     values = [each.value for each in keywords if (each.arg or "").endswith(_OPTION)]

@@ -1,7 +1,7 @@
 """Whether batches are put in pinned memory, from which a GPU copies faster.
 
-The script's copies stay as they are. One that does not block is safe only if nothing changes the
-batch until it has ended, which cannot be seen from here.
+The script's copies stay as they are. A copy that does not block is safe only if nothing changes
+the batch until it has ended, which cannot be seen from here.
 """
 
 from __future__ import annotations

@@ -64,7 +64,7 @@ def _set_half_precision(editor: Editor, is_on: bool, value: str) -> None:
 def _set_for_hugging_face(editor: Editor, own: str | None, value: str) -> None:
     names = [name for name in (value, own) if name in ("bf16", "fp16", "tf32")]
     arguments = {name: Wanted(name == value, set_by=SET_BY) for name in filter(None, names)}
-    # It refuses bf16 without a GPU, unless it is told to use the CPU.
+    # The Trainer refuses bf16 without a GPU, unless it is told to use the CPU.
     if value == "bf16" and editor.request.device == "cpu":
         arguments["use_cpu"] = Wanted(True, set_by=None)
     trainers.set_arguments(editor, {trainers.HUGGING_FACE: arguments})
@@ -83,7 +83,7 @@ def _set_for_framework(editor: Editor, value: str, needs_float32: bool) -> bool:
 
 
 def _set_library_option(editor: Editor, value: str) -> bool:
-    """For any other library that calls the model inside an autocast region of its own."""
+    """Sets the option of any other library that calls the model in its own autocast region."""
     for forward in (forward for model in editor.layout.models for forward in model.calls):
         library = Library(editor, forward.stack)
         blocks = (block for calls in library.lines for block in around(calls[0], ast.With))

@@ -2,7 +2,8 @@
 
 A script with no scaler of its own expects true gradients as soon as `backward` returns, for
 clipping or logging. They are therefore unscaled then, and not just before the update. The scale is
-a power of two, which makes that exact.
+a power of two, which makes that exact. It costs a little more than GradScaler where gradients are
+accumulated. Like GradScaler, it waits for the GPU only if the optimizer is not fused.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ class LossScaler(Listener):
         self, loop: LoopHooks, is_needed: Callable[[], bool], patches: MonkeyPatches
     ) -> None:
         self._loop, self._is_needed = loop, is_needed
-        # Both stay on the device.
+        # The scale and its counter stay on the device.
         self._scale: Any = None
         self._good_steps: Any = None
         # The tensors that get gradients. Not all belong to an optimizer: an input may be one.
@@ -120,7 +121,7 @@ class LossScaler(Listener):
 
 
 def updates_during_backward(weights: Iterable[Any]) -> bool:
-    """Such a hook would step the optimizer on gradients that are still scaled."""
+    """Whether a weight has a hook that may step the optimizer while its gradient is scaled."""
     return any(getattr(weight, "_post_accumulate_grad_hooks", None) for weight in weights)
 
 
@@ -147,7 +148,7 @@ def _on_device_of(tensor: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
 
 
 def _gradients(weights: Iterable[Any]) -> Iterable[list[torch.Tensor]]:
-    """In groups that one kernel can take."""
+    """The weights' gradients, in groups that one kernel can take."""
     groups: dict[tuple[torch.device, torch.dtype], list[torch.Tensor]] = {}
     for weight in weights:
         if (gradient := weight.grad) is not None:

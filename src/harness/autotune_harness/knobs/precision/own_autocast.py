@@ -30,14 +30,14 @@ _ON, _OFF = Wanted(True, False, set_by=SET_BY), Wanted(False, True, set_by=SET_B
 
 
 def set_type(editor: Editor, value: str) -> None:
-    """For a script that trains under autocast already. As in trials, every region gets the type."""
+    """Gives the type to every autocast region that the script has already, as trials do."""
     for region, dtype, enabled in _regions(editor):
         if not _set_by_word(editor, dtype, enabled, value):
             _set_dtype(editor, region, dtype, DTYPES[value])
 
 
 def turn_on(editor: Editor, value: str) -> bool:
-    """False if no setting or constant of the script does that and nothing else."""
+    """Turns the script's autocast on. False if no setting or constant does only that."""
     regions, turned_on = list(_regions(editor)), []
     for region, dtype, enabled in (each for each in regions if _is_for_training(editor, each[0])):
         with contextlib.suppress(Unsafe), editor.all_or_nothing():

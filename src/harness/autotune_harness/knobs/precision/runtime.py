@@ -26,7 +26,7 @@ _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 # Autocast runs these in the lower precision, so their outputs show whether it is on.
 _AUTOCAST_LAYERS = (nn.Linear, nn.modules.conv._ConvNd, nn.MultiheadAttention)
 _CUDNN_LAYERS = (nn.modules.conv._ConvNd, nn.RNNBase)
-# Of a backward graph that are looked at. A compiled model has few.
+# So many nodes of a backward graph are looked at. A compiled model has few.
 _MOST_NODES = 256
 
 
@@ -77,7 +77,7 @@ class Precision(Knob):
         return "tf32" if name == "fp32" and self.loop.device.has_tf32 and tf32.in_matmul() else name
 
     def in_use(self) -> str:
-        """For a model's call that is about to begin."""
+        """The precision of a model's call that is about to begin."""
         device = self.loop.device
         if device.is_autocasting:
             return _NAMES.get(torch.get_autocast_dtype(device.place.type), "fp32")
@@ -85,7 +85,7 @@ class Precision(Knob):
 
     @contextlib.contextmanager
     def computing_in(self, value: str) -> Iterator[None]:
-        """For a while, whatever the script and the trial have set."""
+        """Uses this precision in a `with` block, whatever the script and the trial have set."""
         patches, device = MonkeyPatches("another precision"), self.loop.device
         patches.set(self, "_wanted", value)
         patches.set(self, "_autocast", self._autocast)
@@ -192,7 +192,7 @@ class _Autocast:
 
     def __init__(self, device: Device, dtype: torch.dtype) -> None:
         self._device, self._dtype = device, dtype
-        # Its regions then decide where half precision is used, as they do after a patch.
+        # The script's own regions then decide where half precision is used, as after a patch.
         self._script_autocasts = False
 
     def __call__(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:

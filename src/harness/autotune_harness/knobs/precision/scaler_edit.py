@@ -14,7 +14,7 @@ from .own_autocast import SET_BY
 
 
 def use_own_scaler(editor: Editor, has_own_autocast: bool) -> bool:
-    """False if the script has none that takes part in its training."""
+    """Turns the script's own GradScaler on. False if none takes part in its training."""
     files = {file for stack in editor.layout.backwards for file, *_ in stack}
     calls = editor.project.calls_named("GradScaler")
     conditions = [argument(each, "enabled") for each in calls if source_of(each).path in files]
