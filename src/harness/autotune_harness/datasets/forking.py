@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import os
-import random
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 from torch.utils.data._utils import worker
 
+from ..standalone.generators import seed_global_generators
 from . import inherited
 
 # A stream may fill a large buffer before each first sample.
@@ -73,10 +72,3 @@ def become_worker(loader: Any, worker_id: int, seed: int) -> None:
     worker._worker_info = worker.WorkerInfo(dataset=loader.dataset, **known)
     if loader.worker_init_fn is not None:
         loader.worker_init_fn(worker_id)
-
-
-def seed_global_generators(seed: int) -> None:
-    random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    if numpy := sys.modules.get("numpy.random"):
-        numpy.seed(seed % 2**32)

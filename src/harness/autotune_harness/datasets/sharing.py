@@ -17,7 +17,8 @@ from ..protocol.data_check import Hazard
 from ..standalone import digests
 from ..standalone.code_names import is_users_class
 from ..standalone.quick_look import is_small
-from ..standalone.state import CONTAINERS, StateReader, general_path
+from ..standalone.state import StateReader, general_path
+from ..standalone.walk import CONTAINERS
 from ..standalone.worker_guard import is_handle
 from .script_code import Frame, ScriptCode, class_around, own_nodes, scope_around
 from .sites import names_in, site_of

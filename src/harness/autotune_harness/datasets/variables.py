@@ -15,8 +15,8 @@ from typing import Any
 from ..patch.source import around, last_name, parent
 from ..standalone import digests
 from ..standalone.code_names import is_users_class
-from ..standalone.members import own_fields
-from ..standalone.state import CONTAINERS, Snapshot, general_path
+from ..standalone.state import Snapshot, general_path
+from ..standalone.walk import CONTAINERS, own_fields
 from .script_code import SCOPES, ScriptCode, class_around, own_nodes, scope_around
 from .uses import is_called
 

@@ -22,10 +22,11 @@ from ..base.monkey_patches import MonkeyPatches
 from ..pytorch import errors, tensors
 from ..standalone import digests
 from ..standalone.code_names import is_users_class
+from ..standalone.generators import generator_digest, global_generators, seed_global_generators
 from ..standalone.state import Snapshot, StateReader, changed_paths, digests_of, general_path
 from ..standalone.worker_copy import start_method
 from . import inherited
-from .forking import become_worker, in_fork, seed_global_generators
+from .forking import become_worker, in_fork
 
 # A read is of two samples, since a `collate_fn` may pair them.
 SAMPLES_PER_READ = 2
@@ -238,9 +239,7 @@ def _digests(batch: Any, depth: int = 0) -> Iterator[Any]:
 
 
 def _global_states() -> dict[str, Any]:
-    return {
-        name: digests.generator_digest(each) for name, each in digests.global_generators().items()
-    }
+    return {name: generator_digest(each) for name, each in global_generators().items()}
 
 
 def _written_bytes() -> int:

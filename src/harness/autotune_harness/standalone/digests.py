@@ -11,15 +11,11 @@ import pickle
 import sys
 import zlib
 from collections.abc import Callable, Collection, Iterable, Reversible
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from .generators import generator_digest, global_generators
 from .walk import is_a
-
-if TYPE_CHECKING:
-    __all__ = ["generator_digest", "global_generators"]
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, enum.Enum, pathlib.PurePath)
 _BUFFERS = (bytearray, array.array, ctypes.Array, ctypes._SimpleCData)

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Iterator
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import nn
 
@@ -21,9 +21,6 @@ WHOLE_ATTRIBUTE_BYTES = 8 << 20
 _WRAPPED = ("dataset", "collate_fn", "__wrapped__")
 # fastai's loaders run these callbacks in the training process.
 _OUTSIDE_WORKERS = ("before_iter", "after_batch", "after_iter")
-
-if TYPE_CHECKING:
-    __all__ = ["own_fields"]
 
 
 class Members:

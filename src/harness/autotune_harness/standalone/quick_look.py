@@ -13,8 +13,8 @@ import torch
 
 from .code_names import is_users_class
 from .digests import array_digest, is_array, is_scalar, scalar_digest, size_bytes, tensor_version
-from .members import own_fields
-from .state import CONTAINERS, UNREADABLE, Snapshot, StateReader, items_of
+from .state import UNREADABLE, Snapshot, StateReader
+from .walk import CONTAINERS, items_of, keys_of, length_of, own_fields
 
 _QUICK_ITEMS, _QUICK_BYTES = 256, 4096
 
@@ -92,13 +92,11 @@ def _attributes(value: Any, names: set[str]) -> list[Any]:
 
 
 def _items(container: Any) -> list[Any]:
-    keys = dict.keys(container) if issubclass(type(container), dict) else ()
-    return [*keys, *items_of(container)]
+    return [*keys_of(container), *items_of(container)]
 
 
 def _length(container: Any) -> list[Any]:
-    base: Any = next(each for each in CONTAINERS if issubclass(type(container), each))
-    return [base.__len__(container)]
+    return [length_of(container)]
 
 
 def _is_alike(one: Any, other: Any) -> bool:

@@ -8,7 +8,7 @@ import logging
 import math
 import re
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch.utils.data import DataLoader
 
@@ -25,9 +25,6 @@ from .digests import (
 from .generators import generator_digest, global_generators
 from .members import WHOLE_ATTRIBUTE_BYTES, Members
 from .walk import CONTAINERS, Walk, is_a, items_of, keys_of
-
-if TYPE_CHECKING:
-    __all__ = ["CONTAINERS", "items_of"]
 
 # The nearest objects come first, so these limits apply only to what lies deep in a large data set.
 _MOST_PIECES = 4000

@@ -19,8 +19,9 @@ import torch
 
 from .code_names import is_users_class
 from .digests import SAMPLED_ELEMENTS, array_digest, is_array, is_scalar, sampled_items
-from .members import Members, own_fields
-from .state import CONTAINERS, UNREADABLE, Piece, Snapshot, StateReader, items_of
+from .members import Members
+from .state import UNREADABLE, Piece, Snapshot, StateReader
+from .walk import CONTAINERS, items_of, keys_of, own_fields
 
 # Pickling passes these on by their name alone.
 _IMPORTED = (type, FunctionType, ModuleType, logging.Logger)
@@ -126,7 +127,7 @@ def _parts(value: Any, members: Members) -> list[Any]:
     if is_array(value):
         return list(value.flat)
     if issubclass(type(value), CONTAINERS):
-        return [*(dict.keys(value) if isinstance(value, dict) else ()), *items_of(value)]
+        return [*keys_of(value), *items_of(value)]
     # A library fills private attributes as it is used.
     shows_all = is_users_class(type(value)) or isinstance(value, torch.nn.Module)
     named = sorted(members.of(value), key=lambda member: member[0])

@@ -11,7 +11,7 @@ from torch.utils._foreach_utils import _get_fused_kernels_supported_devices
 from ...base.monkey_patches import Call, MonkeyPatches
 from ...loop.hooks import LoopHooks
 from ...loop.listener import Listener
-from ...loop.optimizers import weights_of
+from ...loop.optimizers import is_fused, weights_of
 from ...standalone.identity_map import IdentityMap
 from ...standalone.optimizer_state import has_movable_step, set_fused
 from ..knob import Knob
@@ -25,7 +25,7 @@ class FusedOptimizer(Knob):
         self.loop.subscribe(_Fuser(value, self.loop, patches), patches)
 
     def read(self) -> bool:
-        return any(_is_fused(optimizer) for optimizer in self.loop.optimizers)
+        return any(is_fused(optimizer) for optimizer in self.loop.optimizers)
 
     def obstacle(self) -> str | None:
         reasons = [_obstacle(each) for each in self.loop.optimizers]
@@ -48,7 +48,7 @@ class _Fuser(Listener):
         if not self._due:
             return
         for optimizer in self._loop.optimizers:
-            if self._fused != _is_fused(optimizer) and not _obstacle(optimizer):
+            if self._fused != is_fused(optimizer) and not _obstacle(optimizer):
                 self._change(optimizer)
         self._due = False
 
@@ -79,10 +79,6 @@ class _Fuser(Listener):
         if optimizer in self._own:
             self._change(optimizer)
         return result
-
-
-def _is_fused(optimizer: Any) -> bool:
-    return any(group.get("fused") for group in optimizer.param_groups)
 
 
 def _obstacle(optimizer: Any) -> str | None:
