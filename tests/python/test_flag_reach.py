@@ -8,7 +8,7 @@ from autotune_harness.patch.editor import Editor
 from autotune_harness.patch.settings import Wanted
 from autotune_harness.patch.tracing import Lookup
 from autotune_harness.protocol.layout import checksum
-from autotune_harness.protocol.patch import Order
+from autotune_harness.protocol.patch import PatchRequest
 
 HARMLESS = [
     "with torch.autocast('cpu', enabled=args.amp): step()",
@@ -115,7 +115,9 @@ def changes_flag(folder, code, path=("amp",), other_path=("other",)):
         "sources": ["train.py"],
         "layout": layout,
     }
-    return Editor(Order(**fields)).set_setting([Lookup(path)], Wanted(True, False, set_by=SET_BY))
+    return Editor(PatchRequest(**fields)).set_setting(
+        [Lookup(path)], Wanted(True, False, set_by=SET_BY)
+    )
 
 
 @pytest.mark.parametrize("code", HARMLESS)

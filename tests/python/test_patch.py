@@ -16,7 +16,7 @@ from autotune_harness.patch.cells import NotebookSource
 from autotune_harness.patch.config_files import ConfigFile
 from autotune_harness.patch.source import Source
 from autotune_harness.patch.text import Unsafe
-from autotune_harness.protocol.patch import Order
+from autotune_harness.protocol.patch import PatchRequest
 from driver import SAME_WORKERS
 
 SCRIPT = """\
@@ -102,7 +102,7 @@ def adopt(run, tmp_path):
         fields |= {"folder": str(tmp_path), "command": command, "started_as": command}
         starts = before.effective.get("num_workers") == 0 and bool(settings.get("num_workers"))
         fields["workers"] = SAME_WORKERS | {"starts": starts}
-        proposal = propose(Order(**{**fields, **dict(job)}))
+        proposal = propose(PatchRequest(**{**fields, **dict(job)}))
         diff = []
         for file in proposal["files"]:
             (tmp_path / file["path"]).write_bytes(file["after"].encode("latin-1"))

@@ -49,7 +49,7 @@ def workers_share(loader: Any, piece: Piece) -> bool:
         return piece.is_shared
     # Pickling moves a tensor into shared memory, and copies a NumPy array out of it.
     if isinstance(piece.value, torch.Tensor):
-        return piece.value.is_cpu
+        return bool(piece.value.is_cpu)
     return piece.is_shared and not hasattr(piece.value, "base")
 
 
