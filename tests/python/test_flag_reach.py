@@ -107,7 +107,7 @@ def changes_flag(folder, code, path=("amp",), other_path=("other",)):
         "fixes": {},
     }
     command = ["python", "train.py"]
-    fields = dict.fromkeys(Order.__dataclass_fields__)
+    fields = dict.fromkeys(PatchRequest.__dataclass_fields__)
     fields |= {
         "folder": str(folder),
         "command": command,
