@@ -228,7 +228,7 @@ class _Trial(Listener, StepObserver):
         return batch
 
     def _drain(self, tracked: TrackedLoader, iterator: Any, take: Call) -> Any:
-        """The loader probe. The probe starts after one real step, which shows what the knobs did."""
+        """The loader probe, which starts after one real step, which shows what the knobs did."""
         self._loop.timeline.unfollow()
         while True:
             try:
