@@ -46,8 +46,10 @@ SAME_WORKERS = {"starts": False, "persists": False, "data_may_change": False}
 NOTHING_FOUND = {"workers": SAME_WORKERS, "validation_config": {}, "validation_keys": []}
 NOTHING_FOUND |= {"data_is_checked": True, "float32_layers": []}
 
+# Most scripts here have no `__main__` guard, which workers need from Python 3.14 on.
 HOST = """
-import runpy, torch
+import multiprocessing, runpy, torch
+multiprocessing.set_start_method("fork")
 {imports}
 len(torch.utils.data.DataLoader([0]))
 runpy.run_path(open("next").read(), run_name="__main__")

@@ -1,6 +1,7 @@
 """Runs the cases of `test_run.py` from standard input, each in a fork that has imported torch."""
 
 import json
+import multiprocessing
 import os
 import sys
 import traceback
@@ -35,6 +36,7 @@ def load(folder):
 
 warnings.simplefilter("ignore")
 torch.set_num_threads(1)
+multiprocessing.set_start_method("fork")
 for line in sys.stdin:
     if os.fork() == 0:
         os.dup2(1, 2)
