@@ -94,6 +94,11 @@ impl Attempt {
         self.ending == Ending::RanOut
     }
 
+    /// `None` unless the process waits for blocks.
+    pub fn saved_bytes(&self) -> Option<u64> {
+        if let Ending::AtFirstUpdate { saved_bytes } = self.ending { Some(saved_bytes) } else { None }
+    }
+
     /// Notes a signal that Python turned into an exception, and that the exit status therefore hides.
     pub fn look_for_outside_stop(&mut self, log: &Path) {
         let message = self.outcome.message.as_deref().unwrap_or_default();

@@ -1,28 +1,50 @@
 //! One launch of the user's command, with its ranks and the process that runs its blocks.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 
 use super::protect::Layer;
 use super::server::{Notes, Server};
+use super::workspace::Workspace;
 use crate::error::OutOfTime;
 use crate::platform::link::Link;
 use crate::platform::proc;
+use crate::protocol::control::MOUNT_FAILED_EXIT_CODE;
 use crate::protocol::trial::Start;
 use crate::runner::attempt::Attempt;
 use crate::runner::burst;
 use crate::runner::ranks::OtherRanks;
+use crate::runner::recovery::Facts;
 use crate::runner::temporary_disk::TemporaryDisk;
 use crate::runner::watchdog::Watchdog;
 use crate::runner::{Request, log, stopping, usage};
 use crate::space::{Config, knob};
 use crate::trial::Status;
+use crate::workload::Script;
 
 /// A block gets as long to stop as a new process would take to start, and this much more to undo itself.
 const UNDO_TIMEOUT: Duration = Duration::from_secs(2);
 /// At the end of a budget a block gets no more than this.
 const LATE_STOP_TIMEOUT: Duration = Duration::from_millis(700);
+/// Making this many bytes of files again is taken to cost more than a launch.
+const LARGE_SETUP_BYTES: u64 = 16 << 20;
+
+/// A request as one process is to run it.
+pub struct Order<'a> {
+    pub request: &'a Request,
+    /// The command, with its placeholders filled.
+    pub script: Script,
+    /// What the harness is told.
+    pub start: Start,
+}
+
+impl Order<'_> {
+    pub fn can_be_block_of(&self, launch: &Launch) -> bool {
+        let training = launch.training.as_ref().filter(|_| launch.server.script == self.script);
+        training.is_some_and(|training| training.fixed == fixed_per_process(&self.start.config))
+    }
+}
 
 pub struct Launch {
     /// Declared first so that it is dropped first, before the files that its processes use.
@@ -40,21 +62,21 @@ pub struct Training {
     /// When the process left the fork point, in seconds since 1970.
     pub forked_at: f64,
     /// See [`fixed_per_process`].
-    pub fixed: Config,
+    fixed: Config,
     /// What another such process would take to start.
     pub restart_s: f64,
-    pub saved_bytes: u64,
+    saved_bytes: u64,
     pub blocks: usize,
     /// The process sees the set-up files of earlier ones.
     pub sees_setup_files: bool,
     /// The process has written much on its way, such as a download, which others see only once it has ended.
     pub has_large_setup: bool,
     /// The host memory that the process held once its first block was undone.
-    pub idle_bytes: Option<u64>,
+    idle_bytes: Option<u64>,
 }
 
 /// The values of the knobs that a process cannot take back.
-pub fn fixed_per_process(config: &Config) -> Config {
+fn fixed_per_process(config: &Config) -> Config {
     let mut fixed = config.clone();
     fixed.retain(|name, _| knob::FIXED_PER_PROCESS.contains(&name.as_str()));
     fixed
@@ -70,6 +92,72 @@ impl Training {
 }
 
 impl Launch {
+    pub fn start(Order { request, script, .. }: &Order, workspace: &mut Workspace) -> Result<Self> {
+        let ((command, stack), other_ranks) = (workspace.command(script, request)?, OtherRanks::open()?);
+        let server = Server::launch(command, script.clone(), stack, workspace, &other_ranks, &request.log)?;
+        Ok(Self { server, other_ranks, training: None })
+    }
+
+    /// Runs `order` in the process at the fork point, or in a fork of it. The wait for that process `began`
+    /// earlier. Gives `None` if it turns out not to train, and its launcher goes on to another script.
+    pub fn train(
+        &mut self,
+        Order { request, script, start }: &Order,
+        forked: bool,
+        began: Instant,
+        workspace: &mut Workspace,
+    ) -> Result<Option<(Attempt, Facts, Training)>> {
+        let Self { server, other_ranks, .. } = self;
+        let mut stack = server.stack.clone();
+        if forked {
+            stack = workspace.setup.stack(workspace.protection.new_layer()?, &stack);
+        }
+        let sees_setup_files = stack.len() > 1 + usize::from(forked);
+        let waited_s = began.elapsed().as_secs_f64();
+        let forked_at = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+        let view = forked.then_some((&workspace.protection, &stack[..]));
+        let (mut attempt, notes) = server.trial(request, start.clone(), other_ranks, view)?;
+        let mut facts = workspace.review(&attempt, request, script, sees_setup_files)?;
+        let outcome = &mut attempt.outcome;
+        outcome.startup_s = outcome.startup_s.map(|startup_s| startup_s + waited_s);
+        outcome.launch_s = if forked { waited_s } else { 0.0 };
+        if let Some(check) = &notes.no_cuda {
+            facts.lacked_cuda =
+                workspace.cuda_outside.calls_for_retry(check, script, &workspace.protection)?;
+        }
+        let crashed_in_setup =
+            outcome.status == Status::Crashed && outcome.ready.is_none() && notes.began_at.is_none();
+        if crashed_in_setup && !facts.lacked_cuda {
+            facts.child_trains = other_ranks.child_trains;
+            if forked && notes.exit.and_then(|exit| exit.code()) == Some(MOUNT_FAILED_EXIT_CODE) {
+                facts.overlay_fault = workspace.protection.mount_fault();
+            }
+            let clean = notes.exit.filter(|exit| exit.success());
+            let goes_on = if forked { clean.is_some() } else { notes.exit.is_none() && server.is_running() };
+            if goes_on && server.has_launcher() && !facts.child_trains {
+                return Ok(None);
+            }
+            attempt = clean.map_or(attempt, |exit| Attempt::exited_untrained(exit, &request.log));
+        }
+        let has_large_setup = attempt.saved_bytes().is_some()
+            && !workspace.setup.has_contributors()
+            && [&stack[0], &server.stack[0]].iter().any(|layer| layer.bytes() > LARGE_SETUP_BYTES);
+        let training = Training {
+            has_large_setup,
+            sees_setup_files,
+            notes,
+            stack,
+            forked,
+            forked_at,
+            fixed: fixed_per_process(&start.config),
+            restart_s: began.elapsed().as_secs_f64() - attempt.outcome.launch_s,
+            saved_bytes: attempt.saved_bytes().unwrap_or(0),
+            blocks: 0,
+            idle_bytes: None,
+        };
+        Ok(Some((attempt, facts, training)))
+    }
+
     /// The process that holds most of the launch's memory.
     pub fn pid(&self) -> Option<u32> {
         let forked = self.training.as_ref().and_then(|training| training.notes.forked_pid);

@@ -3,42 +3,21 @@
 //! A new process is a fork of a launch that has stopped before it trains. Where a fork is not safe, the launch
 //! itself goes on to train, and the next process needs another launch.
 
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use super::launch::{Launch, Training, fixed_per_process};
+use super::launch::{Launch, Order, Training};
 use super::processes;
 use super::setup::Sharing;
 use super::workspace::Workspace;
-use crate::protocol::control::MOUNT_FAILED_EXIT_CODE;
-use crate::protocol::trial::Start;
-use crate::runner::Request;
-use crate::runner::attempt::{Attempt, Ending};
+use crate::runner::attempt::Attempt;
 use crate::runner::recovery::{Block, Facts, Place, Remedy, Retry};
 use crate::trial::{Outcome, Status};
-use crate::workload::{MOST_LAUNCHES, Script};
+use crate::workload::MOST_LAUNCHES;
 
 /// A fork is cheap if it gets to its first update within this time.
 const CHEAP_FORK_S: f64 = 2.0;
-/// Making this many bytes of files again is taken to cost more than a launch.
-const LARGE_SETUP_BYTES: u64 = 16 << 20;
-
-/// A request as one process is to run it.
-pub struct Order<'a> {
-    pub request: &'a Request,
-    /// The command, with its placeholders filled.
-    pub script: Script,
-    /// What the harness is told.
-    pub start: Start,
-}
-
-impl Order<'_> {
-    fn can_be_block_of(&self, launch: &Launch) -> bool {
-        let training = launch.training.as_ref().filter(|_| launch.server.script == self.script);
-        training.is_some_and(|training| training.fixed == fixed_per_process(&self.start.config))
-    }
-}
 
 pub struct Launches {
     /// The most recently used comes last. This field is declared first so that it is dropped before the
@@ -150,7 +129,7 @@ impl Launches {
             self.alive.iter().any(|launch| launch.training.is_some() || launch.server.script != order.script);
         let (attempt, facts) = self.start(order)?;
         let facts = Facts { place: Place::BeforeBlocks { had_company }, ..facts };
-        let waits = matches!(attempt.ending, Ending::AtFirstUpdate { .. }) && !facts.lacked_cuda;
+        let waits = attempt.saved_bytes().is_some() && !facts.lacked_cuda;
         let Some(launch) = self.alive.last_mut().filter(|_| waits) else { return Ok(Some((attempt, facts))) };
         if !launch.stop(order.request)? {
             self.end_trainings();
@@ -186,92 +165,39 @@ impl Launches {
 
     /// Runs `order` in a new process. A process that then waits for blocks stays, in the last launch.
     pub fn start(&mut self, order: &Order) -> Result<(Attempt, Facts)> {
-        let (Order { request, script, start }, began) = (order, Instant::now());
+        let (request, began) = (order.request, Instant::now());
         let mut launch = self.free_launch(order)?;
-        launch.other_ranks.begin(request, start)?;
+        launch.other_ranks.begin(request, &order.start)?;
         // A launcher may run other scripts before the one that trains.
-        loop {
-            let Launch { server, other_ranks, .. } = &mut launch;
-            let mut sees_setup_files = server.stack.len() > 1;
-            let parked = match server.park(request, other_ranks)? {
-                Ok(_) if server.released < self.launchers => {
-                    server.move_on()?;
-                    continue;
-                }
+        let (attempt, facts, training) = loop {
+            let parked = match launch.server.park(request, &mut launch.other_ranks)? {
                 Ok(parked) => parked,
-                Err(attempt) => {
-                    let facts = self.workspace.review(&attempt, request, script, sees_setup_files)?;
-                    return Ok((*attempt, facts));
+                Err(failure) => {
+                    let saw_setup_files = launch.server.stack.len() > 1;
+                    let facts = self.workspace.review(&failure, request, &order.script, saw_setup_files)?;
+                    return Ok((*failure, facts));
                 }
             };
-            if request.patched.is_none() {
-                self.forks.obstacle = self.forks.ban.clone().or(parked.obstacle);
-            }
-            let forked = request.patched.is_none() && self.forks.obstacle.is_none();
-            let Workspace { setup, protection, .. } = &mut self.workspace;
-            let stack = if forked {
-                setup.stack(protection.new_layer()?, &server.stack)
-            } else {
-                server.stack.clone()
-            };
-            sees_setup_files |= forked && stack.len() > 2;
-            let (waited_s, forked_at) = (began.elapsed().as_secs_f64(), now());
-            let view = forked.then_some((&*protection, &stack[..]));
-            let (mut attempt, notes) = server.trial(request, start.clone(), other_ranks, view)?;
-            let mut facts = self.workspace.review(&attempt, request, script, sees_setup_files)?;
-            let Workspace { cuda_outside, protection, setup, .. } = &mut self.workspace;
-            let outcome = &mut attempt.outcome;
-            outcome.startup_s = outcome.startup_s.map(|startup_s| startup_s + waited_s);
-            outcome.launch_s = if forked { waited_s } else { 0.0 };
-            if let Some(check) = &notes.no_cuda {
-                facts.lacked_cuda = cuda_outside.calls_for_retry(check, script, protection)?;
-            }
-            if outcome.status == Status::Crashed && outcome.ready.is_none() && notes.began_at.is_none() {
-                facts.child_trains = other_ranks.child_trains;
-                if forked && notes.exit.and_then(|exit| exit.code()) == Some(MOUNT_FAILED_EXIT_CODE) {
-                    facts.overlay_fault = protection.mount_fault();
+            if launch.server.released >= self.launchers {
+                if request.patched.is_none() {
+                    self.forks.obstacle = self.forks.ban.clone().or(parked.obstacle);
                 }
-                let clean = notes.exit.filter(|exit| exit.success());
-                let goes_on =
-                    if forked { clean.is_some() } else { notes.exit.is_none() && server.is_running() };
-                if facts.child_trains {
-                    self.launchers = server.released + 1;
-                } else if server.has_launcher() && goes_on && !facts.lacked_cuda {
-                    server.move_on()?;
-                    continue;
+                let forks = request.patched.is_none() && self.forks.obstacle.is_none();
+                if let Some(trained) = launch.train(order, forks, began, &mut self.workspace)? {
+                    break trained;
                 }
-                attempt = clean.map_or(attempt, |exit| Attempt::exited_untrained(exit, &request.log));
             }
-            if facts.lacked_cuda || facts.child_trains {
-                return Ok((attempt, facts));
-            }
-            let saved_bytes = if let Ending::AtFirstUpdate { saved_bytes } = attempt.ending {
-                Some(saved_bytes)
-            } else {
-                None
-            };
-            let has_large_setup = saved_bytes.is_some()
-                && !setup.has_contributors()
-                && [&stack[0], &server.stack[0]].iter().any(|layer| layer.bytes() > LARGE_SETUP_BYTES);
-            launch.training = Some(Training {
-                has_large_setup,
-                sees_setup_files,
-                notes,
-                stack,
-                forked,
-                forked_at,
-                fixed: fixed_per_process(&start.config),
-                restart_s: began.elapsed().as_secs_f64() - attempt.outcome.launch_s,
-                saved_bytes: saved_bytes.unwrap_or(0),
-                blocks: 0,
-                idle_bytes: None,
-            });
-            self.alive.push(launch);
-            if saved_bytes.is_none() {
+            launch.server.move_on()?;
+        };
+        if facts.child_trains {
+            self.launchers = launch.server.released + 1;
+        } else if !facts.lacked_cuda {
+            self.alive.push(Launch { training: Some(training), ..launch });
+            if attempt.saved_bytes().is_none() {
                 self.end_training(self.alive.len() - 1);
             }
-            return Ok((attempt, facts));
         }
+        Ok((attempt, facts))
     }
 
     /// A launch of the order's command in which no process trains.
@@ -297,7 +223,7 @@ impl Launches {
         if let Some(index) = self.alive.iter().position(is_free) {
             return Ok(self.alive.remove(index));
         }
-        let launch = self.workspace.launch(order.script.clone(), order.request)?;
+        let launch = Launch::start(order, &mut self.workspace)?;
         self.costs.launches += 1;
         Ok(launch)
     }
@@ -353,8 +279,4 @@ impl Launches {
             self.workspace.setup.keep(&script, launch_layer, &training.stack[0], began_at);
         }
     }
-}
-
-fn now() -> f64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }

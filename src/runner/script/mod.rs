@@ -28,7 +28,8 @@ use anyhow::Result;
 
 pub use self::interpreter::describe_python;
 use self::knowledge::{Blocks, Knowledge};
-use self::launches::{Launches, Order};
+use self::launch::Order;
+use self::launches::Launches;
 pub use self::patch::write_patch;
 pub use self::protect::{ProtectionKind, ProtectionSummary, protection_for};
 pub use self::real::run_for_real;

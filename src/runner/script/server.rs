@@ -10,12 +10,13 @@ use anyhow::{Context, Result, bail};
 use super::package::cannot_start;
 use super::processes;
 use super::protect::{Layer, Protection};
+use super::workspace::Workspace;
 use crate::platform::guardian::Guarded;
 use crate::platform::link::{Link, Listener, Received};
 use crate::platform::process::exit_status;
 use crate::protocol::control::{CudaCheck, Order, Report};
 use crate::protocol::trial::Start;
-use crate::runner::attempt::{Attempt, Ending};
+use crate::runner::attempt::Attempt;
 use crate::runner::burst;
 use crate::runner::process::Process;
 use crate::runner::ranks::OtherRanks;
@@ -89,8 +90,7 @@ impl Server {
         mut command: Command,
         script: Script,
         stack: Vec<Layer>,
-        protection: &Protection,
-        harness: &Path,
+        Workspace { protection, package, .. }: &Workspace,
         other_ranks: &OtherRanks,
         log: &Path,
     ) -> Result<Self> {
@@ -104,13 +104,12 @@ impl Server {
         )?;
         log::open(log)?;
         let process = Process::spawn(&mut command, log).map_err(|error| cannot_start(&script, &error))?;
-        let harness = harness.to_owned();
         Ok(Self {
             process,
             link: None,
             control,
             trials,
-            harness,
+            harness: package.path().to_owned(),
             disk: protection.disk().clone(),
             script,
             stack,
@@ -229,7 +228,7 @@ impl Server {
                 let attempt = burst::drive(&mut link, start, Some(other_ranks), watchdog, &mut |timeout| {
                     self.exit(timeout, forked, notes)
                 })?;
-                notes.link = matches!(attempt.ending, Ending::AtFirstUpdate { .. }).then_some(link);
+                notes.link = attempt.saved_bytes().map(|_| link);
                 return Ok(attempt);
             }
             let gone = exit.map(|exit| Attempt::exited(Some(exit), &watchdog.request.log));

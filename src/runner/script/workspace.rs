@@ -8,10 +8,8 @@ use anyhow::{Context, Result};
 
 use super::card::CudaOutside;
 use super::file_watch::FileWatch;
-use super::launch::Launch;
 use super::package::Package;
 use super::protect::{Layer, NO_SCRATCH, Protection};
-use super::server::Server;
 use super::setup::SharedSetup;
 use super::{explain, submission, tracebacks};
 use crate::device::DeviceId;
@@ -19,7 +17,6 @@ use crate::protocol::patch::Patch;
 use crate::protocol::trial::Finding;
 use crate::runner::Request;
 use crate::runner::attempt::Attempt;
-use crate::runner::ranks::OtherRanks;
 use crate::runner::recovery::Facts;
 use crate::trial::Outcome;
 use crate::workload::Script;
@@ -44,7 +41,7 @@ pub struct Workspace {
     pub setup: SharedSetup,
     files: FileWatch,
     pub protection: Protection,
-    package: Package,
+    pub package: Package,
     pub device: DeviceId,
     pub cuda_outside: CudaOutside,
     /// Says that the protection has changed. It is added to the next outcome.
@@ -68,13 +65,13 @@ impl Workspace {
         })
     }
 
-    /// Starts the command, whose placeholders are filled.
-    pub fn launch(&mut self, script: Script, request: &Request) -> Result<Launch> {
-        let mut command = self.package.command(&script, &self.device)?;
+    /// The command that launches `script`, whose placeholders are filled, and the layers of its files.
+    pub fn command(&mut self, script: &Script, request: &Request) -> Result<(Command, Vec<Layer>)> {
+        let mut command = self.package.command(script, &self.device)?;
         command.envs(ENVIRONMENT).env("AUTOTUNE_SEED", request.seed.to_string());
         command.envs(request.patched.is_none().then_some(SPARE_CUDA));
         script.let_start_ranks(&mut command);
-        self.files.attach(&mut command, &script);
+        self.files.attach(&mut command, script);
         submission::forbid(&mut command, self.package.path())?;
         if script.variable("PYTHONHASHSEED").is_none() {
             // A vocabulary that is built from a set must come out the same in every launch.
@@ -86,10 +83,7 @@ impl Workspace {
         if let Some(patch) = &request.patched {
             stack.insert(1, self.patched_layer(patch, &script.folder, &mut command)?);
         }
-        let (other_ranks, harness) = (OtherRanks::open()?, self.package.path());
-        let server =
-            Server::launch(command, script, stack, &self.protection, harness, &other_ranks, &request.log)?;
-        Ok(Launch { server, other_ranks, training: None })
+        Ok((command, stack))
     }
 
     /// A layer that holds the edited files, in which `command` is to find them.
