@@ -18,6 +18,9 @@ from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset, random_
 from torchvision import datasets, transforms, tv_tensors
 from torchvision.transforms import v2
 
+# The cache reads bytecode and syntax trees, which differ between versions of Python.
+pytestmark = pytest.mark.newest_python
+
 LENGTH, EPOCHS = 64, 6
 # A file's position counts the calls in all workers, and is no state of a data set.
 COUNTER = tempfile.mkstemp()[0]

@@ -42,7 +42,8 @@ RARELY = "value = index == 10**6 and "
 
 
 def case(name, kind, state, read, **parts):
-    return pytest.param(kind, state, parts | {"read": read}, id=name)
+    marks = [pytest.mark.newest_python] if parts.get("method") == "forkserver" else []
+    return pytest.param(kind, state, parts | {"read": read}, id=name, marks=marks)
 
 
 @pytest.mark.parametrize(
@@ -115,6 +116,14 @@ def case(name, kind, state, read, **parts):
             "value = self.epoch[0]",
             main="data.epoch = np.frombuffer(torch.zeros(2).share_memory_().numpy())",
             each_epoch="data.epoch[0] = epoch",
+        ),
+        case(
+            "an attribute that pickling leaves out",
+            DIFFERS,
+            "dataset.level",
+            RARELY + "self.level",
+            methods="def __getstate__(self): return {}",
+            main="data.level = 1",
         ),
         case("no guard", CANNOT, "start training again at", "value = 0", guard="True"),
         case(
@@ -278,6 +287,7 @@ def trains(tmp_path_factory):
         yield trains
 
 
+@pytest.mark.newest_python
 @pytest.mark.parametrize(("method", "config"), [("forkserver", RESTARTING), ("spawn", PERSISTENT)])
 def test_spawned_workers_share_one_cache_in_every_epoch(trains, method, config):
     cached = trains("cache_samples", config, method, noise=1)
@@ -286,6 +296,7 @@ def test_spawned_workers_share_one_cache_in_every_epoch(trains, method, config):
     assert cached["hits"] > 40
 
 
+@pytest.mark.newest_python
 def test_a_real_run_gives_its_cache_to_spawned_workers(trains):
     cached = trains("run", RESTARTING | {"cache": "memory"})
     assert cached["steps"] == trains("plain", {})["steps"]

@@ -12,6 +12,9 @@ import pytest
 from autotune_harness.patch import joined_modules
 from driver import HARNESS, MODEL, NOTHING_FOUND, PRELUDE, SAME_WORKERS
 
+# The guard counts references, which differs between versions of Python.
+pytestmark = pytest.mark.newest_python
+
 # Each case runs in a fork, and says for each step the level and the index in its batch, and the
 # process that loaded it.
 HOST = """
