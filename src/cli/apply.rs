@@ -43,14 +43,14 @@ pub fn apply(&Arguments { winner: ref arguments, dry_run, undo }: &Arguments) ->
     }
     let report = Report::new(record.clone());
     let winner = report.summary.recommended(arguments.allow_recipe_change);
-    // A patch that failed its proof, or that an earlier version wrote, leaves no winner.
+    // A patch that failed its proof leaves no winner.
     let has_a_patch = report.summary.best.changes.is_empty() && !record.patched.is_empty();
     let patch = match PatchSummary::of(&report.record, &report.standings, winner) {
-        Some(patch) => patch,
+        Some(patch) if report.can_apply(winner) => patch,
         None if winner.changes.is_empty() && record.finalists.is_some() && !has_a_patch => {
             return say(&["Nothing was proven faster, so there is nothing to apply.".to_owned()]);
         }
-        None => {
+        _ => {
             say(&patch::by_hand(&report, winner))?;
             let why = match record.finalists {
                 None => "the sweep is unfinished",

@@ -25,7 +25,7 @@ use std::thread;
 
 use anyhow::Result;
 
-use crate::analysis::{Standings, Summary};
+use crate::analysis::{Standings, Summary, Winner};
 use crate::journal::{self, Record, folder};
 use crate::protocol::patch::EditedFile;
 use crate::secrets::Secrets;
@@ -63,6 +63,11 @@ impl Report {
 
     pub fn summary_json(&self) -> Result<String> {
         Ok(serde_json::to_string_pretty(&self.summary)? + "\n")
+    }
+
+    /// A patch of an earlier release has had no attempt at a proof, so it is shown but never applied.
+    pub fn can_apply(&self, winner: &Winner) -> bool {
+        self.record.all_attempts().any(|(patched, _)| patched.config == winner.setting.config)
     }
 
     /// Edited files as the lines of a diff, with their secrets masked.

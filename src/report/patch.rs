@@ -23,6 +23,8 @@ pub struct PatchText {
     pub command: Option<String>,
     /// The diff of all files but a notebook.
     pub diff: Vec<String>,
+    /// Whether `autotune apply` makes the change.
+    pub can_apply: bool,
     /// What the patch puts into `autotune_fixes.py`, which `diff` leaves out.
     pub added: Vec<String>,
     /// A notebook's cells that change, each with its whole new text.
@@ -65,6 +67,7 @@ pub fn of(report: &Report, winner: &Winner) -> PatchText {
     PatchText {
         command: Some(patch.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")),
         diff: report.diff_lines(&others),
+        can_apply: report.can_apply(winner),
         added: super::diff::added(&others),
         cells: notebooks.iter().flat_map(|file| file.cells.iter().map(|cell| new_cell(file, cell))).collect(),
         proof: Some(proof(&patch)),

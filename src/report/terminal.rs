@@ -206,7 +206,7 @@ fn remarks(report: &Report, detail: Findings, screen: Screen) -> Vec<String> {
 
 fn closing(report: &Report, out: &Path) -> Vec<String> {
     let folder = advice::shell_word(&out.to_string_lossy());
-    let patch = report.summary.patch.as_ref();
+    let patch = report.summary.patch.as_ref().filter(|_| report.can_apply(&report.summary.best_same_recipe));
     let runnable = patch.is_some_and(|patch| !patch.through_run);
     let has_patch = patch.is_some_and(|patch| patch.file.is_some());
     let lines = [
