@@ -1,4 +1,4 @@
-//! Reads the text files that users write, and suggests what a misspelt word meant.
+//! Reads the text that users write, and makes text safe to show to them.
 
 use std::fs::File;
 use std::io::Read;
@@ -52,6 +52,19 @@ pub fn is_formula(cell: &str) -> bool {
 /// One line with no control characters, which a terminal would obey and SVG forbids.
 pub fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), " ")
+}
+
+/// Safe to paste into a POSIX shell.
+pub fn shell_word(word: &str) -> String {
+    shlex::try_quote(word).map_or_else(|_| word.replace('\0', ""), String::from)
+}
+
+pub fn shell_line(words: &[String]) -> String {
+    words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
+}
+
+pub fn shell_path(path: &Path) -> String {
+    printable(&shell_word(&path.to_string_lossy()))
 }
 
 /// Advice on a word that is none of `accepted`: the nearest, if one is near, and the whole list.

@@ -11,8 +11,8 @@ use crate::commands::apply::{self, Applied, Change};
 use crate::error::bad_input;
 use crate::journal::{self, Record};
 use crate::protocol::patch::{Bytes, EditedFile};
-use crate::report::{Report, patch, shell_word};
-use crate::text::printable;
+use crate::report::{Report, patch};
+use crate::text::{printable, shell_path};
 use crate::workload::Workload;
 
 #[derive(clap::Args)]
@@ -71,10 +71,9 @@ pub fn apply(&Arguments { winner: ref arguments, dry_run, undo }: &Arguments) ->
         preview(&report, &changes)
     } else {
         apply::write(&changes)?;
-        let folder = printable(&shell_word(&arguments.folder.to_string_lossy()));
-        let project = arguments.project.as_ref().map(|project| shell_word(&project.to_string_lossy()));
-        let project =
-            project.map(|project| format!(" --project {}", printable(&project))).unwrap_or_default();
+        let folder = shell_path(&arguments.folder);
+        let project = arguments.project.as_ref().map(|project| format!(" --project {}", shell_path(project)));
+        let project = project.unwrap_or_default();
         vec![describe(&changes, "Changed"), format!("To undo that: autotune apply {folder}{project} --undo")]
     };
     lines.extend(patch::after_applying(&report, winner));

@@ -10,7 +10,7 @@ use clap::Args;
 use super::answer;
 use crate::commands::init;
 use crate::error::bad_input;
-use crate::report::shell_word;
+use crate::text::shell_path;
 
 #[derive(Args)]
 #[command(after_help = "Example:
@@ -31,8 +31,5 @@ pub fn init(Arguments { file }: &Arguments) -> Result<()> {
     })?;
     let written = new.write_all(text.as_bytes()).inspect_err(|_| drop(fs::remove_file(file)));
     written.with_context(|| format!("cannot write {name}"))?;
-    answer(&format!(
-        "Wrote {name}. Edit it, then run: autotune sweep {}\n",
-        shell_word(&file.to_string_lossy())
-    ))
+    answer(&format!("Wrote {name}. Edit it, then run: autotune sweep {}\n", shell_path(file)))
 }

@@ -25,8 +25,9 @@ use arguments::{Cli, Command};
 use clap::{CommandFactory, Parser};
 
 use crate::error::{BadInput, Interrupted};
+use crate::platform::cuda_driver;
 use crate::secrets::Secrets;
-use crate::{machine, slots, spec};
+use crate::{slots, spec};
 
 /// The secrets of the one workload that this process runs.
 static SECRETS: OnceLock<Secrets> = OnceLock::new();
@@ -71,7 +72,7 @@ fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Init(arguments) => init::init(&arguments)?,
         Command::Slot => slots::serve()?,
         Command::MaskLogs { folder } => measuring::mask_logs(&folder)?,
-        Command::Card => answer(&machine::cuda::first_card_uuids().join("\n"))?,
+        Command::Card => answer(&cuda_driver::first_card_uuids().join("\n"))?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "autotune", &mut script);

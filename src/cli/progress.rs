@@ -11,6 +11,7 @@ use crate::journal::{Purpose, Record, Trial};
 use crate::space::{Config, describe};
 use crate::sweep::Progress;
 use crate::text::printable;
+use crate::trial::Outcome;
 
 pub struct Display {
     quiet: bool,
@@ -57,15 +58,8 @@ impl Display {
                 self.line(&trial_line(trial, &changes));
             }
             Progress::Validated { outcome, settings } => {
-                if let Some(rate) = outcome.rate {
-                    let rate = format!("{}/s", figures::rate(rate.per_s));
-                    self.line(&format!(
-                        "{:>4} {:<11} {:<7} {rate:>10}  {}",
-                        "",
-                        "validation",
-                        outcome.status,
-                        label(&settings)
-                    ));
+                if outcome.rate.is_some() {
+                    self.line(&row("", "validation", outcome, &settings));
                 }
             }
             Progress::Outlook { tried, total, left_s } => {
@@ -119,12 +113,15 @@ impl Display {
 }
 
 fn trial_line(trial: &Trial, changes: &Config) -> String {
-    let outcome = &trial.outcome;
     let phase = match trial.purpose.probe() {
         Some(probe) if probe.stage().is_some() => format!("{} only", probe.name()),
         Some(probe) => probe.name().to_owned(),
         None => trial.purpose.phase().to_owned(),
     };
+    row(&trial.id.to_string(), &phase, &trial.outcome, changes)
+}
+
+fn row(id: &str, phase: &str, outcome: &Outcome, changes: &Config) -> String {
     let rate = outcome.rate.map(|rate| format!("{}/s", figures::rate(rate.per_s))).unwrap_or_default();
     let why = outcome
         .message
@@ -132,5 +129,5 @@ fn trial_line(trial: &Trial, changes: &Config) -> String {
         .filter(|_| outcome.status.has_failed())
         .map(|why| format!(": {why}"))
         .unwrap_or_default();
-    format!("{:>4} {phase:<11} {:<7} {rate:>10}  {}{why}", trial.id, outcome.status, label(changes))
+    format!("{id:>4} {phase:<11} {:<7} {rate:>10}  {}{why}", outcome.status, label(changes))
 }

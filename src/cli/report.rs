@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::answer;
 use crate::report::terminal::{self, Screen};
-use crate::report::{Choice, Drawing, Report};
+use crate::report::{Choice, Report};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -36,7 +36,7 @@ pub struct Arguments {
 
 pub fn report(Arguments { folder, x, y, facet, svg, json }: Arguments) -> Result<()> {
     let report = Report::read(&folder)?;
-    report.write_with(&folder, &Drawing { choice: Choice { x, y, facet }, svg })?;
+    report.write_with(&folder, &Choice { x, y, facet }, svg)?;
     show(&report, &folder, json)
 }
 

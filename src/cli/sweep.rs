@@ -9,11 +9,11 @@ use super::{answer, hide, note};
 use crate::commands::results;
 use crate::error::Interrupted;
 use crate::figures;
-use crate::report::shell_word;
 use crate::runner::interrupt;
 use crate::space::describe;
 use crate::spec::Spec;
 use crate::sweep::{self, Executor, Preview};
+use crate::text::shell_line;
 
 pub fn sweep(mut spec: Spec, options: &Options) -> Result<()> {
     hide(spec.secrets());
@@ -71,8 +71,7 @@ fn in_words(preview: &Preview) -> String {
         "{} points; {} would try at most {} configurations{time}.",
         preview.points, preview.strategy, preview.most_trials
     ));
-    let words = preview.srun.iter().flatten().map(|word| shell_word(word)).collect::<Vec<_>>();
-    lines.extend(preview.srun.is_some().then(|| format!("Each slot: srun {}", words.join(" "))));
+    lines.extend(preview.srun.iter().map(|arguments| format!("Each slot: srun {}", shell_line(arguments))));
     lines.extend((preview.slots > 1).then(|| format!("{} trials would run at a time.", preview.slots)));
     lines.join("\n")
 }

@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::Args;
 
 use crate::error::bad_input;
-use crate::report::shell_word;
 use crate::spec::{Spec, flags};
+use crate::text::shell_path;
 use crate::workload::notebook::is_notebook;
 
 #[derive(Args)]
@@ -29,7 +29,7 @@ impl WorkloadArguments {
                 flags::tune(flags::notebook_command(file, self.python)?, knobs)
             }
             Some(file) if is_script(file) => {
-                let script = shell_word(&file.to_string_lossy());
+                let script = shell_path(file);
                 Err(bad_input!("a script goes after `--`: autotune {subcommand} -- python {script}"))
             }
             Some(file) => Err(bad_input!(

@@ -4,7 +4,6 @@ mod checks;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
@@ -20,9 +19,9 @@ use crate::protocol::doctor::Interpreter;
 use crate::protocol::trial::Device;
 use crate::runner::native::NativeRunner;
 use crate::runner::script;
-use crate::runner::{Request, Runner, Timeouts};
+use crate::runner::{Runner, Timeouts};
 use crate::space::Config;
-use crate::trial::meter::Effort;
+use crate::sweep::plain_request;
 use crate::workload::Script;
 
 const NATIVE_TIMEOUT: Duration = Duration::from_secs(90);
@@ -67,13 +66,7 @@ impl Facts {
             (script.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).into(), native.into())
         });
         let here = std::env::current_dir().context("the current folder is gone");
-        let here = here.map(|folder| Script {
-            command: Vec::new(),
-            env: BTreeMap::new(),
-            folder,
-            ..Script::default()
-        });
-
+        let here = here.map(|folder| Script { folder, ..Script::default() });
         Self {
             machine: Machine::detect(),
             online_cores: proc::online_cores(),
@@ -94,24 +87,8 @@ fn ask_native() -> Result<Device> {
     let data = scratch.path().join("images");
     fs::create_dir(&data)?;
     image::RgbImage::new(32, 32).save(data.join("black.png"))?;
-    let request = Request {
-        config: Config::new(),
-        probe: None,
-        seed: 0,
-        shuffle_seed: 0,
-        effort: Effort::PROBE,
-        rival: None,
-        periodic: Vec::new(),
-        timeouts: Timeouts { total: NATIVE_TIMEOUT, silence: NATIVE_TIMEOUT },
-        deadline: None,
-        reserve: Duration::ZERO,
-        sustain: None,
-        cold: false,
-        patched: None,
-        inspect: false,
-        script: Default::default(),
-        log: scratch.path().join("log"),
-    };
+    let timeouts = Timeouts { total: NATIVE_TIMEOUT, silence: NATIVE_TIMEOUT };
+    let request = plain_request(Config::new(), 0, timeouts, scratch.path().join("log"));
     Ok(NativeRunner::new("tiny-cnn", Some(data), &DeviceId::Auto)?.survey(&request)?.device)
 }
 

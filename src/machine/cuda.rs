@@ -5,12 +5,10 @@
 use std::ffi::OsString;
 use std::process::{Command, Stdio};
 
-pub use crate::platform::cuda_driver::first_card_uuids;
-
-/// The hidden command that prints [`first_card_uuids`].
+/// The hidden command that prints [`crate::platform::cuda_driver::first_card_uuids`].
 const COMMAND: &str = "card";
 
-/// [`first_card_uuids`] for a program that has these variables.
+/// The UUIDs of the first card that a program with these variables would get.
 pub fn ask_for_uuids(variables: impl Iterator<Item = (&'static str, OsString)>) -> Vec<String> {
     let ask = |program| Command::new(program).arg(COMMAND).envs(variables).stdin(Stdio::null()).output();
     let printed = std::env::current_exe().and_then(ask).map(|output| output.stdout).unwrap_or_default();

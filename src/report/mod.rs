@@ -30,16 +30,7 @@ use crate::journal::{self, Record, folder};
 use crate::protocol::patch::EditedFile;
 use crate::secrets::Secrets;
 
-pub use advice::shell_word;
 pub use series::Choice;
-
-/// How to draw the charts.
-#[derive(Clone, Debug, Default)]
-pub struct Drawing {
-    pub choice: Choice,
-    /// Write the charts as SVG too.
-    pub svg: bool,
-}
 
 /// A sweep with what it means. Its secrets are masked, so its command and settings are not fit to run.
 pub struct Report {
@@ -76,12 +67,12 @@ impl Report {
     }
 
     pub fn write(&self, out: &Path) -> Result<()> {
-        self.write_with(out, &Drawing::default())
+        self.write_with(out, &Choice::default(), false)
     }
 
-    /// A bad choice of knobs is refused before anything is written.
-    pub fn write_with(&self, out: &Path, drawing: &Drawing) -> Result<()> {
-        let charts = chart::all(self, &drawing.choice)?;
+    /// `svg` adds each chart as SVG. A bad choice of knobs is refused before anything is written.
+    pub fn write_with(&self, out: &Path, choice: &Choice, svg: bool) -> Result<()> {
+        let charts = chart::all(self, choice)?;
         folder::replace(&out.join(folder::TRIALS), &trials::csv(self)?)?;
         folder::replace(&out.join(folder::SUMMARY), self.summary_json()?.as_bytes())?;
         if !self.record.diagnosis_only {
@@ -106,8 +97,7 @@ impl Report {
             folder::replace(&out.join(folder::TIMELINE), endurance::csv(&long_runs).as_bytes())?;
         }
         thread::scope(|scope| {
-            let pictures =
-                scope.spawn(|| chart::files::write(&charts, &out.join(folder::CHARTS), drawing.svg));
+            let pictures = scope.spawn(|| chart::files::write(&charts, &out.join(folder::CHARTS), svg));
             folder::replace_with(&out.join(folder::STEPS), |file| steps::write(&self.record, file))?;
             folder::replace(&out.join(folder::REPORT), html::page(self, &charts)?.as_bytes())?;
             pictures.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

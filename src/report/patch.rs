@@ -6,14 +6,14 @@ use console::style;
 use serde::Serialize;
 
 use super::Report;
-use super::advice::{self, EditLine, shell_word};
+use super::advice::{self, EditLine};
 use super::table::table;
 use crate::analysis::patch::PatchSummary;
 use crate::analysis::{Winner, rounding};
 use crate::protocol::patch::EditedFile;
 use crate::protocol::trial::VALIDATION_PREFIX;
 use crate::secrets::Syntax;
-use crate::text::printable;
+use crate::text::{printable, shell_line};
 
 const NOT_RUN: &str = "The budget had no room for the proof, so nothing is handed over. Repeat the command with a larger budget, and it goes on from here.";
 
@@ -65,7 +65,7 @@ pub fn of(report: &Report, winner: &Winner) -> PatchText {
         format!("{verb} {}, since {why}.", knobs.join(", "))
     };
     PatchText {
-        command: Some(patch.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")),
+        command: Some(shell_line(&patch.command)),
         diff: report.diff_lines(&others),
         can_apply: report.can_apply(winner),
         added: super::diff::added(&others),

@@ -7,14 +7,14 @@ use console::{measure_text_width, style, truncate_str};
 use super::explanation::{self, Explanation};
 use super::table::table;
 use super::wording::{self, Answer, Tone};
-use super::{Report, advice, endurance};
+use super::{Report, endurance};
 use crate::analysis::winners::Scope;
 use crate::analysis::{Entry, Objection};
 use crate::figures;
 use crate::journal::folder::{self, REPORT};
 use crate::protocol::trial::Finding;
 use crate::space::describe;
-use crate::text::printable;
+use crate::text::{printable, shell_path};
 
 /// A line of the user's code is cut to this many columns, also in a log.
 const LONGEST_CODE: usize = 120;
@@ -205,7 +205,7 @@ fn remarks(report: &Report, detail: Findings, screen: Screen) -> Vec<String> {
 }
 
 fn closing(report: &Report, out: &Path) -> Vec<String> {
-    let folder = advice::shell_word(&out.to_string_lossy());
+    let folder = shell_path(out);
     let patch = report.summary.patch.as_ref().filter(|_| report.can_apply(&report.summary.best_same_recipe));
     let runnable = patch.is_some_and(|patch| !patch.through_run);
     let has_patch = patch.is_some_and(|patch| patch.file.is_some());
@@ -214,8 +214,8 @@ fn closing(report: &Report, out: &Path) -> Vec<String> {
         has_patch.then(|| format!("To make the change: autotune apply {folder}")),
         runnable.then(|| format!("To train with the best settings and no change: autotune run {folder}")),
     ];
-    let coverage = [wording::coverage(report)].into_iter().chain(wording::untried(report));
-    coverage.chain(lines.into_iter().flatten()).map(|line| printable(&line)).collect()
+    let lines = wording::coverage(report).into_iter().chain(lines.into_iter().flatten());
+    lines.map(|line| printable(&line)).collect()
 }
 
 /// What `verify` prints.
@@ -226,14 +226,13 @@ pub fn verification(report: &Report, out: &Path) -> String {
             let code = style(format!("[{}]", finding.code)).yellow();
             lines.extend([String::new(), format!("{code} {}", finding.message)]);
         }
-        let word = |path: &Path| printable(&advice::shell_word(&path.to_string_lossy()));
         lines.push(String::new());
         if verify.status.has_failed() {
-            lines.push(format!("Its output is in {}.", word(&folder::trial_log(out, verify.trial))));
+            lines.push(format!("Its output is in {}.", shell_path(&folder::trial_log(out, verify.trial))));
         }
         let chart = out.join(folder::CHARTS).join("verify.png");
-        let shown = if chart.exists() { format!("{} and ", word(&chart)) } else { String::new() };
-        lines.push(format!("See {shown}{}.", word(&out.join(REPORT))));
+        let shown = if chart.exists() { format!("{} and ", shell_path(&chart)) } else { String::new() };
+        lines.push(format!("See {shown}{}.", shell_path(&out.join(REPORT))));
     }
     lines.join("\n") + "\n"
 }

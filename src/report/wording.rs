@@ -168,8 +168,13 @@ fn verdict(report: &Report, winner: &Winner, title: &str) -> (Tone, String, Opti
     }
 }
 
+/// What was searched, and then what was left untried.
+pub fn coverage(report: &Report) -> Vec<String> {
+    [tried(report)].into_iter().chain(untried(report)).collect()
+}
+
 /// How much was searched, where, and why no more.
-pub fn coverage(report: &Report) -> String {
+fn tried(report: &Report) -> String {
     let (summary, search) = (&report.summary, &report.summary.search);
     let failed =
         report.standings.entries().iter().filter(|entry| entry.outcome().status.has_failed()).count();
@@ -198,7 +203,7 @@ pub fn coverage(report: &Report) -> String {
 }
 
 /// A line for each reason. What the search expected nothing of is left out: the user has not asked for it.
-pub fn untried(report: &Report) -> Vec<String> {
+fn untried(report: &Report) -> Vec<String> {
     let list = |(name, values): (&String, &Vec<_>)| {
         let shown: Vec<String> = values.iter().take(LISTED_VALUES).map(ToString::to_string).collect();
         format!("{name}={}{}", shown.join(","), if values.len() > shown.len() { ",..." } else { "" })

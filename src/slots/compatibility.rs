@@ -97,8 +97,8 @@ mod tests {
             [Some(0), Some(1), None].map(|number| SlotState::new(number, &"auto".into(), Vec::new()));
         let card = |uuid: &str| Device { uuid: Some(uuid.to_owned()), ..Device::default() };
         slots[0].card = claim_card(&slots, 0, &card("aa")).unwrap();
-        let failure_answer = claim_card(&slots, 1, &card("aa")).unwrap_err().to_string();
-        assert!(failure_answer.starts_with("slot 0 and slot 1 train on the same card"), "{failure_answer}");
+        let refusal = claim_card(&slots, 1, &card("aa")).unwrap_err().to_string();
+        assert!(refusal.starts_with("slot 0 and slot 1 train on the same card"), "{refusal}");
         assert!(claim_card(&slots, 1, &card("bb")).is_ok() && claim_card(&slots, 2, &card("aa")).is_ok());
     }
 }

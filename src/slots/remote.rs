@@ -110,11 +110,9 @@ impl RemotePool {
         match result {
             Err(error) if self.srun.is_some() && others_work && !error.is::<OutOfTime>() => {
                 news(&format!("Going on with one slot less: {error:#}"));
-                self.slots
-                    .remove(index)
-                    .take_unfinished_task()
-                    .into_iter()
-                    .for_each(|task| self.waiting.push_front(task));
+                if let Some(task) = self.slots.remove(index).take_unfinished_task() {
+                    self.waiting.push_front(task);
+                }
                 Ok(None)
             }
             result => result,

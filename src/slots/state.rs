@@ -40,6 +40,7 @@ impl SlotTask {
     }
 }
 
+#[derive(Default)]
 pub struct SlotState {
     /// `None` for the extra slot that has all the cores, and runs the confirmation.
     pub number: Option<usize>,
@@ -57,18 +58,7 @@ pub struct SlotState {
 
 impl SlotState {
     pub fn new(number: Option<usize>, device: &DeviceId, cores: Vec<usize>) -> Self {
-        let device = device.clone();
-        Self {
-            number,
-            device,
-            cores,
-            process: None,
-            info: None,
-            surveyed: false,
-            card: None,
-            task: None,
-            losses: 0,
-        }
+        Self { number, device: device.clone(), cores, ..Self::default() }
     }
 
     pub fn name(&self) -> String {

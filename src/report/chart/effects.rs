@@ -84,16 +84,11 @@ pub fn draw(space: &Space, effects: &[KnobEffects]) -> Option<Figure> {
         row += 1;
     }
     let has = |model: bool| gains.iter().any(|gain| (gain.basis == Basis::Model) == model);
-    let keys = [
-        has(false).then(|| (Mark::Dot(BLUE), "from pairs of measured trials".to_owned())),
-        has(true).then(|| {
-            (
-                Mark::Ring(BLUE),
-                "estimated by the model near the best settings, with a cautious interval".to_owned(),
-            )
-        }),
-    ];
-    figure.legend(&keys.into_iter().flatten().collect::<Vec<_>>());
+    let modelled = "estimated by the model near the best settings, with a cautious interval";
+    let mut keys = Vec::new();
+    keys.extend(has(false).then_some((Mark::Dot(BLUE), "from pairs of measured trials")));
+    keys.extend(has(true).then_some((Mark::Ring(BLUE), modelled)));
+    figure.legend(&keys);
     Some(figure)
 }
 

@@ -86,11 +86,11 @@ impl Figure {
     }
 
     /// Ends the figure.
-    pub fn legend(&mut self, keys: &[(Mark, String)]) {
+    pub fn legend(&mut self, keys: &[(Mark, impl AsRef<str>)]) {
         let (indent, right) = (24.0, self.width - MARGIN);
         let (mut x, mut y) = (MARGIN, self.height + LEGEND_LINE);
         for (mark, meaning) in keys {
-            let lines = NOTE.wrap(meaning, right - MARGIN - indent, 2);
+            let lines = NOTE.wrap(meaning.as_ref(), right - MARGIN - indent, 2);
             if x > MARGIN && (lines.len() > 1 || x + indent + NOTE.widest(&lines) > right) {
                 (x, y) = (MARGIN, y + LEGEND_LINE + 3.0);
             }

@@ -66,12 +66,10 @@ pub fn draw(stops: &[Stop], summary: &Summary) -> Option<Figure> {
         figure.text(text, (rows.x(share) + 8.0, rows.y(row)), Align::Left, BODY);
         reached = if stop.cell.per_s().is_some() { share } else { reached };
     }
-    let mut keys =
-        vec![(Mark::Filled(grey), "reached before".to_owned()), (Mark::Filled(BLUE), "gained".to_owned())];
-    let estimated = stops.iter().any(|stop| stop.cell.is_estimate());
-    keys.extend(
-        estimated.then(|| (Mark::Hatched(BLUE), "≈ estimated by the model, not measured".to_owned())),
-    );
+    let mut keys = vec![(Mark::Filled(grey), "reached before"), (Mark::Filled(BLUE), "gained")];
+    if stops.iter().any(|stop| stop.cell.is_estimate()) {
+        keys.push((Mark::Hatched(BLUE), "≈ estimated by the model, not measured"));
+    }
     figure.legend(&keys);
     Some(figure)
 }

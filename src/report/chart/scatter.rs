@@ -94,7 +94,7 @@ pub fn draw(scatter: &Scatter, rate_unit: &str) -> Figure {
         (scatter.baseline.is_some(), Mark::Baseline, "baseline"),
         (!scatter.failures.is_empty(), Mark::Failed, "failed"),
     ];
-    let keys = keys.into_iter().filter(|key| key.0).map(|(_, mark, meaning)| (mark, meaning.to_owned()));
+    let keys = keys.into_iter().filter(|key| key.0).map(|(_, mark, meaning)| (mark, meaning));
     figure.legend(&keys.collect::<Vec<_>>());
     figure
 }

@@ -57,7 +57,7 @@ pub fn draw(times: &StepTimes, device: &DeviceId) -> Figure {
             BODY,
         );
     }
-    let keys = names.iter().map(|name| (Mark::Filled(colour(name)), (*name).to_owned()));
+    let keys = names.iter().map(|name| (Mark::Filled(colour(name)), name));
     figure.legend(&keys.collect::<Vec<_>>());
     figure
 }

@@ -1,21 +1,18 @@
 //! `report.html`: one file with the verdict, the charts and every trial, which needs no network.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
-use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::chart::{Chart, render};
-use super::explanation::{self, Explanation};
 use super::wording::{self, Answer};
-use super::{Report, endurance, trials};
+use super::{Report, endurance, explanation, trials};
 use crate::analysis::setup;
 use crate::figures;
 use crate::journal::{Trial, columns};
-use crate::protocol::trial::Finding;
 
 /// The columns of `trials.csv` that the table shows besides the knobs, where some trial has a value.
 const RESULTS: [(&str, Format); 11] = [
@@ -42,79 +39,39 @@ enum Format {
     Mebibytes,
 }
 
-/// What the template is given. It escapes every text but the charts', which plotters has escaped.
-#[derive(Serialize)]
-struct Page<'a> {
-    subject: String,
-    answers: Vec<Answer>,
-    explanation: Option<Explanation>,
-    coverage: Vec<String>,
-    cpu_reason: Option<&'a str>,
-    runnable: bool,
-    findings: &'a [Finding],
-    inert: &'a BTreeMap<String, String>,
-    charts: Vec<Picture<'a>>,
-    table: Table,
-    environment: Vec<(String, String)>,
-    style: &'static str,
-    script: &'static str,
-}
-
-#[derive(Serialize)]
-struct Picture<'a> {
-    name: &'a str,
-    title: &'a str,
-    width: u32,
-
-    svg: String,
-}
-
-#[derive(Serialize)]
-struct Table {
-    header: Vec<String>,
-    rows: Vec<Row>,
-}
-
-#[derive(Serialize)]
-struct Row {
-    class: &'static str,
-    cells: Vec<String>,
-}
-
+/// The template escapes every text but the charts', which plotters has escaped.
 pub fn page(report: &Report, charts: &[Chart]) -> Result<String> {
     let (plan, summary) = (&report.record.plan, &report.summary);
-    let page = Page {
-        subject: setup::subject(&plan.workload),
-        answers: wording::answers(report).into_iter().chain(endurance::answer(report)).collect(),
-        explanation: explanation::of(report),
-        coverage: [wording::coverage(report)].into_iter().chain(wording::untried(report)).collect(),
-        cpu_reason: summary.cpu_reason.as_deref(),
-        runnable: plan.workload.is_script() && !summary.best_same_recipe.changes.is_empty(),
-        findings: &summary.findings,
-        inert: &plan.inert,
-        charts: charts.iter().map(picture).collect::<Result<_>>()?,
-        table: table(report),
-        environment: setup::facts(&report.record),
-        style: include_str!("report.css"),
-        script: include_str!("table.js"),
-    };
+    let answers: Vec<Answer> =
+        wording::answers(report).into_iter().chain(endurance::answer(report)).collect();
+    let page = json!({
+        "subject": setup::subject(&plan.workload),
+        "answers": answers,
+        "explanation": explanation::of(report),
+        "coverage": wording::coverage(report),
+        "cpu_reason": summary.cpu_reason,
+        "runnable": plan.workload.is_script() && !summary.best_same_recipe.changes.is_empty(),
+        "findings": summary.findings,
+        "inert": plan.inert,
+        "charts": charts.iter().map(picture).collect::<Result<Vec<Value>>>()?,
+        "table": table(report),
+        "environment": setup::facts(&report.record),
+        "style": include_str!("report.css"),
+        "script": include_str!("table.js"),
+    });
     let mut engine = Environment::new();
     engine.set_undefined_behavior(UndefinedBehavior::Strict);
     // The name's extension is what turns escaping on.
     Ok(engine.render_named_str("report.html", include_str!("report.html"), Serde(page))? + "\n")
 }
 
-fn picture(chart: &Chart) -> Result<Picture<'_>> {
-    let figure = &chart.figure;
-    Ok(Picture {
-        name: &chart.name,
-        title: &figure.title,
-        width: figure.width as u32,
-        svg: render::svg(figure)?,
-    })
+fn picture(Chart { name, figure }: &Chart) -> Result<Value> {
+    Ok(
+        json!({ "name": name, "title": figure.title, "width": figure.width as u32, "svg": render::svg(figure)? }),
+    )
 }
 
-fn table(report: &Report) -> Table {
+fn table(report: &Report) -> Value {
     let (names, summary) = (trials::header(report), &report.summary);
     let rows: Vec<Vec<String>> =
         report.record.trials.iter().map(|trial| trials::row(report, trial)).collect();
@@ -136,20 +93,21 @@ fn table(report: &Report) -> Table {
         name if format == Format::Mebibytes => name.replace("bytes", "MiB"),
         name => name.to_owned(),
     };
-    let row = |(trial, cells): (&Arc<Trial>, &Vec<String>)| Row {
-        class: match () {
+    let row = |(trial, cells): (&Arc<Trial>, &Vec<String>)| {
+        let class = match () {
             () if trial.outcome.status.has_failed() => "failed",
             () if trial.purpose.probe().is_some() => "",
             () if trial.config == summary.baseline.config => "baseline",
             () if trial.config == summary.best.setting.config => "best",
             () => "",
-        },
-        cells: shown.iter().map(|&(column, format)| format.apply(&cells[column])).collect(),
+        };
+        let cells: Vec<String> = shown.iter().map(|&(column, format)| format.apply(&cells[column])).collect();
+        json!({ "class": class, "cells": cells })
     };
-    Table {
-        header: shown.iter().map(title).collect(),
-        rows: report.record.trials.iter().zip(&rows).map(row).collect(),
-    }
+    json!({
+        "header": shown.iter().map(title).collect::<Vec<_>>(),
+        "rows": report.record.trials.iter().zip(&rows).map(row).collect::<Vec<_>>(),
+    })
 }
 
 impl Format {
