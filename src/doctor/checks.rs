@@ -21,7 +21,7 @@ const LEAST_MEMORY_BYTES: u64 = 2 << 30;
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Ok,
-    /// Worth knowing, but nothing is broken.
+    /// The fact is worth knowing, but nothing is broken.
     Note,
     Problem,
 }

@@ -26,7 +26,7 @@ use crate::workload::Script;
 
 const NATIVE_TIMEOUT: Duration = Duration::from_secs(90);
 
-/// What was found, or why nothing was.
+/// A fact, or the error that kept it from being found.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Found<T> {
@@ -43,7 +43,7 @@ impl<T> From<Result<T>> for Found<T> {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Facts {
     pub machine: Machine,
-    /// Before CPU affinity and quotas.
+    /// The number of cores before CPU affinity and quotas limit it.
     pub online_cores: Option<usize>,
     /// Why the driver's library gave no list of cards.
     pub nvml_error: Option<gpu::NvmlFailure>,
@@ -81,7 +81,7 @@ impl Facts {
     }
 }
 
-/// Starts the worker as a sweep does. It is given one image, so that it generates no data set.
+/// Starts the worker as a sweep does. The worker is given one image, so that it generates no data set.
 fn ask_native() -> Result<Device> {
     let scratch = tempfile::tempdir().context("cannot create a temporary folder")?;
     let data = scratch.path().join("images");

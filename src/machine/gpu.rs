@@ -19,7 +19,7 @@ static NVML: LazyLock<Result<Nvml, NvmlError>> = LazyLock::new(Nvml::init);
 pub struct Gpu {
     pub name: String,
     pub memory_bytes: Option<u64>,
-    /// Major and minor.
+    /// The major and the minor version.
     pub compute_capability: Option<(i32, i32)>,
 }
 

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use crate::platform;
 
-/// The most that they may have.
+/// The most memory that this process and its children may have.
 pub fn memory_bytes() -> Option<u64> {
     let limits = Limits::of_this_process().0.into_iter().map(|group| group.limit_bytes);
     platform::total_memory_bytes().into_iter().chain(limits).min()
 }
 
-/// What they can still take before the kernel swaps, or kills one of them.
+/// The memory that these processes can still take before the kernel swaps, or kills one of them.
 pub fn available_bytes() -> Option<u64> {
     platform::available_memory_bytes().into_iter().chain(Limits::of_this_process().room_bytes()).min()
 }
@@ -25,7 +25,7 @@ struct Group {
     files: Files,
 }
 
-/// The names in one version of cgroups.
+/// The names of the files and statistics in one version of cgroups.
 #[derive(Clone, Copy)]
 struct Files {
     limit: &'static str,

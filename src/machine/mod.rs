@@ -17,16 +17,16 @@ pub const SHM_FIX: &str = "Enlarge it (`docker run --shm-size=8g` or `--ipc=host
 pub struct Machine {
     pub os: String,
     pub cpu: Option<String>,
-    /// After CPU affinity and cgroup quotas.
+    /// The cores that CPU affinity and cgroup quotas leave.
     pub cores: usize,
-    /// After cgroup limits.
+    /// The memory that cgroup limits leave.
     pub memory_bytes: Option<u64>,
     /// Free space in `/dev/shm`, through which loader processes hand over batches.
     pub shm_bytes: Option<u64>,
     pub gpus: Vec<gpu::Gpu>,
     /// The NVIDIA driver's version.
     pub gpu_driver: Option<String>,
-    /// Set where `cores` are only the share of one of several trials that run at once.
+    /// How the machine is divided, if `cores` are the share of one of several trials that run at once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub share: Option<Share>,
 }

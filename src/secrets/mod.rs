@@ -1,7 +1,7 @@
 //! Keeps tokens and passwords out of everything that is shown or written, except the journal.
 //!
-//! A secret is recognised by its name or its form. Those of the command and its environment are also
-//! known by value, and so are found wherever a script repeats them.
+//! A secret is recognised by its name or its form. The secrets of the command and its environment are
+//! also known by value, and so are found wherever a script repeats them.
 
 mod names;
 mod patterns;
@@ -38,7 +38,7 @@ pub fn holds_mask(text: &str) -> bool {
 impl Secrets {
     pub const NONE: Self = Self(BTreeSet::new());
 
-    /// Those in a command and its variables, with each of `values` filled into its placeholder.
+    /// The secrets in a command and its variables, with each of `values` filled into its placeholder.
     pub fn of<'a>(workload: &Workload, values: impl IntoIterator<Item = (&'a String, &'a Value)>) -> Self {
         let mut secrets = Self::NONE;
         let Workload::Script(script) = workload else { return secrets };
@@ -51,7 +51,7 @@ impl Secrets {
         secrets
     }
 
-    /// Adds those of this process's environment, which a script inherits and may print.
+    /// Adds the secrets of this process's environment, which a script inherits and may print.
     pub fn with_environment(mut self) -> Self {
         for (name, value) in std::env::vars_os() {
             self.add_variable(&name.to_string_lossy(), &value.to_string_lossy());
@@ -72,7 +72,7 @@ impl Secrets {
         self.add_text(value, Syntax::Any);
     }
 
-    /// Adds those of a whole text, of which a diff may show a value without its name.
+    /// Adds the secrets of a whole text, of which a diff may show a value without its name.
     pub fn add_text(&mut self, text: &str, syntax: Syntax) {
         self.0.extend(
             patterns::find(text.as_bytes(), syntax)
@@ -94,7 +94,7 @@ impl Secrets {
         String::from_utf8_lossy(&masked).into_owned()
     }
 
-    /// Unlike [`Self::mask`], this knows where a value ends, and so also masks a very short secret.
+    /// Masks one whole value. Its ends are known, so a secret too short for [`Self::mask`] is masked too.
     pub fn mask_value(&self, value: &str) -> String {
         if self.0.contains(value) { MASK.to_owned() } else { self.mask(value) }
     }
@@ -138,7 +138,7 @@ impl Secrets {
         })
     }
 
-    /// Where the secrets are, in order and with no overlap.
+    /// The byte ranges of the secrets, in order and with no overlap.
     fn find(&self, text: &[u8], syntax: Syntax) -> Vec<Range<usize>> {
         let mut found = patterns::find(text, syntax);
         for secret in self.0.iter().map(String::as_bytes).filter(|secret| secret.len() >= SHORTEST_SEARCHED) {

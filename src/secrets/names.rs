@@ -2,7 +2,7 @@
 
 /// Endings of a name's last word, as in `PGPASSWORD`, that leave no doubt.
 const PASSWORD_ENDINGS: [&str; 4] = ["password", "passwd", "passphrase", "secret"];
-/// Before `key` or `token`, these make it a credential and not, say, a dictionary's key.
+/// Words before `key` or `token` that make it a credential and not, say, a dictionary's key.
 const CREDENTIAL_WORDS: [&str; 23] = [
     "access",
     "account",
@@ -28,7 +28,7 @@ const CREDENTIAL_WORDS: [&str; 23] = [
     "subscription",
     "wandb",
 ];
-/// Before `token`, these make it an entry of a vocabulary.
+/// Words before `token` that make it an entry of a vocabulary.
 const VOCABULARY_WORDS: [&str; 16] = [
     "blank",
     "bos",
@@ -52,7 +52,7 @@ const SWITCH_WORDS: [&str; 4] = ["ask", "no", "use", "with"];
 const EMPTY_VALUES: [&str; 6] = ["", "true", "false", "none", "null", "???"];
 /// A file that holds a secret is not itself one.
 const FILE_ENDINGS: [&str; 5] = [".json", ".pem", ".txt", ".yaml", ".yml"];
-/// Shorter than this, the value of a plain `--token` is more likely a word of a vocabulary.
+/// A shorter value of a plain `--token` is more likely a word of a vocabulary.
 const SHORTEST_TOKEN: usize = 6;
 const SHORTEST_RANDOM: usize = 16;
 
@@ -102,7 +102,7 @@ pub fn is_secret_after(flag: &str, value: &str) -> bool {
         && is_secret(flag, value)
 }
 
-/// A value that is empty or already masked, or that stands for one given elsewhere: `{knob}`, `$VARIABLE`.
+/// Whether a value is empty or already masked, or stands for one given elsewhere: `{knob}`, `$VARIABLE`.
 pub fn holds_nothing(value: &str) -> bool {
     let is_variable = value.strip_prefix('$').is_some_and(|name| {
         name.starts_with('{') || name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')
@@ -114,7 +114,7 @@ pub fn holds_nothing(value: &str) -> bool {
         || super::holds_mask(value)
 }
 
-/// A long run of letters and digits, which a name such as `layer_12.attention` does not have.
+/// Whether a value has a long run of letters and digits, which a name such as `layer_12.attention` lacks.
 fn looks_random(value: &str) -> bool {
     let mixed = |run: &str| run.contains(|c: char| c.is_ascii_digit()) && run.contains(char::is_alphabetic);
     value.split(['_', '.', ' ']).any(|run| run.len() >= SHORTEST_RANDOM && mixed(run))

@@ -47,9 +47,9 @@ const VALUE: &str =
     r#"(?:[rb]?(?:\\?"(?<double>[^"\n]*?)\\?"|'(?<single>[^'\n]*)')|(?<bare>(?:[^\s"',;&)`\\]|\\[^n"\s])+))"#;
 /// A traceback's `token=args.token` or `key = load()`, and a measurement such as `token: 1.5ms`.
 const NOT_A_VALUE: &str = r"^(?:[\w.]*[(\[{]|[a-z_]+\.[a-z_.]+$|=|\d+\.\d)";
-/// After these, a name and its value are only set apart.
+/// Code that sets or reads a variable with only a comma or a space between its name and its value.
 const SETS_A_VARIABLE: [&str; 5] = ["setdefault(", "environ.get(", "getenv(", "putenv(", "%env "];
-/// The bytes around a name that are looked at.
+/// This many bytes on each side of a name are searched for its line and its value.
 const LONGEST_SETTING: usize = 4096;
 
 struct Patterns {
@@ -73,13 +73,13 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syntax {
     Any,
-    /// A value with no quotes is then a variable, except in a string, a comment or a notebook's line of shell.
+    /// In Python a value with no quotes is a variable, except in a string, a comment or a line of shell.
     Python,
-    /// The same, with each line as a string of JSON.
+    /// Python, with each line as a string of JSON.
     Notebook,
 }
 
-/// Where the secrets are. The ranges may overlap.
+/// The byte ranges of the secrets, which may overlap.
 pub fn find(text: &[u8], syntax: Syntax) -> Vec<Range<usize>> {
     let by_form =
         PATTERNS.forms.captures_iter(text).filter_map(|found| found.iter().skip(1).flatten().next());

@@ -9,14 +9,14 @@ use crate::protocol::trial::Device;
 use crate::runner::Survey;
 use crate::space::{Config, knob};
 
-/// The first slot that was surveyed.
+/// What the first survey found, which every other slot must match.
 pub struct Reference {
     name: String,
     hardware: String,
     current: Config,
 }
 
-/// Gives the survey as the sweep needs it. Without a `share`, the slots are Slurm's.
+/// Checks a slot's survey against the first, and adds the slot's machine. Slurm's slots have no `share`.
 pub fn check_survey(
     slot: &SlotState,
     survey: Survey,

@@ -22,7 +22,7 @@ pub fn share_cores(slots: usize, usable: usize) -> Result<Vec<Vec<usize>>> {
 }
 
 /// Hardware threads with the same `place` belong to one physical core, on which two trials would slow
-/// each other. They go to different slots only if there are too few physical cores.
+/// each other. Such threads go to different slots only if there are too few physical cores.
 fn divide<P: Ord>(
     mut allowed: Vec<usize>,
     slots: usize,

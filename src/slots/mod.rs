@@ -1,7 +1,7 @@
 //! The places where trials run: this process, shares of this machine, or Slurm allocations.
 //!
 //! A slot outside this process is another `autotune`, which runs one trial at a time exactly as
-//! this one would. It takes its orders on stdin and ends when that closes.
+//! this one would. The slot takes its orders on stdin and ends when stdin closes.
 
 mod compatibility;
 mod devices;
@@ -32,16 +32,16 @@ pub struct Task {
     /// Identifies the task, and is returned with its outcome.
     pub ticket: usize,
     pub request: Request,
-    /// It gets the cores that slots share. Nothing else may be running.
+    /// The trial gets all the cores that the slots share. Nothing else may be running.
     pub alone: bool,
 }
 
-/// A task that has ended. It has no outcome if its deadline came first.
+/// The ticket of a task that has ended, and its outcome unless the deadline came first.
 pub type FinishedTask = (usize, Option<Outcome>);
 
 /// Runs trials, perhaps several at once.
 pub trait Pool {
-    /// As [`crate::runner::Runner::survey`]. It comes first.
+    /// Runs [`crate::runner::Runner::survey`] in a slot. Call this before any other method.
     fn survey(&mut self, baseline: &Request, news: News) -> Result<Survey>;
 
     /// The most trials that can run at once.
@@ -56,12 +56,12 @@ pub trait Pool {
 
     fn submit(&mut self, task: Task);
 
-    /// Waits until a task ends, or with `None` until there is more room.
+    /// Waits until a task ends, or until there is room for another, which gives `None`.
     fn collect(&mut self, news: News) -> Result<Option<FinishedTask>>;
 
     /// Gives up all slots but one.
     fn keep_one_slot(&mut self) {}
 
-    /// Seconds since the command started, without those in which all slots were in a queue.
+    /// Seconds since the command started, less the time in which all slots were in Slurm's queue.
     fn elapsed_s(&self) -> f64;
 }

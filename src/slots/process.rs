@@ -12,19 +12,19 @@ use crate::platform::guardian::{self, Guarded};
 use crate::platform::process;
 use crate::runner::interrupt;
 
-/// For a slot to delete its files, which `srun` gives it no time for once it is signalled.
+/// The time for a slot to delete its files, which `srun` gives it no time for once it is signalled.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const TIMEOUT_AFTER_CTRL_C: Duration = Duration::from_millis(1200);
-/// For `srun` to give its allocation back.
+/// The time for `srun` to give its allocation back.
 const RELEASE: Duration = Duration::from_millis(500);
 
-/// From the slot with this process id. `None` says that it has ended.
+/// A slot's process id with its answer, or with `None` once the process has ended.
 pub type Reply = (u32, Option<Answer>);
 
-/// Dropping it ends the slot. `srun` cancels the job or step that it made, and no other.
+/// A running slot, which ends when this is dropped. `srun` cancels the job or step that it made, and no other.
 pub struct SlotProcess {
     child: Child,
-    /// Until it has answered. A slot that runs sees its input close, but one in a queue does not.
+    /// Ends a slot that has not answered yet if `autotune` is killed. A queued slot cannot see its input close.
     queued: Option<Guarded>,
     stop_requested: Option<Instant>,
 }
@@ -59,7 +59,7 @@ impl SlotProcess {
         }
     }
 
-    /// Tells it to end, and does not wait.
+    /// Tells the slot to end, and does not wait.
     pub fn request_stop(&mut self) {
         if self.child.stdin.take().is_some() && self.queued.is_some() {
             self.terminate();
@@ -67,7 +67,7 @@ impl SlotProcess {
         self.stop_requested.get_or_insert_with(Instant::now);
     }
 
-    /// Never SIGKILL, after which `srun` would leave its job behind.
+    /// Sends SIGTERM, since after SIGKILL `srun` would leave its job behind.
     fn terminate(&self) {
         process::terminate(self.id());
     }

@@ -26,7 +26,7 @@ const NOTABLE_WAIT: Duration = Duration::from_secs(3);
 
 pub struct RemotePool {
     workload: Workload,
-    /// Without it, the slots share this machine.
+    /// How Slurm is asked for a slot. `None` if the slots share this machine.
     srun: Option<Srun>,
     share: Option<Share>,
     slots: Vec<SlotState>,
@@ -37,10 +37,10 @@ pub struct RemotePool {
     reference: Option<Reference>,
     /// The tickets of the trials that may have taken a slot's memory.
     too_large: BTreeSet<usize>,
-    /// Those that slots made to get ready. They are counted with the next trial.
+    /// The launches of the script that slots made to warm up, which are counted with the next trial.
     uncounted_launches: u32,
     began: Instant,
-    /// The time in which no slot was out of the queue: in all, and since one last was.
+    /// The time that all slots have spent in Slurm's queue together: the total, and the current wait.
     queued: (Duration, Duration),
 }
 
@@ -168,7 +168,7 @@ impl RemotePool {
         Ok(())
     }
 
-    /// The slot with all the cores has the card of the one that is left from the search. Whichever of them
+    /// The slot with all the cores has the card of the one that is left from the search. Whichever slot
     /// does not run the next trial must not keep a model on it.
     fn free_shared_card(&mut self) -> Result<()> {
         let (Some(SlotTask::Trial(task)), [first, second]) = (self.waiting.front(), &mut self.slots[..])

@@ -13,7 +13,7 @@ pub struct SimulatedPool {
     runner: Box<dyn Runner>,
     /// What each slot runs, with the time at which that ends.
     slots: Vec<Option<(f64, FinishedTask)>>,
-    /// Each with the time that it may take.
+    /// The tasks that have no slot yet, each with the seconds that it may take.
     waiting: VecDeque<(Task, f64)>,
     now_s: f64,
 }

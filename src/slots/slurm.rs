@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::wire;
 use crate::error::bad_input;
 
-/// They would take the slot's input or output from `autotune`, or change its lines.
+/// Flags of `srun` that would take the slot's input or output from `autotune`, or change its lines.
 const STREAM_FLAGS: [(&str, Option<&str>); 5] = [
     ("--input", Some("-i")),
     ("--output", Some("-o")),
@@ -17,7 +17,7 @@ const STREAM_FLAGS: [(&str, Option<&str>); 5] = [
     ("--unbuffered", Some("-u")),
     ("--pty", None),
 ];
-/// The same as variables, and the binding to cores of a step that `autotune` itself runs in.
+/// The variables that act like those flags, and the binding to cores of a step that `autotune` runs in.
 const UNWANTED: [&str; 5] =
     ["SLURM_STDINMODE", "SLURM_STDOUTMODE", "SLURM_LABELIO", "SLURM_UNBUFFEREDIO", "SLURM_CPU_BIND"];
 /// A job's own requests and its binding of cards to tasks, which `srun` would repeat for each step.
@@ -30,7 +30,7 @@ const FOR_THE_WHOLE_JOB: [&str; 7] = [
     "SLURM_TRES_BIND",
     "SLURM_GPU_BIND",
 ];
-/// Set by the user or the site for every job. Slurm describes a job under other names, as `SLURM_JOB_QOS`.
+/// Variables that the user or the site sets for every job. Slurm's own have other names, as `SLURM_JOB_QOS`.
 const FOR_EVERY_JOB: [&str; 7] = [
     "SLURM_CONF",
     "SLURM_ACCOUNT",
@@ -40,7 +40,7 @@ const FOR_EVERY_JOB: [&str; 7] = [
     "SLURM_CONSTRAINT",
     "SLURM_TIMELIMIT",
 ];
-/// Higher numbers are for the steps of batch scripts and `salloc`, which hold no cores.
+/// Higher step numbers belong to batch scripts and `salloc`, which hold no cores.
 const ORDINARY_STEPS: u64 = 0xffff_fff0;
 
 /// The `[slurm]` table. The counts are for one slot.
@@ -87,7 +87,7 @@ impl Settings {
     }
 }
 
-/// Why `argument` cannot be among the extra ones, if it cannot.
+/// The reason why `argument` is not allowed in the `args` of `[slurm]`, if there is one.
 pub fn objection(argument: &str) -> Option<String> {
     let name = argument.split('=').next().unwrap_or_default();
     let is_it = |(long, short): &&(&str, Option<&str>)| {
@@ -130,7 +130,7 @@ impl Srun {
         if steps {
             let nodes = number("SLURM_JOB_NUM_NODES").unwrap_or(1).max(1);
             let share = |all: u64| (all / (slots as u64).div_ceil(nodes)).max(1);
-            // `salloc` sets only the later ones, as in `a100:2` and `16(x2),8`.
+            // `salloc` sets only the later variables, as in `a100:2` and `16(x2),8`.
             let cards = |name| variables.get(name)?.rsplit(':').next()?.parse::<u64>().ok();
             let all_gpus = number("SLURM_GPUS_ON_NODE")
                 .or(cards("SLURM_GPUS_PER_NODE"))

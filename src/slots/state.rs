@@ -42,15 +42,15 @@ impl SlotTask {
 
 #[derive(Default)]
 pub struct SlotState {
-    /// `None` for the extra slot that has all the cores, and runs the confirmation.
+    /// The slot's number, or `None` for the extra slot that has all the cores and runs the confirmation.
     pub number: Option<usize>,
     pub device: DeviceId,
-    /// Empty where the slot is not confined here.
+    /// The cores that the slot is kept to. Empty if it has them all, or Slurm chooses them.
     cores: Vec<usize>,
     pub process: Option<SlotProcess>,
     pub info: Option<Box<SlotInfo>>,
     pub surveyed: bool,
-    /// The UUID of the card that its slot trains on.
+    /// The UUID of the card that the slot trains on.
     pub card: Option<String>,
     pub task: Option<SlotTask>,
     pub losses: usize,

@@ -13,13 +13,13 @@ use crate::workload::Workload;
 
 /// The hidden command that a slot runs.
 pub const COMMAND: &str = "slot";
-/// Starts each message, since a cluster's own scripts may print to the same stream.
+/// The start of each message, since a cluster's own scripts may print to the same stream.
 const MARK: &str = "autotune-slot ";
 
 #[derive(Serialize, Deserialize)]
 pub enum Instruction {
     Run(Box<Order>),
-    /// Another slot is about to use its card. This gets no answer.
+    /// Tells the slot to free its card, which another slot is about to use. The slot does not answer.
     FreeDevice,
 }
 
@@ -27,16 +27,16 @@ pub enum Instruction {
 pub struct Order {
     pub workload: Workload,
     pub device: DeviceId,
-    /// Otherwise it is a trial.
+    /// Whether the order is for a survey, and not for a trial.
     pub survey: bool,
     pub request: Request,
-    /// Until the request's deadline. Two machines share no clock.
+    /// The time left until the request's deadline, since two machines share no clock.
     pub left: Option<Duration>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
-    /// Comes first, unasked.
+    /// The slot's first message, which it sends unasked.
     Hello(Box<SlotInfo>),
     Surveyed(Box<Survey>),
     Ran(Box<Outcome>),

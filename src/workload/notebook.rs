@@ -9,7 +9,7 @@ use super::Script;
 use crate::error::bad_input;
 use crate::text;
 
-/// Set to the notebook's path in every process that runs it or is started by it.
+/// This variable holds the notebook's path in the process that runs the notebook, and in its children.
 pub const RUNNING_VARIABLE: &str = "AUTOTUNE_NOTEBOOK";
 /// Stored plots can make a notebook large.
 const MAX_BYTES: u64 = 1 << 30;
@@ -78,7 +78,7 @@ impl Script {
     }
 }
 
-/// The code cells that are not empty. Fails unless the file is a Python notebook with some.
+/// The code cells that are not empty. Fails unless the file is a Python notebook that has such a cell.
 pub fn code_cells(file: &Path) -> Result<Vec<CodeCell>> {
     code_cells_in(file, &text::read(file, MAX_BYTES)?)
 }

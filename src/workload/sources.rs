@@ -10,14 +10,14 @@ use crate::space::Config;
 use crate::text;
 
 /// Checksums by path. A script's paths start at its folder, so that they hold when the project is moved.
-/// Only a file elsewhere that the command names by an absolute path keeps one.
+/// Only a file elsewhere that the command names by an absolute path keeps that path.
 pub type Checksums = BTreeMap<String, Checksum>;
 
 const SCRIPT_ENDINGS: [&str; 4] = [".py", ".sh", ".yaml", ".yml"];
 /// A word with such an ending may as well name an output, so it counts only once it has been read.
 const OTHER_ENDINGS: [&str; 7] = [".toml", ".json", ".jsonnet", ".ini", ".cfg", ".conf", ".gin"];
 
-/// Of a notebook only the code cells count, since Jupyter rewrites its outputs whenever it runs.
+/// A file's checksums. Only a notebook's code cells count, since Jupyter rewrites the outputs in each run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checksum {
     pub content: u32,
@@ -26,7 +26,7 @@ pub struct Checksum {
 }
 
 impl Checksum {
-    /// Stands for a version of a file that was replaced before its checksum could be taken.
+    /// The checksum for a version of a file that was replaced before it could be read.
     pub const UNKNOWN: Self = Self { content: u32::MAX, code: u32::MAX };
 
     pub fn read(file: &Path) -> Option<Self> {
@@ -81,7 +81,7 @@ impl Workload {
 
 impl Script {
     /// The folders that count as the project: the command's own first, then those of the scripts and
-    /// configuration files that it names. Relative ones start at the first.
+    /// configuration files that it names. Relative folders start at the command's.
     pub fn source_folders(&self) -> Vec<PathBuf> {
         let values = self.command.iter().chain(self.env.values());
         let files = values.filter_map(|word| word.rsplit('=').next());
