@@ -21,10 +21,10 @@ const RELEASE: Duration = Duration::from_millis(500);
 /// A slot's process id with its answer, or with `None` once the process has ended.
 pub type Reply = (u32, Option<Answer>);
 
-/// A running slot, which ends when this is dropped. `srun` cancels the job or step that it made, and no other.
+/// Dropping a `SlotProcess` ends the slot. `srun` cancels the job or step that it made, and no other.
 pub struct SlotProcess {
     child: Child,
-    /// Ends a slot that has not answered yet if `autotune` is killed. A queued slot cannot see its input close.
+    /// Ends a slot that has not answered yet if `autotune` is killed, since a queued slot reads no input.
     queued: Option<Guarded>,
     stop_requested: Option<Instant>,
 }

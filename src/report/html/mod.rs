@@ -66,9 +66,8 @@ pub fn page(report: &Report, charts: &[Chart]) -> Result<String> {
 }
 
 fn picture(Chart { name, figure }: &Chart) -> Result<Value> {
-    Ok(
-        json!({ "name": name, "title": figure.title, "width": figure.width as u32, "svg": render::svg(figure)? }),
-    )
+    let svg = render::svg(figure)?;
+    Ok(json!({ "name": name, "title": figure.title, "width": figure.width as u32, "svg": svg }))
 }
 
 fn table(report: &Report) -> Value {
