@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::confirmation::Confirmation;
 use super::costs::Costs;
 use super::diagnosis::validation::{Pass, Validation};
 use super::diagnosis::{Bottleneck, Diagnosis};
@@ -15,7 +14,7 @@ use super::proof::{Proof, Standing};
 use super::untried_reason::Reason;
 use super::verdict::{Change, Setting, Verdict, Winner};
 use super::winners::{self, Scope};
-use super::{Objection, Standings, findings, untried};
+use super::{Objection, Standings, confirmation, findings, untried};
 use crate::device::DeviceId;
 use crate::journal::{Ending, Record};
 use crate::protocol::trial::Finding;
@@ -79,8 +78,7 @@ impl Summary {
     }
 
     pub fn new(record: &Record, standings: &Standings) -> Self {
-        let (confirmation, validation) = (Confirmation::new(record), Validation::new(record));
-        let results = Results { record, standings, confirmation, validation };
+        let results = Results { record, standings, validation: Validation::new(record) };
         let best_same_recipe = results.winner(Scope::SameRecipe);
         let best = better(results.winner(Scope::SameWork), &best_same_recipe);
         let findings =
@@ -145,7 +143,6 @@ fn better(best: Winner, same_recipe: &Winner) -> Winner {
 struct Results<'a> {
     record: &'a Record,
     standings: &'a Standings,
-    confirmation: Confirmation<'a>,
     validation: Validation,
 }
 
@@ -153,7 +150,7 @@ impl Results<'_> {
     fn setting(&self, point: &Point) -> Setting {
         let config = self.standings.space.config(point);
         let searched = || Some(self.standings.get(point)?.rate()?.per_s);
-        Setting { samples_per_s: self.confirmation.mean_rate(&config).or_else(searched), config }
+        Setting { samples_per_s: confirmation::mean_rate(self.record, &config).or_else(searched), config }
     }
 
     fn winner(&self, scope: Scope) -> Winner {
@@ -173,7 +170,7 @@ impl Results<'_> {
             .and_then(|config| space.point(config))
             .or_else(picked)
             .unwrap_or_else(|| space.baseline().clone());
-        let standing = finalist.map(|config| self.confirmation.standing(config));
+        let standing = finalist.map(|config| confirmation::standing(self.record, config));
         let (verdict, speedup) = match standing {
             Some(_) if candidate == *space.baseline() => (Verdict::NoProvenGain, None),
             Some(standing) if standing.is_turned_down() => (Verdict::NoProvenGain, standing.speedup),

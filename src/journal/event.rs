@@ -118,7 +118,7 @@ pub struct Patched {
 }
 
 /// One try at proving a finalist's patch. A later try may have fewer of the finalist's changes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub finalist: Config,
     /// The options for the validation loaders.

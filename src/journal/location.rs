@@ -3,7 +3,6 @@
 //! The journal holds where both were. If the results still lie in the same place relative to a folder
 //! with the script in it, the two have moved together. Anything less certain is a [`Doubt`].
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -16,61 +15,10 @@ use crate::workload::Script;
 const DEEPEST_FOLDER: usize = 2;
 
 /// Why it is not certain in which folder the command should run.
-#[derive(Debug)]
 pub struct Doubt {
-    /// Where the sweep ran it.
-    recorded: PathBuf,
-    results: PathBuf,
-    reason: Reason,
-}
-
-#[derive(Debug)]
-enum Reason {
-    Gone,
-    ResultsMovedAlone,
-    /// This folder has the script too, and holds the results or the user.
-    OtherCopy(PathBuf),
-    /// The project is now in `folder`, but `path` in the command leads back to the old one.
-    AbsolutePath {
-        folder: PathBuf,
-        path: String,
-    },
-}
-
-impl fmt::Display for Doubt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (recorded, results) = (self.recorded.display(), self.results.display());
-        write!(f, "the sweep in {results} ran its command in {recorded}")?;
-        match &self.reason {
-            Reason::Gone => write!(f, ", which no longer exists"),
-            Reason::ResultsMovedAlone => write!(f, ", and the results have since been moved or copied"),
-            Reason::OtherCopy(folder) => write!(f, ", but {} has the same script", folder.display()),
-            Reason::AbsolutePath { folder, path } => write!(
-                f,
-                ". The project is now in {}, but the command or its variables still name {path}",
-                folder.display()
-            ),
-        }
-    }
-}
-
-impl Doubt {
-    fn fix(&self) -> String {
-        let recorded = self.recorded.display();
-        match &self.reason {
-            Reason::Gone => "Say where the project is now with --project FOLDER".to_owned(),
-            Reason::ResultsMovedAlone => {
-                format!("Say where to run it with --project {recorded}, or with the folder of a copy")
-            }
-            Reason::OtherCopy(folder) => {
-                format!("Say where to run it with --project {} or --project {recorded}", folder.display())
-            }
-            Reason::AbsolutePath { folder, .. } => format!(
-                "Tune again with a relative path and --fresh, or add --project {} to run there with that path as it is",
-                folder.display()
-            ),
-        }
-    }
+    pub why: String,
+    /// What the user can do about it with `--project`.
+    fix: String,
 }
 
 impl Record {
@@ -95,7 +43,7 @@ impl Record {
             None => {
                 let here = std::env::current_dir().ok();
                 self.find_path(out, here.as_deref())
-                    .map_err(|doubt| bad_input!("{doubt}. {}", doubt.fix()))?
+                    .map_err(|doubt| bad_input!("{}. {}", doubt.why, doubt.fix))?
             }
         };
         path.inspect(|path| self.move_to(path));
@@ -120,24 +68,43 @@ impl Record {
             // Data and tables are only read, so the original is as good as a copy.
             return Ok(moved.map(|moved| moved.path).filter(|path| path.exists()));
         };
-        let doubt = |reason| Err(Doubt { recorded: recorded.to_owned(), results: results.clone(), reason });
+        let old = recorded.display();
+        let ran = format!("the sweep in {} ran its command in {old}", results.display());
         if let Some(moved) = moved.filter(|moved| self.has_script(&moved.path)) {
-            return match self.path_into_old_root(script, &moved) {
-                Some(path) => doubt(Reason::AbsolutePath { folder: moved.path, path }),
-                None => Ok(Some(moved.path)),
-            };
+            let Some(path) = self.path_into_old_root(script, &moved) else { return Ok(Some(moved.path)) };
+            let new = moved.path.display();
+            return Err(Doubt {
+                why: format!(
+                    "{ran}. The project is now in {new}, but the command or its variables still name {path}"
+                ),
+                fix: format!(
+                    "Tune again with a relative path and --fresh, or add --project {new} to run there with that path as it is"
+                ),
+            });
         }
         let inside = results.starts_with(recorded);
         let starts = [Some(&*results).filter(|_| before != Some(&*results)), here.filter(|_| !inside)];
         if let Some(copy) = starts.into_iter().flatten().find_map(|start| self.copy_around(start, recorded)) {
-            return doubt(Reason::OtherCopy(copy));
+            return Err(Doubt {
+                why: format!("{ran}, but {} has the same script", copy.display()),
+                fix: format!("Say where to run it with --project {} or --project {old}", copy.display()),
+            });
         }
         if !recorded.is_dir() {
-            return doubt(Reason::Gone);
+            return Err(Doubt {
+                why: format!("{ran}, which no longer exists"),
+                fix: "Say where the project is now with --project FOLDER".to_owned(),
+            });
         }
         // Results that were only renamed, or set aside by `--fresh`, are still under the same parent.
         let renamed = before.and_then(Path::parent).is_none_or(|parent| results.starts_with(parent));
-        if inside || renamed { Ok(None) } else { doubt(Reason::ResultsMovedAlone) }
+        if inside || renamed {
+            return Ok(None);
+        }
+        Err(Doubt {
+            why: format!("{ran}, and the results have since been moved or copied"),
+            fix: format!("Say where to run it with --project {old}, or with the folder of a copy"),
+        })
     }
 
     /// Gives the workload a new [`Workload::path`], and with it the files whose checksums are kept.

@@ -16,7 +16,7 @@ mod upgrade;
 
 pub use event::{Attempt, Ending, Environment, Event, Finalists, Original, Patched, Run, Trial};
 pub use file::{Journal, read};
-pub use location::resolved;
+pub use location::{Doubt, resolved};
 pub use masking::MaskedLevels;
 pub use plan::{Limits, MemoryLimit, Plan, RunLength, Search};
 pub use purpose::Purpose;

@@ -14,7 +14,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::untried::Untried;
-use super::{History, Observation, Proposal, Strategy};
+use super::{History, Observation};
 use crate::space::Point;
 
 /// At first a point that is 25% slower is accepted about one time in four.
@@ -28,31 +28,24 @@ const STEPS_PER_TRIAL: u64 = 20;
 const COST_OF_FAILURE: f64 = 1e3;
 const MOVES_TRIED: usize = 50;
 
-pub struct Annealing {
-    pub seed: u64,
-}
-
-impl Strategy for Annealing {
-    fn propose(&mut self, history: &History) -> Option<Proposal> {
-        let untried = Untried::new(history);
-        let asked = Cell::new(None);
-        let walk = Walk {
-            untried: &untried,
-            known: history.observations.iter().map(|seen| (&seen.point, seen)).collect(),
-            rng: RefCell::new(ChaCha8Rng::seed_from_u64(!self.seed)),
-            asked: &asked,
-        };
-        let solver =
-            SimulatedAnnealing::new_with_rng(FIRST_TEMPERATURE, ChaCha8Rng::seed_from_u64(self.seed))
-                .ok()?
-                .with_temp_func(SATempFunc::Exponential(COOLING))
-                .with_reannealing_best(STEPS_BEFORE_REHEATING);
-        let steps = STEPS_PER_TRIAL * (history.observations.len() + history.pending.len() + 1) as u64;
-        let start = history.space.baseline().clone();
-        // The run ends in an error exactly when it has asked for a point.
-        let _ = Executor::new(walk, solver).configure(|state| state.param(start).max_iters(steps)).run();
-        asked.take().or_else(|| untried.choose(&mut history.rng(self.seed))).map(Proposal::trial)
-    }
+pub fn propose(history: &History, seed: u64) -> Option<Point> {
+    let untried = Untried::new(history);
+    let asked = Cell::new(None);
+    let walk = Walk {
+        untried: &untried,
+        known: history.observations.iter().map(|seen| (&seen.point, seen)).collect(),
+        rng: RefCell::new(ChaCha8Rng::seed_from_u64(!seed)),
+        asked: &asked,
+    };
+    let solver = SimulatedAnnealing::new_with_rng(FIRST_TEMPERATURE, ChaCha8Rng::seed_from_u64(seed))
+        .ok()?
+        .with_temp_func(SATempFunc::Exponential(COOLING))
+        .with_reannealing_best(STEPS_BEFORE_REHEATING);
+    let steps = STEPS_PER_TRIAL * (history.observations.len() + history.pending.len() + 1) as u64;
+    let start = history.space.baseline().clone();
+    // The run ends in an error exactly when it has asked for a point.
+    let _ = Executor::new(walk, solver).configure(|state| state.param(start).max_iters(steps)).run();
+    asked.take().or_else(|| untried.choose(&mut history.rng(seed)))
 }
 
 struct Walk<'a> {

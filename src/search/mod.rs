@@ -7,7 +7,6 @@ mod anneal;
 mod auto;
 mod grid;
 mod history;
-mod random;
 pub mod surrogate;
 #[cfg(test)]
 mod tests;
@@ -17,13 +16,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::space::Point;
 pub use history::{History, Observation, Proposal, Seen, StageObservation};
-
-/// Chooses trials.
-pub trait Strategy {
-    /// The next thing to measure, or `None` when nothing is left that is worth a trial.
-    fn propose(&mut self, history: &History) -> Option<Proposal>;
-}
+use untried::Untried;
 
 /// The strategies that a user can name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,11 +52,32 @@ impl fmt::Display for StrategyName {
     }
 }
 
-pub fn strategy(name: StrategyName, seed: u64) -> Box<dyn Strategy> {
-    match name {
-        StrategyName::Grid => Box::new(grid::Grid::new(seed)),
-        StrategyName::Random => Box::new(random::Random { seed }),
-        StrategyName::Auto => Box::new(auto::Auto { seed }),
-        StrategyName::Anneal => Box::new(anneal::Annealing { seed }),
+/// Chooses the trials of one search, whose space stays the same.
+pub struct Strategy {
+    name: StrategyName,
+    seed: u64,
+    /// A grid's points, which are shuffled only once since there may be many.
+    grid: Option<Vec<Point>>,
+}
+
+impl Strategy {
+    pub fn new(name: StrategyName, seed: u64) -> Self {
+        Self { name, seed, grid: None }
+    }
+
+    /// The next thing to measure, or `None` when nothing is left that is worth a trial.
+    pub fn propose(&mut self, history: &History) -> Option<Proposal> {
+        let point = match self.name {
+            StrategyName::Auto => return auto::propose(history, self.seed),
+            StrategyName::Anneal => anneal::propose(history, self.seed),
+            // Points are drawn one at a time, so that the space may be of any size.
+            StrategyName::Random => Untried::new(history).choose(&mut history.rng(self.seed)),
+            StrategyName::Grid => {
+                let order = self.grid.get_or_insert_with(|| grid::order(history, self.seed));
+                let untried = Untried::new(history);
+                order.iter().find(|point| untried.contains(point)).cloned()
+            }
+        };
+        point.map(Proposal::trial)
     }
 }

@@ -38,14 +38,9 @@ impl<'a> Untried<'a> {
         &self.levels[axis]
     }
 
-    /// Whether `point` may be proposed, had it not been tried.
-    pub fn is_legal(&self, point: &Point) -> bool {
-        let barred = self.history.barred.iter().any(|&(axis, level)| point.0[axis] == level);
-        !barred && self.space().contains(point)
-    }
-
     pub fn contains(&self, point: &Point) -> bool {
-        !self.tried.contains(point) && self.is_legal(point)
+        let barred = self.history.barred.iter().any(|&(axis, level)| point.0[axis] == level);
+        !self.tried.contains(point) && !barred && self.space().contains(point)
     }
 
     /// A random point, or `None` when the space is used up.

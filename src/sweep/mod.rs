@@ -17,7 +17,8 @@ mod setup;
 use std::path::Path;
 
 use anyhow::Result;
-use next_trial::{Choice, Chooser};
+use next_trial::explore::Explorer;
+use next_trial::{Choice, confirm, listed, simplify};
 pub use preview::{Preview, preview};
 use session::Session;
 pub use session::{Progress, log_path};
@@ -25,7 +26,7 @@ pub use setup::{Executor, plain_request};
 
 use crate::analysis::Workers;
 use crate::error::unless_out_of_time;
-use crate::journal::{self, Ending, Event, Journal, Purpose, Record};
+use crate::journal::{Ending, Event, Journal, Purpose, Record};
 use crate::protocol::trial::Probe;
 use crate::search::StrategyName;
 use crate::spec::Spec;
@@ -40,7 +41,7 @@ pub fn run(
     found: Option<Record>,
     observer: &mut dyn FnMut(Progress),
 ) -> Result<()> {
-    let (mut session, surveyed) = start(spec, executor, out, journal, found, observer)?;
+    let (mut session, surveyed) = Session::start(spec, executor, out, journal, found, observer)?;
     measure_baseline(&mut session, surveyed)?;
     if session.record.ended.is_none() {
         diagnose::before_search(&mut session)?;
@@ -66,40 +67,10 @@ pub fn diagnose(
     // Nothing is searched, so no space is too large for its strategy.
     let mut spec = spec.clone();
     spec.search.strategy = StrategyName::Auto;
-    let (mut session, surveyed) = start(&spec, executor, out, journal, None, observer)?;
+    let (mut session, surveyed) = Session::start(&spec, executor, out, journal, None, observer)?;
     session.append(Event::DiagnosisOnly)?;
     measure_baseline(&mut session, surveyed)?;
     diagnose::alone(&mut session)
-}
-
-/// Surveys the workload, plans the sweep and journals the plan. A script is surveyed by running it, which
-/// also gives the baseline's outcome, unless the plan then has another baseline.
-fn start<'a>(
-    spec: &Spec,
-    mut executor: Executor,
-    out: &'a Path,
-    journal: &'a mut Journal,
-    mut found: Option<Record>,
-    observer: &'a mut dyn FnMut(Progress),
-) -> Result<(Session<'a>, Option<Outcome>)> {
-    if let Some(record) = &mut found {
-        resume::follow_move(record, spec, out)?;
-        resume::check_workload(record, spec)?;
-    }
-    let resumed = found.as_ref().filter(|record| !record.trials.is_empty());
-    let log = log_path(out, resumed.map_or(0, |record| record.trials.len()))?;
-    let mut survey =
-        executor.survey(spec, &log, resumed.is_none(), &mut |news| observer(Progress::News(news)))?;
-    let mut setup =
-        executor.plan(spec, &survey, resumed.map_or(survey.baseline.as_ref(), Record::inspected))?;
-    setup.plan.results_folder = Some(journal::resolved(out));
-    let record = resume::begin_or_continue(journal, found, setup.environment, setup.plan)?;
-
-    let mut session = Session::new(spec, executor, setup.space, out, journal, record, observer);
-    session.uncounted_launches = survey.baseline.as_mut().map_or(0, |it| std::mem::take(&mut it.launches));
-    let plan = &session.record.plan;
-    let ran_baseline = plan.to_apply(&plan.baseline) == plan.to_apply(&plan::given_baseline(spec));
-    Ok((session, survey.baseline.filter(|_| ran_baseline)))
 }
 
 fn measure_baseline(session: &mut Session, surveyed: Option<Outcome>) -> Result<()> {
@@ -122,15 +93,16 @@ fn measure_baseline(session: &mut Session, surveyed: Option<Outcome>) -> Result<
 fn search(session: &mut Session) -> Result<()> {
     let space = session.space.clone();
     let ending = loop {
-        let ending = run_trials(session, Chooser::explore(&space, session))?;
+        let mut explorer = Explorer::new(&space, session);
+        let ending = run_trials(session, |session| explorer.next(session))?;
         let tried = session.standings.entries().len();
-        let limit = run_trials(session, Chooser::Listed)?;
+        let limit = run_trials(session, listed::next)?;
         // A value of which the strategy expected nothing may have shown it where to go on.
         if limit.is_some() || session.standings.entries().len() == tried {
             break limit.or(ending).unwrap_or(Ending::NoGainLeft);
         }
     };
-    run_trials(session, Chooser::Simplify)?;
+    run_trials(session, |session| simplify::next(session).into())?;
     let (space_size, elapsed_s) = (space.size() as f64, session.budget().elapsed_s);
     session.append(Event::SearchEnded { ending, space_size, elapsed_s })
 }
@@ -141,15 +113,16 @@ fn confirm(session: &mut Session) -> Result<()> {
         return Ok(());
     }
     if session.record.finalists.is_none() {
-        session.append(Event::Finalists(next_trial::finalists(session)))?;
+        session.append(Event::Finalists(confirm::finalists(session)))?;
     }
-    run_trials(session, Chooser::Confirm(Vec::new())).map(drop)
+    let mut round = Vec::new();
+    run_trials(session, |session| confirm::next(session, &mut round).into()).map(drop)
 }
 
-/// Keeps the slots busy with the trials of `chooser`, until it has no more or the time is up.
-fn run_trials(session: &mut Session, mut chooser: Chooser) -> Result<Option<Ending>> {
+/// Keeps the slots busy with the trials that `choose` gives, until it has no more or the time is up.
+fn run_trials(session: &mut Session, mut choose: impl FnMut(&Session) -> Choice) -> Result<Option<Ending>> {
     let mut run = || loop {
-        match session.has_room().then(|| chooser.next(session)) {
+        match session.has_room().then(|| choose(session)) {
             Some(Choice::Trial(trial)) => {
                 trial.outlook.into_iter().for_each(|outlook| session.show(outlook));
                 let left_s = session.budget().left_beyond(trial.reserve_s);

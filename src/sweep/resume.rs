@@ -6,8 +6,7 @@ use anyhow::Result;
 
 use crate::analysis::setup;
 use crate::error::bad_input;
-use crate::journal::staleness;
-use crate::journal::{Environment, Event, Journal, Plan, Record};
+use crate::journal::{Doubt, Environment, Event, Journal, Plan, Record, staleness};
 use crate::space::{Config, describe};
 use crate::spec::Spec;
 use crate::workload::Workload;
@@ -32,12 +31,12 @@ fn name(workload: &Workload) -> String {
 }
 
 /// Points the record at the workload's files, if those have moved along with the results in `out`.
-pub fn follow_move(record: &mut Record, spec: &Spec, out: &Path) -> Result<()> {
+fn follow_move(record: &mut Record, spec: &Spec, out: &Path) -> Result<()> {
     let elsewhere = spec.workload.path().filter(|&path| record.plan.workload.path() != Some(path));
-    let Some(now) = elsewhere.filter(|_| !record.trials.is_empty()) else { return Ok(()) };
-    let found = record.find_path(out, None).map_err(|doubt| {
+    let Some(now) = elsewhere else { return Ok(()) };
+    let found = record.find_path(out, None).map_err(|Doubt { why, .. }| {
         bad_input!(
-            "cannot resume in {}: {doubt}. Add --fresh to set the old results aside, or resume where the sweep began",
+            "cannot resume in {}: {why}. Add --fresh to set the old results aside, or resume where the sweep began",
             now.display()
         )
     })?;
@@ -47,11 +46,12 @@ pub fn follow_move(record: &mut Record, spec: &Spec, out: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The part of the check that needs nothing to run.
-pub fn check_workload(record: &Record, spec: &Spec) -> Result<()> {
+/// The part of the check that needs nothing to run. Gives the record with its files where they are now.
+pub fn check_workload(mut record: Record, spec: &Spec, out: &Path) -> Result<Record> {
     if record.trials.is_empty() {
-        return Ok(());
+        return Ok(record);
     }
+    follow_move(&mut record, spec, out)?;
     if record.plan.workload != spec.workload {
         let before = record.plan.secrets().mask_workload(&record.plan.workload);
         require_same("the workload", &name(&before), &name(&spec.secrets().mask_workload(&spec.workload)))?;
@@ -61,9 +61,10 @@ pub fn check_workload(record: &Record, spec: &Spec) -> Result<()> {
              A secret that is exported in the shell instead may change freely"
         ));
     }
-    staleness::refuse_if_changed(record, &spec.workload)?;
+    staleness::refuse_if_changed(&record, &spec.workload)?;
     // The seed sets the weights and the first batches, whose losses are compared across trials.
-    require_same("the seed", &record.plan.search.seed.to_string(), &spec.search.seed.to_string())
+    require_same("the seed", &record.plan.search.seed.to_string(), &spec.search.seed.to_string())?;
+    Ok(record)
 }
 
 /// Journals whatever is new about the environment and the plan.

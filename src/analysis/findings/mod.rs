@@ -13,10 +13,9 @@ mod waste;
 use std::path::Path;
 
 use self::input::FindingInput;
-use super::confirmation::Confirmation;
 use super::proof::{Proof, Standing};
 use super::untried_reason::Reason;
-use super::{Standings, hopeless, rounding};
+use super::{Standings, confirmation, hopeless, rounding};
 use crate::journal::{Purpose, Record, folder};
 use crate::protocol::trial::{Finding, NOT_SENT, Probe};
 use crate::space::{Config, Point, Value, describe};
@@ -161,8 +160,7 @@ fn unreliable_finalists(record: &Record) -> Vec<Finding> {
     let mut configs = vec![&finalists.baseline, &finalists.same_recipe, &finalists.best];
     configs.dedup();
     let explain = |config: &Config| {
-        let confirmation = Confirmation::new(record);
-        let failure = confirmation.failure(config)?;
+        let failure = confirmation::failure(record, config)?;
         let why = failure.message.as_deref().unwrap_or(failure.status.name());
         Some(finding(
             "unreliable",

@@ -7,7 +7,7 @@ mod pass_cost;
 
 use self::pass_cost::PassCost;
 use super::{Comparison, Run};
-use crate::analysis::confirmation::Confirmation;
+use crate::analysis::confirmation;
 use crate::analysis::diagnosis::validation::Validation;
 use crate::analysis::job::Projection;
 use crate::policy::proof::LEAST_NOISE;
@@ -203,10 +203,10 @@ fn noise(comparison: &Comparison) -> f64 {
         .filter(|ratio| ratio.is_finite())
         .collect();
     let within = standard_deviation(&ratios).unwrap_or(0.0) / (ratios.len().max(1) as f64).sqrt();
-    let confirmation = Confirmation::new(comparison.record);
+    let record = comparison.record;
     let rounds: Vec<f64> =
-        confirmation.ratios(&comparison.attempt.finalist).into_iter().map(f64::ln).collect();
-    let baseline = confirmation.runs(&comparison.record.plan.baseline);
+        confirmation::ratios(record, &comparison.attempt.finalist).into_iter().map(f64::ln).collect();
+    let baseline = confirmation::runs(record, &record.plan.baseline);
     let round_s =
         mean(&baseline.values().filter_map(|run| Some(run.reading.as_ref()?.window_s)).collect::<Vec<_>>());
     let timed_s: f64 = laps(comparison.original.side).map(|pass| pass.seconds).sum();

@@ -1,8 +1,8 @@
 //! Predicts the wall time of a trial from the trials so far.
 
 use super::risk::changes;
-use crate::search::{History, Observation};
-use crate::space::{Effect, Point, Space, Stage, Value, knob};
+use crate::search::History;
+use crate::space::{Effect, Point, Stage, Value, knob};
 use crate::stats::median;
 use crate::workload::MOST_LAUNCHES;
 
@@ -29,21 +29,18 @@ pub struct Cost<'a> {
     history: &'a History<'a>,
     /// The launches of the latest trials, whose processes are still running.
     launches: Vec<Vec<usize>>,
-    space: &'a Space,
     compile: Option<usize>,
     /// Trials that compiled nothing new, with their times less any loading of compiled code.
     plain: Vec<(&'a Point, f64)>,
     /// The first trial of each graph that compiled.
     graphs: Vec<&'a Point>,
-    /// The time that each first compilation added, with its level of the `compile` knob.
+    /// The level of the `compile` knob and the whole time of each of those trials.
     cold: Vec<(usize, f64)>,
     pub typical_s: f64,
 }
 
 impl<'a> Cost<'a> {
     pub fn new(history: &'a History) -> Self {
-        let space = history.space;
-        let compile = space.axis_index(knob::COMPILE);
         let mut launches = Vec::new();
         for launch in history.observations.iter().rev().map(|seen| history.launch_of(&seen.point)) {
             if launches.len() < MOST_LAUNCHES && !launches.contains(&launch) {
@@ -53,20 +50,18 @@ impl<'a> Cost<'a> {
         let mut cost = Self {
             history,
             launches,
-            space,
-            compile,
+            compile: history.space.axis_index(knob::COMPILE),
             plain: Vec::new(),
             graphs: Vec::new(),
             cold: Vec::new(),
             typical_s: 1.0,
         };
-        let mut first: Vec<(usize, &Observation)> = Vec::new();
         for seen in &history.observations {
             match cost.mode(&seen.point) {
                 None if seen.log_rate().is_some() => cost.plain.push((&seen.point, seen.cost_s)),
                 Some(mode) if seen.log_rate().is_some() && cost.compiles_anew(&seen.point) => {
                     cost.graphs.push(&seen.point);
-                    first.push((mode, seen));
+                    cost.cold.push((mode, seen.cost_s));
                 }
                 _ => {}
             }
@@ -74,8 +69,6 @@ impl<'a> Cost<'a> {
         cost.plain.drain(..cost.plain.len().saturating_sub(REMEMBERED));
         let times: Vec<f64> = cost.plain.iter().map(|(_, seconds)| *seconds).collect();
         cost.typical_s = median(&times).map_or(1.0, |median| median.max(SHORTEST_TRIAL_S));
-        cost.cold =
-            first.iter().map(|(mode, seen)| (*mode, (seen.cost_s - cost.typical_s).max(0.0))).collect();
         cost
     }
 
@@ -95,7 +88,7 @@ impl<'a> Cost<'a> {
     /// Whether `point` needs a graph that no trial has compiled.
     pub fn compiles_anew(&self, point: &Point) -> bool {
         let same_graph = |other: &&Point| {
-            self.space.axes().iter().enumerate().all(|(index, axis)| {
+            self.history.space.axes().iter().enumerate().all(|(index, axis)| {
                 let shapes_graph = axis.effect >= Effect::Rounding && axis.name != knob::FUSED_OPTIMIZER;
                 point.0[index] == other.0[index] || !shapes_graph || axis.stage == Some(Stage::Loader)
             })
@@ -106,13 +99,15 @@ impl<'a> Cost<'a> {
     /// The level of the `compile` knob, unless it is off.
     fn mode(&self, point: &Point) -> Option<usize> {
         let axis = self.compile?;
-        Some(point.0[axis]).filter(|&level| self.space.axes()[axis].levels[level] != Value::Bool(false))
+        Some(point.0[axis])
+            .filter(|&level| self.history.space.axes()[axis].levels[level] != Value::Bool(false))
     }
 
     fn cold_s(&self, mode: usize) -> f64 {
         let timed = self.cold.iter().filter(|(level, _)| *level == mode).map(|(_, seconds)| *seconds);
-        timed.reduce(f64::max).unwrap_or_else(|| {
-            match self.compile.and_then(|axis| self.space.axes()[axis].levels[mode].as_text()) {
+        let added_s = timed.reduce(f64::max).map(|seconds| (seconds - self.typical_s).max(0.0));
+        added_s.unwrap_or_else(|| {
+            match self.compile.and_then(|axis| self.history.space.axes()[axis].levels[mode].as_text()) {
                 Some("trace" | "cuda-graph") => CAPTURE_S,
                 Some(name) if name.starts_with("max-autotune") => MAX_AUTOTUNE_FACTOR * COLD_COMPILE_S,
                 _ => COLD_COMPILE_S,

@@ -11,20 +11,14 @@ mod risk;
 mod table;
 mod training;
 
-use super::{History, Proposal, Strategy};
+use super::{History, Proposal};
 
 /// A gain in the log rate that is too small to search for.
 const SMALL_GAIN: f64 = 0.03;
 
-pub struct Auto {
-    pub seed: u64,
-}
-
-impl Strategy for Auto {
-    fn propose(&mut self, history: &History) -> Option<Proposal> {
-        match history.cores {
-            Some(cores) => training::propose(history, cores, self.seed),
-            None => table::propose(history, self.seed).map(Proposal::trial),
-        }
+pub fn propose(history: &History, seed: u64) -> Option<Proposal> {
+    match history.cores {
+        Some(cores) => training::propose(history, cores, seed),
+        None => table::propose(history, seed).map(Proposal::trial),
     }
 }

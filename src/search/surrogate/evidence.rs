@@ -7,10 +7,10 @@ use std::cell::RefCell;
 use argmin::core::{CostFunction, Error, Executor, Gradient};
 use argmin::solver::linesearch::MoreThuenteLineSearch;
 use argmin::solver::quasinewton::LBFGS;
-use nalgebra::{DMatrix, DVector};
+use nalgebra::DMatrix;
 
-use super::Scale;
 use super::kernel::{Geometry, Kernel};
+use super::{Scale, values};
 
 const MOST_EVALUATIONS: usize = 25;
 const GRADIENT_TOLERANCE: f64 = 0.02;
@@ -76,7 +76,7 @@ impl Evidence<'_> {
     fn evaluate(&self, scores: &[f64]) -> Option<Evaluation> {
         let kernel = self.geometry.kernel(scores, self.scale.spread, self.scale.noise);
         let whitener = whitener(&kernel, self.data)?;
-        let white = &whitener * DVector::from_iterator(self.data.len(), self.data.iter().map(|d| d.value));
+        let white = &whitener * values(self.data);
         let weights = whitener.tr_mul(&white);
         let inverse = whitener.transpose() * &whitener;
         let prior: f64 = scores.iter().map(|score| score * score).sum();

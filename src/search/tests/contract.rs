@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{blank, exactly, numbered_space, observed, sweep};
-use crate::search::{History, Proposal, Seen, Strategy, StrategyName, strategy};
+use super::{blank, exactly, numbered_space, observed, proposals, sweep};
+use crate::search::{History, Proposal, Seen, Strategy, StrategyName};
 use crate::space::{Axis, Effect, Point, Space, Value, knob};
 use crate::spec::flags;
 
@@ -28,11 +28,15 @@ impl Case {
     }
 
     fn run(self, seed: u64, history: History, landscape: fn(&Point) -> Seen) -> Vec<Point> {
-        order(strategy(self.name, seed).as_mut(), history, landscape)
+        order(proposals(self.name, seed), history, landscape)
     }
 }
 
-fn order(strategy: &mut dyn Strategy, history: History, landscape: fn(&Point) -> Seen) -> Vec<Point> {
+fn order(
+    strategy: impl FnMut(&History) -> Option<Proposal>,
+    history: History,
+    landscape: fn(&Point) -> Seen,
+) -> Vec<Point> {
     let done = sweep(strategy, history, |point, _| observed(point, landscape(point)));
     done.observations.into_iter().map(|seen| seen.point).collect()
 }
@@ -95,15 +99,10 @@ fn the_seed_sets_the_order() {
 
 #[test]
 fn a_search_resumed_after_every_trial_goes_the_same_way() {
-    struct Forgetful(StrategyName);
-    impl Strategy for Forgetful {
-        fn propose(&mut self, history: &History) -> Option<Proposal> {
-            strategy(self.0, 5).propose(history)
-        }
-    }
     let space = mixed_space();
     for case in Case::all() {
-        let resumed = order(&mut Forgetful(case.name), case.limited(&space, 14), bumpy);
+        let forgetful = |history: &History| Strategy::new(case.name, 5).propose(history);
+        let resumed = order(forgetful, case.limited(&space, 14), bumpy);
         assert_eq!(resumed, case.run(5, case.limited(&space, 14), bumpy), "{case:?}");
     }
 }
@@ -124,7 +123,7 @@ fn a_search_in_which_nothing_works_tries_others_and_ends() {
 fn a_space_of_one_point_needs_no_search() {
     for space in [numbered_space(&[1, 1]), numbered_space(&[])] {
         for case in Case::all() {
-            let done = sweep(strategy(case.name, 7).as_mut(), blank(&space, case.cores), |point, _| {
+            let done = sweep(proposals(case.name, 7), blank(&space, case.cores), |point, _| {
                 observed(point, exactly(1.0))
             });
             assert_eq!((done.observations.len(), done.probes.len()), (1, 0), "{case:?}");
@@ -164,8 +163,7 @@ fn names_are_read_as_they_are_written() {
 fn a_grid_finishes_each_launch_before_the_next_and_starts_with_the_baselines() {
     let space = numbered_space(&[3, 4]);
     let history = History { launch_axes: vec![1], ..blank(&space, None) };
-    let done =
-        sweep(strategy(StrategyName::Grid, 5).as_mut(), history, |point, _| observed(point, exactly(1.0)));
+    let done = sweep(proposals(StrategyName::Grid, 5), history, |point, _| observed(point, exactly(1.0)));
     let mut launches: Vec<usize> = done.observations.iter().map(|seen| seen.point.0[1]).collect();
     launches.dedup();
     assert_eq!((done.observations.len(), launches.len(), launches[0]), (12, 4, 0));

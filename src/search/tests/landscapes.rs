@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{blank, exactly, numbered_space, observed, sweep};
-use crate::search::{History, Seen, StrategyName, strategy};
+use super::{blank, exactly, numbered_space, observed, proposals, sweep};
+use crate::search::{History, Seen, StrategyName};
 use crate::space::{Point, Space};
 
 /// Each knob has a peak and a random bonus for each value. Neighbouring knobs interact, rates saturate,
@@ -43,7 +43,7 @@ fn search(
     trials: Option<usize>,
 ) -> (f64, usize) {
     let history = History { trials_left: trials, ..blank(space, None) };
-    let done = sweep(strategy(name, seed).as_mut(), history, |point, _| observed(point, table[point]));
+    let done = sweep(proposals(name, seed), history, |point, _| observed(point, table[point]));
     let rate = |seen: &Seen| if let Seen::Rate { per_s, .. } = seen { *per_s } else { 0.0 };
     let found = done.observations.iter().map(|trial| rate(&trial.seen)).fold(0.0, f64::max);
     (found / table.values().map(rate).fold(0.0, f64::max), done.observations.len())

@@ -8,7 +8,7 @@ mod speed;
 
 use std::collections::BTreeSet;
 
-use super::{History, Observation, Proposal, Seen, StageObservation, Strategy};
+use super::{History, Observation, Proposal, Seen, StageObservation, Strategy, StrategyName};
 use crate::space::{Axis, Effect, Point, Space, Stage, Value};
 
 /// Knobs `k0`, `k1` and so on, with these numbers of values counted from 1.
@@ -46,10 +46,15 @@ fn exactly(per_s: f64) -> Seen {
     Seen::Rate { per_s, noise: 0.0 }
 }
 
-/// Measures the baseline, then what `strategy` proposes until it or a limit ends the search. Panics
+fn proposals(name: StrategyName, seed: u64) -> impl FnMut(&History) -> Option<Proposal> {
+    let mut strategy = Strategy::new(name, seed);
+    move |history| strategy.propose(history)
+}
+
+/// Measures the baseline, then what `propose` gives until it or a limit ends the search. Panics
 /// at a proposal that is not allowed.
 fn sweep<'a>(
-    strategy: &mut dyn Strategy,
+    mut propose: impl FnMut(&History) -> Option<Proposal>,
     mut history: History<'a>,
     mut measure: impl FnMut(&Point, Option<Stage>) -> Observation,
 ) -> History<'a> {
@@ -57,7 +62,7 @@ fn sweep<'a>(
         let proposal = if history.observations.is_empty() {
             Proposal::trial(history.space.baseline().clone())
         } else {
-            let Some(proposal) = strategy.propose(&history) else { break };
+            let Some(proposal) = propose(&history) else { break };
             assert_allowed(&history, &proposal);
             proposal
         };

@@ -4,8 +4,8 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::StandardNormal;
 
-use super::{blank, sweep};
-use crate::search::{History, Observation, Seen, StrategyName, strategy};
+use super::{blank, proposals, sweep};
+use crate::search::{History, Observation, Seen, StrategyName};
 use crate::space::{Axis, Point, Space, Stage, Value, knob};
 
 const NOISE: f64 = 0.05;
@@ -134,7 +134,7 @@ impl Job {
         let space = history.space;
         let mut rng = ChaCha8Rng::seed_from_u64(!seed);
         let mut graphs = Vec::new();
-        sweep(strategy(StrategyName::Auto, seed).as_mut(), history, |point, probe| {
+        sweep(proposals(StrategyName::Auto, seed), history, |point, probe| {
             let mut noisy = |value: f64, sd: f64| value * (sd * rng.sample::<f64, _>(StandardNormal)).exp();
             let mut result = self.truth(space, point, probe);
             if let Seen::Rate { per_s, noise } = &mut result.seen {

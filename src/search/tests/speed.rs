@@ -4,8 +4,8 @@
 use std::time::{Duration, Instant};
 
 use super::jobs::random_job;
-use super::sweep;
-use crate::search::{History, StageObservation, StrategyName, strategy};
+use super::{proposals, sweep};
+use crate::search::{History, StageObservation, Strategy, StrategyName};
 use crate::space::Stage;
 
 const TARGET_AT_200_TRIALS: Duration = Duration::from_millis(50);
@@ -15,9 +15,8 @@ fn proposal_time(seed: u64, trials: usize, as_table: bool) -> Duration {
     let job = random_job(seed);
     let space = job.space(&[]);
     let history = History { trials_left: Some(trials), ..job.blank(&space) };
-    let mut history = sweep(strategy(StrategyName::Random, seed).as_mut(), history, |point, probe| {
-        job.truth(&space, point, probe)
-    });
+    let mut history =
+        sweep(proposals(StrategyName::Random, seed), history, |point, probe| job.truth(&space, point, probe));
     history.trials_left = Some(trials);
     if as_table {
         history.cores = None;
@@ -27,7 +26,7 @@ fn proposal_time(seed: u64, trials: usize, as_table: bool) -> Duration {
         history.probes = [Stage::Loader, Stage::Model].map(probe).into();
     }
     let started = Instant::now();
-    strategy(StrategyName::Auto, seed).propose(&history);
+    Strategy::new(StrategyName::Auto, seed).propose(&history);
     started.elapsed()
 }
 

@@ -54,15 +54,6 @@ pub enum Stage {
     Model,
 }
 
-impl Stage {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Loader => "loader",
-            Self::Model => "model",
-        }
-    }
-}
-
 /// The values that a knob accepts.
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {

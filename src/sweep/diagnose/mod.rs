@@ -4,7 +4,6 @@ mod validation;
 
 use anyhow::Result;
 
-use self::validation::ValidationProber;
 use super::budget::Allowance;
 use super::session::Session;
 use crate::analysis::diagnosis::{self, Evidence, straggler};
@@ -20,7 +19,7 @@ pub(super) fn alone(session: &mut Session) -> Result<()> {
     prober.run(false)?;
     unless_out_of_time(prober.time_lines())?;
     unless_out_of_time(prober.time_fixes())?;
-    unless_out_of_time(ValidationProber { session, reserve_s: 0.0 }.time_and_tune()).map(drop)
+    unless_out_of_time(validation::time_and_tune(session, 0.0)).map(drop)
 }
 
 /// The search reuses what is probed here.
@@ -37,7 +36,7 @@ pub(super) fn before_search(session: &mut Session) -> Result<()> {
     }
     let (left_s, reserve_s) = (budget.left_s(), budget.early_validation_reserve_s());
     // This probe may also find the job's length, by which the search weighs compiling.
-    unless_out_of_time(ValidationProber { session, reserve_s }.time_and_tune())?;
+    unless_out_of_time(validation::time_and_tune(session, reserve_s))?;
     left_s.map_or(Ok(()), |left_s| {
         Prober { allowance: session.budget().for_diagnosis(left_s), session }.run(false)
     })
@@ -46,7 +45,7 @@ pub(super) fn before_search(session: &mut Session) -> Result<()> {
 /// The validation probe finds the period of a loop's periodic work, so it runs however short the budget is.
 pub(super) fn find_period(session: &mut Session) -> Result<()> {
     let reserve_s = session.budget().early_validation_reserve_s();
-    unless_out_of_time(ValidationProber { session, reserve_s }.time_once()).map(drop)
+    unless_out_of_time(validation::time_once(session, reserve_s)).map(drop)
 }
 
 pub(super) fn after_confirmation(session: &mut Session) -> Result<()> {
@@ -56,8 +55,9 @@ pub(super) fn after_confirmation(session: &mut Session) -> Result<()> {
         return Ok(());
     }
     // The job's gain depends on validation, so only the budget limits these probes.
-    let mut prober = ValidationProber { reserve_s: session.budget().proof_reserve_s(), session };
-    unless_out_of_time(prober.time_and_tune().and_then(|()| prober.time_under_winners()))?;
+    let reserve_s = session.budget().proof_reserve_s();
+    let tuned = validation::time_and_tune(session, reserve_s);
+    unless_out_of_time(tuned.and_then(|()| validation::time_under_winners(session, reserve_s)))?;
     let budget = session.budget();
     Prober { allowance: budget.for_diagnosis(budget.elapsed_s - budget.launch_s()), session }.run(true)?;
     if before != probes(&session.record) {
@@ -135,11 +135,8 @@ impl Prober<'_, '_> {
         // time allowed.
         let suspected = matches!(straggler::by_compute_time(&self.session.record)[..], [Some(_)]);
         if suspected && *config == self.session.record.plan.baseline {
-            self.session.measure(
-                Purpose::Probe(Probe::Phases),
-                config.clone(),
-                self.session.budget().left_s(),
-            )?;
+            let left_s = self.session.budget().left_s();
+            self.session.measure(Purpose::Probe(Probe::Phases), config.clone(), left_s)?;
         }
         Ok(())
     }

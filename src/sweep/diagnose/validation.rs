@@ -19,75 +19,65 @@ const SLEEPING_WORKERS: usize = 16;
 /// Validation is timed again under a winner only if it takes this share of the baseline's time.
 const NOTABLE_SHARE: f64 = 0.02;
 
-pub(super) struct ValidationProber<'a, 'b> {
-    pub session: &'a mut Session<'b>,
-    /// The part of the budget that these probes must leave.
-    pub reserve_s: f64,
+/// Times validation with the script's own settings, unless that has been done. Every probe here leaves
+/// `reserve_s` of the budget.
+pub fn time_once(session: &mut Session, reserve_s: f64) -> Result<()> {
+    let Session { record, standings, .. } = &*session;
+    let trains = standings.baseline().is_some_and(|entry| entry.rate().is_some());
+    if trains && record.plan.workload.is_script() && record.validation.is_empty() {
+        validate(session, Config::new(), Config::new(), reserve_s)?;
+    }
+    Ok(())
 }
 
-impl ValidationProber<'_, '_> {
-    /// Times validation with the script's own settings, unless that has been done.
-    pub fn time_once(&mut self) -> Result<()> {
-        let Session { record, standings, .. } = &*self.session;
-        let trains = standings.baseline().is_some_and(|entry| entry.rate().is_some());
-        if trains && record.plan.workload.is_script() && record.validation.is_empty() {
-            self.validate(Config::new(), Config::new())?;
+pub fn time_and_tune(session: &mut Session, reserve_s: f64) -> Result<()> {
+    time_once(session, reserve_s)?;
+    let record = &session.record;
+    let Some((own, tried)) = record.validation.split_first() else { return Ok(()) };
+    let left = alternatives(own, record.cores_per_rank()).into_iter().skip(tried.len());
+    left.into_iter().try_for_each(|settings| validate(session, Config::new(), settings, reserve_s))
+}
+
+/// Validation runs the same model, and perhaps the same loader, so a winner can change its time too.
+pub fn time_under_winners(session: &mut Session, reserve_s: f64) -> Result<()> {
+    let Session { record, standings, .. } = &*session;
+    let (summary, validation) = (Summary::new(record, standings), Validation::new(record));
+    let share = summary.diagnosis.as_ref().and_then(|diagnosis| diagnosis.validation_share);
+    let schedule = record.schedule();
+    let shares_loader = schedule.is_some_and(|schedule| schedule.on_training_loader);
+    let matters =
+        |name: &String| shares_loader || knob::find(name).is_none_or(|knob| knob.stage == Some(Stage::Model));
+    let winners = [&summary.best_same_recipe, &summary.best].into_iter();
+    let proven = winners.filter(|winner| winner.verdict == Verdict::Faster && share >= Some(NOTABLE_SHARE));
+    let changes: Vec<Config> = proven.map(|winner| record.plan.changes(&winner.setting.config)).collect();
+    for changes in changes.into_iter().filter(|changes| changes.keys().any(matters)) {
+        if session.record.validation_under(&changes).is_none() {
+            validate(session, changes, validation.settings(), reserve_s)?;
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    pub fn time_and_tune(&mut self) -> Result<()> {
-        self.time_once()?;
-        let record = &self.session.record;
-        let Some((own, tried)) = record.validation.split_first() else { return Ok(()) };
-        let left = alternatives(own, record.cores_per_rank()).into_iter().skip(tried.len());
-        left.into_iter().try_for_each(|settings| self.validate(Config::new(), settings))
-    }
-
-    /// Validation runs the same model, and perhaps the same loader, so a winner can change its time too.
-    pub fn time_under_winners(&mut self) -> Result<()> {
-        let Session { record, standings, .. } = &*self.session;
-        let (summary, validation) = (Summary::new(record, standings), Validation::new(record));
-        let share = summary.diagnosis.as_ref().and_then(|diagnosis| diagnosis.validation_share);
-        let schedule = record.schedule();
-        let shares_loader = schedule.is_some_and(|schedule| schedule.on_training_loader);
-        let matters = |name: &String| {
-            shares_loader || knob::find(name).is_none_or(|knob| knob.stage == Some(Stage::Model))
-        };
-        let winners = [&summary.best_same_recipe, &summary.best].into_iter();
-        let proven =
-            winners.filter(|winner| winner.verdict == Verdict::Faster && share >= Some(NOTABLE_SHARE));
-        let changes: Vec<Config> = proven.map(|winner| record.plan.changes(&winner.setting.config)).collect();
-        for changes in changes.into_iter().filter(|changes| changes.keys().any(matters)) {
-            if self.session.record.validation_under(&changes).is_none() {
-                self.validate(changes, validation.settings())?;
-            }
-        }
-        Ok(())
-    }
-
-    /// `changes` are to the baseline, and `settings` are for the validation loaders.
-    fn validate(&mut self, changes: Config, settings: Config) -> Result<()> {
-        let session = &mut *self.session;
-        let mut config = session.record.plan.baseline.clone();
-        config.extend(changes.clone());
-        let purpose = Purpose::Probe(Probe::Validation);
-        let mut request = session.request(purpose, &config, session.budget().left_beyond(self.reserve_s))?;
-        let number = session.record.validation_probes().count();
-        request.log.set_file_name(format!("validation-{number}.log"));
-        (request.script.check_data, request.script.schedule_is_known) = (number == 0, number > 0);
-        request.config.extend(
-            settings.iter().map(|(name, value)| (format!("{VALIDATION_PREFIX}{name}"), value.clone())),
-        );
-        let outcome = session.attempt(purpose, request)?;
-        let (elapsed_s, shown) =
-            (session.budget().elapsed_s, changes.clone().into_iter().chain(settings).collect());
-        session.append(Event::Validation { outcome: Box::new(outcome.clone()), elapsed_s, changes })?;
-        // The job's length may be known now, which changes the ranking.
-        session.standings = Standings::new(&session.record);
-        session.show(Progress::Validated { outcome: &outcome, settings: shown });
-        Ok(())
-    }
+/// `changes` are to the baseline, and `settings` are for the validation loaders.
+fn validate(session: &mut Session, changes: Config, settings: Config, reserve_s: f64) -> Result<()> {
+    let mut config = session.record.plan.baseline.clone();
+    config.extend(changes.clone());
+    let purpose = Purpose::Probe(Probe::Validation);
+    let mut request = session.request(purpose, &config, session.budget().left_beyond(reserve_s))?;
+    let number = session.record.validation_probes().count();
+    request.log.set_file_name(format!("validation-{number}.log"));
+    (request.script.check_data, request.script.schedule_is_known) = (number == 0, number > 0);
+    request
+        .config
+        .extend(settings.iter().map(|(name, value)| (format!("{VALIDATION_PREFIX}{name}"), value.clone())));
+    let outcome = session.attempt(purpose, request)?;
+    let (elapsed_s, shown) =
+        (session.budget().elapsed_s, changes.clone().into_iter().chain(settings).collect());
+    session.append(Event::Validation { outcome: Box::new(outcome.clone()), elapsed_s, changes })?;
+    // The job's length may be known now, which changes the ranking.
+    session.standings = Standings::new(&session.record);
+    session.show(Progress::Validated { outcome: &outcome, settings: shown });
+    Ok(())
 }
 
 /// The settings worth a probe, given how validation ran with the script's own.

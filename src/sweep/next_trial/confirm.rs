@@ -1,7 +1,7 @@
 //! Chooses the finalists, and their rounds against the baseline in alternating order.
 
 use super::NextTrial;
-use crate::analysis::confirmation::Confirmation;
+use crate::analysis::confirmation;
 use crate::analysis::winners::{self, Scope};
 use crate::journal::{Finalists, Purpose};
 use crate::policy::confirmation::{BASELINE_FAILURES, LOOKS};
@@ -49,10 +49,9 @@ pub fn next(session: &Session, rest: &mut Vec<NextTrial>) -> Option<NextTrial> {
 /// until then.
 fn next_round(session: &Session) -> Option<(Vec<Point>, f64)> {
     let (finalists, _) = session.record.finalists.as_ref()?;
-    let (confirmation, budget) = (Confirmation::new(&session.record), session.budget());
-    if confirmation.runs(&finalists.baseline).values().filter(|run| run.status.has_failed()).count()
-        >= BASELINE_FAILURES
-    {
+    let (record, budget) = (&session.record, session.budget());
+    let baseline_runs = confirmation::runs(record, &finalists.baseline);
+    if baseline_runs.values().filter(|run| run.status.has_failed()).count() >= BASELINE_FAILURES {
         return None;
     }
     let baseline = session.standings.baseline()?;
@@ -60,10 +59,10 @@ fn next_round(session: &Session) -> Option<(Vec<Point>, f64)> {
     let (mut baseline_rounds, mut needed_s) = (0, 0.0);
     for config in [&finalists.same_recipe, &finalists.best] {
         let entry = session.standings.of_config(config)?;
-        if field.contains(&entry.point) || confirmation.standing(config).settled {
+        if field.contains(&entry.point) || confirmation::standing(record, config).settled {
             continue;
         }
-        let pairs = confirmation.ratios(config).len();
+        let pairs = confirmation::ratios(record, config).len();
         let rounds = LOOKS.iter().find(|&&look| look > pairs)? - pairs;
         let more_s = rounds as f64 * budget.repeat_cost_s(entry)
             + rounds.saturating_sub(baseline_rounds) as f64 * budget.repeat_cost_s(baseline);

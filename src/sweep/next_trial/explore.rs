@@ -4,7 +4,7 @@ use super::{Choice, NextTrial, fixes, history, listed, simplify};
 use crate::analysis::{hopeless, winners};
 use crate::journal::{Ending, Purpose};
 use crate::policy::confirmation::LOOKS;
-use crate::search::{self, History, Proposal, Strategy, StrategyName};
+use crate::search::{History, Proposal, Strategy, StrategyName};
 use crate::space::{Effect, Point, Space};
 use crate::sweep::session::{Progress, Session};
 use crate::trial::periodic;
@@ -13,7 +13,7 @@ use crate::trial::periodic;
 const TRIALS_BETWEEN_BASELINES: usize = 15;
 
 pub struct Explorer<'a> {
-    strategy: Box<dyn Strategy>,
+    strategy: Strategy,
     history: History<'a>,
     /// How many of the journal's trials have been searched for probes.
     trials_read: usize,
@@ -23,9 +23,8 @@ pub struct Explorer<'a> {
 impl<'a> Explorer<'a> {
     pub fn new(space: &'a Space, session: &Session) -> Self {
         let search = session.record.plan.search;
-        let (strategy, history) =
-            (search::strategy(search.strategy, search.seed), history::empty(space, session));
-        Self { strategy, history, trials_read: 0, has_sought_period: false }
+        let strategy = Strategy::new(search.strategy, search.seed);
+        Self { strategy, history: history::empty(space, session), trials_read: 0, has_sought_period: false }
     }
 
     pub fn next(&mut self, session: &Session) -> Choice {

@@ -1,29 +1,17 @@
 //! Answers "which trial next?" from the results so far. Nothing here runs a trial or writes the journal.
+//!
+//! A sweep asks `explore`, `listed`, `simplify` and `confirm`, in that order.
 
-mod confirm;
-mod explore;
+pub mod confirm;
+pub mod explore;
 mod fixes;
 mod history;
-mod listed;
-mod simplify;
+pub mod listed;
+pub mod simplify;
 
-pub use self::confirm::finalists;
-use self::explore::Explorer;
-use super::session::{Progress, Session};
+use super::session::Progress;
 use crate::journal::{Ending, Purpose};
-use crate::space::{Point, Space};
-
-/// The sources of trials, in the order in which a sweep uses them.
-pub enum Chooser<'a> {
-    /// The strategy's proposals, the detected fixes, and now and then the baseline.
-    Explore(Box<Explorer<'a>>),
-    /// Each value that the user has listed and the strategy has passed over.
-    Listed,
-    /// Each winner with a change taken back, and the repeats of close calls.
-    Simplify,
-    /// Rounds of the finalists and the baseline. Holds the rest of the current round, its next trial last.
-    Confirm(Vec<NextTrial>),
-}
+use crate::space::Point;
 
 pub enum Choice {
     Trial(NextTrial),
@@ -50,17 +38,8 @@ impl NextTrial {
     }
 }
 
-impl<'a> Chooser<'a> {
-    pub fn explore(space: &'a Space, session: &Session) -> Self {
-        Self::Explore(Box::new(Explorer::new(space, session)))
-    }
-
-    pub fn next(&mut self, session: &Session) -> Choice {
-        match self {
-            Self::Explore(explorer) => explorer.next(session),
-            Self::Listed => listed::next(session),
-            Self::Simplify => simplify::next(session).map_or(Choice::Stop(None), Choice::Trial),
-            Self::Confirm(round) => confirm::next(session, round).map_or(Choice::Stop(None), Choice::Trial),
-        }
+impl From<Option<NextTrial>> for Choice {
+    fn from(trial: Option<NextTrial>) -> Self {
+        trial.map_or(Self::Stop(None), Self::Trial)
     }
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use self::narrowing::Candidate;
 use super::session::{Progress, Session};
-use crate::analysis::confirmation::Confirmation;
+use crate::analysis::confirmation;
 use crate::analysis::diagnosis::validation::Validation;
 use crate::analysis::proof::{FaultKind, Proof, Standing};
 use crate::error::unless_out_of_time;
@@ -25,9 +25,9 @@ pub fn prove(session: &mut Session) -> Result<()> {
     let Some((finalists, _)) = record.finalists.clone().filter(|_| record.plan.workload.is_script()) else {
         return Ok(());
     };
-    let confirmation = Confirmation::new(record);
-    let may_gain =
-        |config: &Config| *config != finalists.baseline && !confirmation.standing(config).is_turned_down();
+    let may_gain = |config: &Config| {
+        *config != finalists.baseline && !confirmation::standing(record, config).is_turned_down()
+    };
     let same_recipe =
         Some(&finalists.same_recipe).filter(|config| may_gain(config)).unwrap_or(&finalists.baseline);
     let other = Some(&finalists.best).filter(|best| **best != finalists.same_recipe && may_gain(best));
@@ -64,23 +64,17 @@ fn prove_finalist(session: &mut Session, mut candidate: Candidate, may_launch: b
             };
         }
         let patch = patch::write(session, &mut candidate);
-        let mut patched = Patched {
-            config: candidate.config.clone(),
-            patch,
-            outcome: None,
-            elapsed_s: 0.0,
-            attempt: Some(candidate.attempt.clone()),
-        };
         let runs =
             runs.get_or_insert_with(|| Runs { plan: session.budget().proof_plan(&finalist), original: None });
-        if may_launch && session.budget().affords(session.budget().launch_s()) {
-            patched.outcome = unless_out_of_time(runs.compare(session, &candidate, &patched.patch))?
-                .flatten()
-                .map(Box::new);
-        }
-        let steps = patched.outcome.as_ref().and_then(|outcome| Some(outcome.side.as_ref()?.steps));
-        session
-            .append(Event::Patched(Box::new(Patched { elapsed_s: session.budget().elapsed_s, ..patched })))?;
+        let outcome = if may_launch && session.budget().affords(session.budget().launch_s()) {
+            unless_out_of_time(runs.compare(session, &candidate, &patch))?.flatten().map(Box::new)
+        } else {
+            None
+        };
+        let steps = outcome.as_ref().and_then(|outcome| Some(outcome.side.as_ref()?.steps));
+        let (Candidate { config, attempt }, elapsed_s) = (candidate.clone(), session.budget().elapsed_s);
+        let patched = Patched { config, patch, outcome, elapsed_s, attempt: Some(attempt) };
+        session.append(Event::Patched(Box::new(patched)))?;
         if let (Some(Standing::Failed(fault)), Some(steps)) = (standing(session), steps)
             && !matches!(
                 fault.kind,

@@ -1,7 +1,5 @@
 //! Decides what to try after a failed proof: the same changes written another way, or fewer of them.
 
-use std::collections::BTreeMap;
-
 use crate::analysis::proof::{Fault, FaultKind, Proof};
 use crate::analysis::winners;
 use crate::journal::Attempt;
@@ -28,13 +26,7 @@ impl From<&Proof<'_>> for Candidate {
 
 impl Candidate {
     pub fn new(finalist: Config, validation: Config) -> Self {
-        let attempt = Attempt {
-            finalist: finalist.clone(),
-            validation,
-            in_source: Vec::new(),
-            through_run: false,
-            left_out: BTreeMap::new(),
-        };
+        let attempt = Attempt { finalist: finalist.clone(), validation, ..Attempt::default() };
         Self { config: finalist, attempt }
     }
 

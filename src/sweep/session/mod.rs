@@ -9,11 +9,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use self::running::RunningTrial;
-use super::Executor;
 use super::budget::Budget;
+use super::plan::given_baseline;
+use super::{Executor, resume};
 use crate::analysis::Standings;
 use crate::analysis::winners::Scope;
-use crate::journal::{Event, Journal, Purpose, Record, Trial, folder};
+use crate::journal::{Event, Journal, Purpose, Record, Trial, folder, resolved};
 use crate::space::{Config, Space, knob};
 use crate::spec::Spec;
 use crate::trial::Outcome;
@@ -58,9 +59,9 @@ pub struct Session<'a> {
     /// The knobs whose values the user has listed.
     pub listed_knobs: Vec<String>,
     /// The launches of trials that were not kept, which are counted with the next trial.
-    pub uncounted_launches: u32,
+    uncounted_launches: u32,
     pub executor: Executor,
-    pub out: &'a Path,
+    out: &'a Path,
     journal: &'a mut Journal,
     /// The running time of earlier runs of the command.
     spent_s: f64,
@@ -74,28 +75,43 @@ pub fn log_path(out: &Path, trial: usize) -> Result<PathBuf> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(
+    /// Surveys the workload, plans the sweep and journals the plan. A script is surveyed by running it, which
+    /// also gives the baseline's outcome, unless the plan then has another baseline.
+    pub fn start(
         spec: &Spec,
-        executor: Executor,
-        space: Space,
+        mut executor: Executor,
         out: &'a Path,
         journal: &'a mut Journal,
-        record: Record,
+        found: Option<Record>,
         observer: &'a mut dyn FnMut(Progress),
-    ) -> Self {
-        Self {
-            space,
+    ) -> Result<(Self, Option<Outcome>)> {
+        let found = found.map(|record| resume::check_workload(record, spec, out)).transpose()?;
+        let resumed = found.as_ref().filter(|record| !record.trials.is_empty());
+        let log = log_path(out, resumed.map_or(0, |record| record.trials.len()))?;
+        let mut survey =
+            executor.survey(spec, &log, resumed.is_none(), &mut |news| observer(Progress::News(news)))?;
+        let mut setup =
+            executor.plan(spec, &survey, resumed.map_or(survey.baseline.as_ref(), Record::inspected))?;
+        setup.plan.results_folder = Some(resolved(out));
+        let record = resume::begin_or_continue(journal, found, setup.environment, setup.plan)?;
+
+        let uncounted_launches = survey.baseline.as_mut().map_or(0, |it| std::mem::take(&mut it.launches));
+        let plan = &record.plan;
+        let ran_baseline = plan.to_apply(&plan.baseline) == plan.to_apply(&given_baseline(spec));
+        let session = Self {
+            space: setup.space,
             standings: Standings::new(&record),
             spent_s: record.elapsed_s,
             record,
             running: Vec::new(),
             listed_knobs: spec.knobs.iter().filter(|knob| knob.named).map(|knob| knob.name.clone()).collect(),
-            uncounted_launches: 0,
+            uncounted_launches,
             executor,
             out,
             journal,
             observer,
-        }
+        };
+        Ok((session, survey.baseline.filter(|_| ran_baseline)))
     }
 
     pub fn budget(&self) -> Budget<'_> {
