@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::path::Path;
 
+use super::diagnoses::job;
+use super::pipeline::Pipeline;
 use super::rig::{Rig, flag, number, steady};
 use crate::analysis::untried_reason::Reason;
 use crate::journal::Purpose;
@@ -54,6 +56,18 @@ fn a_detected_cache_is_tried_with_no_other_change_after_one_trial_without_it() {
     let searched = record.trials.iter().filter(|trial| trial.purpose == Purpose::Search);
     let changes: Vec<_> = searched.map(|trial| describe(&record.plan.changes(&trial.config))).collect();
     assert!(!changes[0].contains("cache") && changes[1] == "cache=memory", "{changes:?}");
+}
+
+#[test]
+fn a_job_of_one_epoch_rules_out_adding_a_cache_but_not_dropping_one() {
+    let untried_from = |own: &str| {
+        let pipeline = Pipeline { epochs: Some(1), ..job(30.0, 10.0, 0) };
+        untried(
+            &pipeline.sweep(&format!("[space]\ncache = ['none', 'memory']\n[baseline]\ncache = '{own}'"), 1),
+        )
+    };
+    assert_eq!(untried_from("none"), [(Reason::JobTooShort, r#"{"cache":["memory"]}"#.to_owned())]);
+    assert_eq!(untried_from("memory"), []);
 }
 
 #[test]

@@ -47,6 +47,8 @@ pub struct Pipeline {
     pub in_proof: Option<fn(&Config, &mut Side)>,
     /// With this, bf16 halves the model's time, and its check finds that.
     pub rounding: Option<fn() -> Rounding>,
+    /// The epochs of the job, if not ten.
+    pub epochs: Option<u32>,
     /// What the inspection finds of the pages that workers copy.
     pub copied_pages: Option<fn() -> CopiedPages>,
 }
@@ -174,8 +176,12 @@ impl Pipeline {
     fn run(self, text: &str, sweeps: Option<usize>) -> Report {
         let folder = tempfile::tempdir().unwrap();
         let (file, out) = (folder.path().join("sweep.toml"), folder.path().join("out"));
-        std::fs::write(&file, format!("[workload]\ncommand = [\"python\"]\n[job]\nepochs = 10\n{text}"))
-            .unwrap();
+        let epochs = self.epochs.unwrap_or(10);
+        std::fs::write(
+            &file,
+            format!("[workload]\ncommand = [\"python\"]\n[job]\nepochs = {epochs}\n{text}"),
+        )
+        .unwrap();
         let spec = crate::spec::read(&file).unwrap();
         for _ in 0..sweeps.unwrap_or(1) {
             let executor = Executor {
