@@ -19,7 +19,7 @@ impl Failures {
     pub fn add(&mut self, point: &Point, outcome: &Outcome) {
         let message = outcome.message.clone().unwrap_or_default();
         match outcome.status {
-            Status::Ok | Status::Pruned => self.worked.extend(point.0.iter().copied().enumerate()),
+            Status::Ok | Status::Pruned => self.worked.extend(point.levels()),
             // Whether a size fits depends on the other knobs.
             Status::Oom => {}
             status => {
@@ -36,13 +36,7 @@ impl Failures {
         let mut barred = BTreeMap::new();
         for (points, message) in self.kinds.values() {
             let changes = |point: &Point| -> BTreeSet<Level> {
-                point
-                    .0
-                    .iter()
-                    .copied()
-                    .enumerate()
-                    .filter(|&(axis, level)| baseline.0[axis] != level)
-                    .collect()
+                point.levels().filter(|&(axis, level)| baseline.0[axis] != level).collect()
             };
             let changed: Vec<BTreeSet<Level>> = points.iter().map(changes).collect();
             for suspect in changed.iter().flatten().filter(|level| !self.worked.contains(level)) {

@@ -15,7 +15,7 @@ pub fn levels(standings: &Standings) -> BTreeMap<Level, Reason> {
     let counts = || values(knob::NUM_WORKERS).filter_map(Value::as_int).chain([own.count().max(1)]);
     let kinds = || values(knob::PERSISTENT_WORKERS).filter_map(Value::as_bool).chain([own.is_persistent()]);
     let keeps_data = |count, persistent| standings.other_data(Workers::new(count, persistent)).is_none();
-    let best = standings.leader(|point| space.keeps_recipe(point));
+    let best = standings.same_recipe_leader();
     let training_s = standings.job_samples().zip(best).map(|(samples, (_, rate))| samples / rate.per_s);
     let epochs =
         standings.job_samples().zip(baseline.outcome().samples_per_epoch()).map(|(all, one)| all / one);

@@ -59,6 +59,5 @@ fn adds_costly_change(space: &Space, entry: &Entry, simpler: &Entry) -> bool {
         let adds_code = knob::FIXES.contains(&axis.name.as_str()) && axis.name != knob::DETECT_ANOMALY;
         adds_code || (axis.effect > Effect::None && axis.effect < Effect::Batch)
     };
-    let levels = space.axes().iter().zip(entry.point.0.iter().zip(&simpler.point.0));
-    levels.into_iter().any(|(axis, (own, other))| own != other && is_costly(axis))
+    space.differences(&entry.point, &simpler.point).any(is_costly)
 }

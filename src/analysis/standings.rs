@@ -79,6 +79,7 @@ impl Standings {
         let (plan, space) = (&record.plan, rounding::space(record));
         let mut ranked = record.trials.iter().filter(|trial| trial.purpose.is_ranked());
         let baseline = ranked.find(|trial| space.point(&trial.config).as_ref() == Some(space.baseline()));
+        let (inspected, cores) = (record.inspected(), record.environment.machine.cores);
         let mut standings = Self {
             space,
             periodic: record.periodic_work(),
@@ -91,11 +92,8 @@ impl Standings {
             job: baseline.map(|trial| Job::new(record, &trial.outcome)),
             data_check: None,
             first_epoch_per_s: None,
-            fillings: record
-                .inspected()
-                .map(|it| Filling::all(it, record.environment.machine.cores))
-                .unwrap_or_default(),
-            copied_pages: None,
+            fillings: inspected.map(|it| Filling::all(it, cores)).unwrap_or_default(),
+            copied_pages: inspected.and_then(|it| it.inspection.as_ref()?.copied_pages.clone()),
             is_script: plan.workload.is_script(),
             repeats_close_calls: plan.search.strategy.races(),
         };
@@ -122,10 +120,6 @@ impl Standings {
         if let Some(check) = trial.outcome.data_check.as_deref().filter(|_| trial.purpose != Purpose::Verify)
         {
             self.data_check.get_or_insert_with(|| (Workers::of(&trial.outcome), check.clone()));
-        }
-        if let Some(inspection) = trial.outcome.inspection.as_deref().filter(|_| self.copied_pages.is_none())
-        {
-            self.copied_pages.clone_from(&inspection.copied_pages);
         }
         if trial.purpose == Purpose::Probe(Probe::FirstEpoch) {
             self.first_epoch_per_s = trial.outcome.rate_with(&self.periodic).map(|rate| rate.per_s);
@@ -245,8 +239,8 @@ impl Standings {
     pub(super) fn is_uncounted(&self, point: &Point, outcome: &Outcome) -> bool {
         let baseline = self.baseline().map_or(outcome, Entry::outcome);
         let in_steps = |outcome: &Outcome| outcome.ready.is_some() && !outcome.counts_samples();
-        let axes = self.space.axes().iter().zip(point.0.iter().zip(&self.space.baseline().0));
-        let resized = axes.into_iter().any(|(axis, (own, base))| axis.effect == Effect::Batch && own != base);
+        let mut changed = self.space.differences(point, self.space.baseline());
+        let resized = changed.any(|axis| axis.effect == Effect::Batch);
         self.is_script && resized && (in_steps(outcome) || in_steps(baseline))
     }
 
@@ -300,6 +294,11 @@ impl Standings {
         let start_s = outcome.first_wave_extra_s().filter(|_| Workers::of(outcome).is_persistent());
         let first_epoch_s = fill_s.max(0.0) + self.filling_s(entry) + start_s.unwrap_or(0.0);
         Costs { sample_s: 1.0 / per_s, compile_s, first_epoch_s }
+    }
+
+    /// The entry with the highest score among those with the baseline's recipe.
+    pub fn same_recipe_leader(&self) -> Option<(&Entry, Rate)> {
+        self.leader(|point| self.space.keeps_recipe(point))
     }
 
     /// The entry with the highest score among the points that `admits` accepts.

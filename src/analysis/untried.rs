@@ -14,9 +14,12 @@ use crate::trial::Status;
 /// the point at which to try it, or with the reason that rules it out.
 pub fn levels(standings: &Standings, count: impl Fn(&Entry) -> bool) -> Vec<(Level, Result<Point, Reason>)> {
     let (space, hopeless) = (&standings.space, hopeless::levels(standings));
-    let levels_of = |entry: &Entry| entry.point.0.clone().into_iter().enumerate();
-    let tried: BTreeSet<Level> =
-        standings.entries().iter().filter(|entry| count(entry)).flat_map(levels_of).collect();
+    let tried: BTreeSet<Level> = standings
+        .entries()
+        .iter()
+        .filter(|entry| count(entry))
+        .flat_map(|entry| entry.point.levels())
+        .collect();
     let closed: BTreeSet<Level> = standings.barred().into_keys().chain(hopeless.keys().copied()).collect();
     let (best, full) = (best_point(standings), out_of_memory(standings));
     let place = |level: Level| {
@@ -39,8 +42,7 @@ pub fn levels(standings: &Standings, count: impl Fn(&Entry) -> bool) -> Vec<(Lev
 /// The fastest with the baseline's recipe, as far as the space has the baseline's values.
 fn best_point(standings: &Standings) -> Point {
     let space = &standings.space;
-    let leader = standings.leader(|point| space.keeps_recipe(point));
-    let mut best = leader.map_or(space.baseline(), |(entry, _)| &entry.point).clone();
+    let mut best = standings.same_recipe_leader().map_or(space.baseline(), |(entry, _)| &entry.point).clone();
     for (level, axis) in best.0.iter_mut().zip(space.axes()) {
         if axis.baseline_only == Some(*level) {
             *level = axis

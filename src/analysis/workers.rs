@@ -40,14 +40,10 @@ impl Workers {
             return WorkerChange::default();
         };
         let own = Self::of_config(&first.effective);
-        let tuned = ran.find(|trial| trial.config == *config).map_or_else(
-            || {
-                Self::of_config(
-                    &first.effective.clone().into_iter().chain(record.plan.to_apply(config)).collect(),
-                )
-            },
-            |trial| Self::of(&trial.outcome),
-        );
+        let mut expected = first.effective.clone();
+        expected.extend(record.plan.to_apply(config));
+        let trial = ran.find(|trial| trial.config == *config);
+        let tuned = trial.map_or(Self::of_config(&expected), |trial| Self::of(&trial.outcome));
         WorkerChange {
             starts: own == Self::None && tuned != Self::None,
             persists: tuned.is_persistent() && !own.is_persistent(),

@@ -76,6 +76,11 @@ impl Record {
         self.trials.iter().map(|trial| &**trial).filter(|trial| trial.purpose != Purpose::Verify)
     }
 
+    pub fn trials_of(&self, purpose: Purpose, config: &Config) -> impl DoubleEndedIterator<Item = &Trial> {
+        let trials = self.trials.iter().map(|trial| &**trial);
+        trials.filter(move |trial| trial.purpose == purpose && trial.config == *config)
+    }
+
     /// The trials of the baseline's settings.
     pub fn baseline_trials(&self) -> impl DoubleEndedIterator<Item = &Trial> {
         self.trials.iter().map(|trial| &**trial).filter(|trial| trial.config == self.plan.baseline)

@@ -66,17 +66,9 @@ impl<'a> Untried<'a> {
             self.space().points()
         } else {
             let count = self.levels.iter().fold(1usize, |count, open| count.saturating_mul(open.len()));
-            Box::new((0..count.min(MOST_LISTED)).map(|index| self.nth(index)))
+            let nth = |index| self.space().canonical(Point::nth(&self.levels, index));
+            Box::new((0..count.min(MOST_LISTED)).map(nth))
         };
         points.filter(|point| self.contains(point))
-    }
-
-    fn nth(&self, mut index: usize) -> Point {
-        let digits = self.levels.iter().map(|open| {
-            let level = open[index % open.len()];
-            index /= open.len();
-            level
-        });
-        self.space().canonical(Point(digits.collect()))
     }
 }

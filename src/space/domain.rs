@@ -71,6 +71,21 @@ impl Axis {
 pub struct Point(pub Vec<usize>);
 
 impl Point {
+    /// The combination number `index` of each axis's `levels`, where the first axis changes fastest.
+    pub fn nth(levels: &[Vec<usize>], mut index: usize) -> Self {
+        let digit = |levels: &Vec<usize>| {
+            let level = levels[index % levels.len()];
+            index /= levels.len();
+            level
+        };
+        Self(levels.iter().map(digit).collect())
+    }
+
+    /// Each axis's index with its level.
+    pub fn levels(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.0.iter().copied().enumerate()
+    }
+
     /// This point with `level` on `axis`.
     pub fn with(&self, axis: usize, level: usize) -> Self {
         let mut point = self.clone();
@@ -146,9 +161,14 @@ impl Space {
         }
     }
 
+    /// The axes on which two points differ.
+    pub fn differences(&self, a: &Point, b: &Point) -> impl Iterator<Item = &Axis> {
+        self.axes.iter().enumerate().filter(|&(index, _)| a.0[index] != b.0[index]).map(|(_, axis)| axis)
+    }
+
     /// Whether two points do the same work per sample, so that their rates compare.
     pub fn same_work(&self, a: &Point, b: &Point) -> bool {
-        self.agree_from(Effect::Work, a, b)
+        self.differences(a, b).all(|axis| axis.effect < Effect::Work)
     }
 
     /// Whether `point` trains by the baseline's recipe.
@@ -158,7 +178,7 @@ impl Space {
 
     /// Whether `point` trains on the baseline's batches.
     pub fn keeps_batches(&self, point: &Point) -> bool {
-        self.agree_from(Effect::Batch, point, &self.baseline)
+        self.differences(point, &self.baseline).all(|axis| axis.effect < Effect::Batch)
     }
 
     /// Marks a value whose rounding harms this model.
@@ -201,13 +221,8 @@ impl Space {
         }
         let choices: Vec<Vec<usize>> = self.axes.iter().map(Axis::choices).collect();
         let total = choices.iter().fold(1usize, |size, c| size.saturating_mul(c.len()));
-        Box::new((0..total).filter_map(move |mut index| {
-            let digit = |levels: &Vec<usize>| {
-                let level = levels[index % levels.len()];
-                index /= levels.len();
-                level
-            };
-            let point = Point(choices.iter().map(digit).collect());
+        Box::new((0..total).filter_map(move |index| {
+            let point = Point::nth(&choices, index);
             let first = self.idle_axes(&point).iter().all(|&a| point.0[a] == choices[a][0]);
             first.then(|| self.canonical(point))
         }))
@@ -221,10 +236,6 @@ impl Space {
         }
         let levels = self.axes.iter().map(|axis| axis.choices().choose(rng).copied());
         Some(self.canonical(Point(levels.collect::<Option<_>>()?)))
-    }
-
-    fn agree_from(&self, effect: Effect, a: &Point, b: &Point) -> bool {
-        self.axes.iter().enumerate().all(|(i, axis)| axis.effect < effect || a.0[i] == b.0[i])
     }
 
     fn uses_choices(&self, point: &Point) -> bool {

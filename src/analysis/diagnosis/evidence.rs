@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::analysis::Standings;
 use crate::analysis::hot_lines::LineShares;
 use crate::analysis::waste::{self, Fault};
-use crate::journal::Purpose;
-use crate::journal::{Record, Trial};
+use crate::analysis::{Standings, Workers};
+use crate::journal::{Purpose, Record, Trial};
 use crate::protocol::inspection::WasteKind;
 use crate::protocol::profile::Activity;
 use crate::protocol::trial::{Phases, Probe};
-use crate::space::{Config, Value, knob};
+use crate::space::{Config, knob};
 use crate::trial::Outcome;
 use crate::workload::Workload;
 
@@ -37,7 +36,7 @@ impl<'a> Evidence<'a> {
     pub fn gather(record: &'a Record, standings: &'a Standings, both_per_s: f64) -> Option<Self> {
         let (plan, baseline) = (&record.plan, standings.baseline()?.outcome());
         let ready = baseline.ready.as_ref().filter(|_| baseline.reading.is_some())?;
-        let workers = ready.effective.get(knob::NUM_WORKERS).and_then(Value::as_int).unwrap_or(0);
+        let workers = Workers::of(baseline).count();
         let mut inline_config = plan.baseline.clone();
         if workers > 0 {
             inline_config.insert(knob::NUM_WORKERS.to_owned(), 0.into());
@@ -47,10 +46,7 @@ impl<'a> Evidence<'a> {
         let native = matches!(plan.workload, Workload::Native { .. });
         let fed = native || ready.collecting.is_none() && baseline.steps.iter().any(|step| step.epoch_start);
         let probed = |probe, config: &Config| {
-            let mut matching = record
-                .trials
-                .iter()
-                .filter(|trial| trial.purpose == Purpose::Probe(probe) && trial.config == *config);
+            let mut matching = record.trials_of(Purpose::Probe(probe), config);
             matching.rfind(|trial| fed && trial.outcome.rate.is_some()).map(|trial| &trial.outcome)
         };
         Some(Self {

@@ -53,11 +53,7 @@ fn no_main_guard(input: &FindingInput) -> Option<Finding> {
     let is_held =
         input.record.data_check().is_some_and(|check| Workers::None.obstacle_to_more(check).is_some());
     let advised = input.standings.entries().len() == 1 && waits(input).is_some() && !is_held;
-    let for_validation = input.record.validation.iter().filter_map(|probe| probe.ready.as_ref());
-    let advised = advised
-        || for_validation
-            .filter_map(|ready| ready.effective.get(knob::NUM_WORKERS)?.as_int())
-            .any(|count| count > 0);
+    let advised = advised || input.record.validation.iter().any(|probe| Workers::of(probe).count() > 0);
     let guard = input.inspection.unguarded_at.as_ref().map(|site| {
         format!(
             " Each would import the script and start training again at {site}. Move that code into a function, and \

@@ -2,7 +2,7 @@
 
 use super::risk::changes;
 use crate::search::History;
-use crate::space::{Effect, Point, Stage, Value, knob};
+use crate::space::{Axis, Effect, Point, Stage, Value, knob};
 use crate::stats::median;
 use crate::workload::MOST_LAUNCHES;
 
@@ -87,12 +87,12 @@ impl<'a> Cost<'a> {
 
     /// Whether `point` needs a graph that no trial has compiled.
     pub fn compiles_anew(&self, point: &Point) -> bool {
-        let same_graph = |other: &&Point| {
-            self.history.space.axes().iter().enumerate().all(|(index, axis)| {
-                let shapes_graph = axis.effect >= Effect::Rounding && axis.name != knob::FUSED_OPTIMIZER;
-                point.0[index] == other.0[index] || !shapes_graph || axis.stage == Some(Stage::Loader)
-            })
+        let shapes_graph = |axis: &Axis| {
+            axis.effect >= Effect::Rounding
+                && axis.name != knob::FUSED_OPTIMIZER
+                && axis.stage != Some(Stage::Loader)
         };
+        let same_graph = |other: &&Point| !self.history.space.differences(point, other).any(shapes_graph);
         self.mode(point).is_some() && !self.graphs.iter().any(same_graph)
     }
 

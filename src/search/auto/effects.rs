@@ -27,8 +27,7 @@ pub struct Term {
     pub half: usize,
     /// How much of the gain each level has, less what the reference has.
     shape: Vec<f64>,
-    mean: f64,
-    sd: f64,
+    prior: Gain,
 }
 
 impl Term {
@@ -39,7 +38,8 @@ impl Term {
     /// The gain at a standard normal `score`, and its derivative. The tails are heavy, since now and
     /// then a knob makes training many times slower.
     pub fn gain(&self, score: f64) -> (f64, f64) {
-        (self.mean + self.sd * (0.8 * score + score.powi(3) / 10.0), self.sd * (0.8 + 0.3 * score * score))
+        let Gain { mean, sd } = self.prior;
+        (mean + sd * (0.8 * score + score.powi(3) / 10.0), sd * (0.8 + 0.3 * score * score))
     }
 }
 
@@ -58,41 +58,35 @@ pub fn terms(space: &Space, reference: &Point, gpu: bool) -> Vec<Term> {
             None => &[0, 1],
         };
 
-        for (shape, mean, sd) in shapes(axis, gpu) {
+        for (shape, prior) in shapes(axis, gpu) {
             let origin = shape[reference.0[index]];
             let shape: Vec<f64> = shape.iter().map(|weight| weight - origin).collect();
-            terms.extend(halves.iter().map(|&half| Term {
-                axis: index,
-                half,
-                shape: shape.clone(),
-                mean,
-                sd,
-            }));
+            terms.extend(halves.iter().map(|&half| Term { axis: index, half, shape: shape.clone(), prior }));
         }
     }
     terms
 }
 
-/// Each way in which the knob may act: a weight for each level, and the gain's mean and deviation.
-fn shapes(axis: &Axis, gpu: bool) -> Vec<(Vec<f64>, f64, f64)> {
+/// Each way in which the knob may act: a weight for each level, and the gain's prior.
+fn shapes(axis: &Axis, gpu: bool) -> Vec<(Vec<f64>, Gain)> {
     let count = axis.levels.len();
     if axis.is_numeric() {
         let places = positions(axis).unwrap_or_else(|| vec![0.0, 1.0]);
         let Gain { mean, sd } = rising(axis, gpu);
         let cosine = |order: usize| {
             let shape = places.iter().map(|place| -(order as f64 * PI * place).cos() / 2.0).collect();
-            (shape, if order == 1 { mean } else { 0.0 }, sd / order as f64)
+            (shape, gain(if order == 1 { mean } else { 0.0 }, sd / order as f64))
         };
         return (1..count.min(MOST_COSINES + 1)).map(cosine).collect();
     }
     let choices = axis.levels.iter().enumerate().filter_map(|(level, value)| {
-        let Gain { mean, sd } = chosen(axis, value, gpu)?;
-        Some(((0..count).map(|other| f64::from(other == level)).collect(), mean, sd))
+        let prior = chosen(axis, value, gpu)?;
+        Some(((0..count).map(|other| f64::from(other == level)).collect(), prior))
     });
     let mut shapes: Vec<_> = choices.collect();
     if gpu && axis.name == knob::PRECISION {
         let half = axis.levels.iter().map(|level| f64::from(level.is_among(knob::HALF_PRECISIONS)));
-        shapes.push((half.collect(), TENSOR_CORES.mean, TENSOR_CORES.sd));
+        shapes.push((half.collect(), TENSOR_CORES));
     }
     shapes
 }

@@ -143,8 +143,7 @@ impl Prober<'_, '_> {
 
     fn probe(&mut self, probe: Probe, config: &Config) -> Result<()> {
         let (purpose, budget) = (Purpose::Probe(probe), self.session.budget());
-        let has_run =
-            budget.record.trials.iter().any(|trial| trial.purpose == purpose && trial.config == *config);
+        let has_run = budget.record.trials_of(purpose, config).next().is_some();
         if has_run || !budget.affords_probe(self.allowance, config) {
             return Ok(());
         }

@@ -22,23 +22,17 @@ pub fn opening_trial(session: &Session) -> Option<Point> {
 
 /// The fixes on the best point with the baseline's recipe, unless that has been tried.
 pub fn on_leader(session: &Session) -> Option<Point> {
-    added_to(session, leader(session)?)
+    let (leader, _) = session.standings.same_recipe_leader()?;
+    added_to(session, &leader.point)
 }
 
 /// The fixes that fill memory and that the best point lacks. The strategy may not propose them.
 pub fn held_back(session: &Session) -> Vec<Level> {
     let is_held_back = |&(axis, level): &Level| {
         knob::one_off_cost(&session.space.axes()[axis].name).is_some_and(|cost| cost.fills_memory)
-            && leader(session).is_some_and(|point| point.0[axis] != level)
+            && session.standings.same_recipe_leader().is_some_and(|(leader, _)| leader.point.0[axis] != level)
     };
     levels(session).into_iter().filter(is_held_back).collect()
-}
-
-fn leader<'a>(session: &'a Session) -> Option<&'a Point> {
-    session
-        .standings
-        .leader(|point| session.standings.space.keeps_recipe(point))
-        .map(|(entry, _)| &entry.point)
 }
 
 /// The levels that turn on the detected fixes, if nothing rules them out. There are none for `grid` and

@@ -120,6 +120,5 @@ fn is_close(session: &Session, winner: &Entry, rival: &Entry) -> bool {
 }
 
 fn repeats(session: &Session, entry: &Entry) -> usize {
-    let trials = session.record.trials.iter().filter(|trial| trial.config == entry.trial.config);
-    trials.filter(|trial| trial.purpose == Purpose::Repeat).count()
+    session.record.trials_of(Purpose::Repeat, &entry.trial.config).count()
 }

@@ -72,8 +72,7 @@ impl Candidate {
     /// The changes that may do most to training come first.
     fn changed<'a>(&self, space: &'a Space) -> Vec<&'a str> {
         let point = space.point(&self.config).unwrap_or_else(|| space.baseline().clone());
-        let mut axes: Vec<_> =
-            winners::changed_axes(space, &point).into_iter().map(|it| &space.axes()[it]).collect();
+        let mut axes: Vec<_> = space.differences(&point, space.baseline()).collect();
         axes.sort_by_key(|axis| {
             (axis.effect, knob::FIXES.contains(&&*axis.name), axis.stage == Some(Stage::Model))
         });
