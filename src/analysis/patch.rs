@@ -50,15 +50,21 @@ impl PatchSummary {
     /// `None` for a winner that needs no change, or for which nothing has passed the proof.
     pub fn of(record: &Record, standings: &Standings, winner: &Winner) -> Option<Self> {
         let (script, config) = (record.plan.workload.script()?, &winner.setting.config);
-        let (patched, attempt) = record.all_attempts().rfind(|(patched, _)| patched.config == *config)?;
-        let Proof { attempt, standing, .. } = Proof::of(record, standings, &attempt.finalist)?;
-        let gain = match standing {
-            Standing::Passed(gain) => Some(gain),
+        let patched = record.patched.iter().rfind(|patched| patched.config == *config)?;
+        // A patch of an earlier release has had no attempt at a proof.
+        let attempt = patched.attempt.as_ref();
+        let proof = attempt.and_then(|attempt| Proof::of(record, standings, &attempt.finalist));
+        let (gain, unproven_because) = match proof.as_ref().map(|proof| &proof.standing) {
+            Some(Standing::Passed(gain)) => (Some(gain.clone()), None),
             // Another recipe is taken only on request, and then also without a proof.
-            Standing::NotRun if winner.changes_recipe => None,
-            _ => return None,
+            Some(Standing::NotRun) if winner.changes_recipe => (None, Some("only its trials have run")),
+            Some(_) => return None,
+            None => (None, Some("version 0.1.0 wrote it, and did not compare it with the original")),
         };
-        let command = if attempt.through_run {
+        let attempt = proof.map(|proof| proof.attempt);
+        let through_run = attempt.is_some_and(|attempt| attempt.through_run);
+        let left_out = attempt.map_or(&patched.patch.left_out, |attempt| &attempt.left_out);
+        let command = if through_run {
             run_command(record, winner)
         } else {
             words(Script { command: patched.patch.command.clone(), ..script.clone() }.filled(config).0)
@@ -68,12 +74,12 @@ impl PatchSummary {
             file: (!patched.patch.files.is_empty()).then_some(folder::PATCH),
             status: if gain.is_some() { Status::Proven } else { Status::Unproven },
             samples_per_s: gain.as_ref().map(|gain| gain.per_s),
-            left_out: attempt.left_out.keys().cloned().collect(),
-            left_out_because: attempt.left_out.clone(),
-            unproven_because: gain.is_none().then(|| "only its trials have run".to_owned()),
+            left_out: left_out.keys().cloned().collect(),
+            left_out_because: left_out.clone(),
+            unproven_because: unproven_because.map(str::to_owned),
             files: patched.patch.files.clone(),
-            validation: attempt.validation.clone(),
-            through_run: attempt.through_run,
+            validation: attempt.map(|attempt| attempt.validation.clone()).unwrap_or_default(),
+            through_run,
             gain,
         })
     }

@@ -98,7 +98,7 @@ impl Record {
         outcomes.chain(patched).chain(self.originals.iter().map(|it| &it.outcome))
     }
 
-    /// The attempts at the proof, in order. A patch of an earlier release has had none, and can only be undone.
+    /// The attempts at the proof, in order. A patch of an earlier release has had none.
     pub fn all_attempts(&self) -> impl DoubleEndedIterator<Item = (&Patched, &Attempt)> {
         self.patched.iter().filter_map(|patched| Some((patched, patched.attempt.as_ref()?)))
     }

@@ -61,6 +61,22 @@ fn report_and_compare_show_every_trial() {
 }
 
 #[test]
+fn report_keeps_the_command_and_the_patch_and_calls_them_unproven() {
+    let project = project();
+    let (_, said) = autotune(&project, "report out");
+    for words in ["Train with: python3 train.py", "+class InMemory(", "Not proven: version 0.1.0"] {
+        assert!(said.contains(words), "{said}");
+    }
+    assert!(!said.contains("autotune apply"), "{said}");
+    let (then, now) = (serde_json::from_str::<Value>(SUMMARY).unwrap(), project.summary());
+    for key in ["command", "patch"] {
+        assert_eq!(now["adoption"][key], then["adoption"][key], "{key}");
+    }
+    assert_eq!(now["adoption"]["status"], "unproven");
+    apply_as_then(&project);
+}
+
+#[test]
 fn apply_refuses_the_patch_and_says_to_tune_again() {
     let project = project();
     assert_eq!(serde_json::from_str::<Value>(SUMMARY).unwrap()["adoption"]["status"], "proven");
