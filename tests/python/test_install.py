@@ -142,7 +142,7 @@ def test_another_build_of_torch_has_tch_compiled_again(checkout):
 
 
 def test_every_way_to_install_names_one_torch():
-    files = ["pyproject.toml", "scripts/setup", "scripts/install/backend.py"]
+    files = ["pyproject.toml", "scripts/setup", "scripts/install/backend.py", ".ci/run"]
     pins = [re.findall(r"\btorch==([\d.]+)", (ROOT / file).read_text()) for file in files]
     assert len(pins[0]) == 1 and pins == pins[:1] * len(files)
 
