@@ -168,6 +168,15 @@ def test_a_mapped_file_counts_in_full(inspect, tmp_path):
     assert inspect(source, steps=2)["loading"]["data_bytes"] == 1 << 30
 
 
+def test_a_large_interpreter_is_no_data(inspect, tmp_path):
+    with open(tmp_path / "python", "wb") as sparse:
+        sparse.truncate(1 << 25)
+    source = FILES.replace("STEP", "pass") + (
+        f"import sys\nsys.executable = '{tmp_path}/python'\nmapped = numpy.memmap(sys.executable)\n"
+    )
+    assert inspect(source, steps=2)["loading"]["data_bytes"] == 0
+
+
 @pytest.mark.parametrize("step", ["get_worker_info().id", "get_worker_info() or time.sleep(600)"])
 def test_a_dataset_that_works_only_in_a_worker_costs_only_its_profile(inspect, step):
     source = FILES.replace("STEP", step).replace("shuffle=True", "num_workers=1")

@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import stat
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -111,6 +112,8 @@ def _held() -> dict[str, int]:
     with contextlib.suppress(OSError):
         paths = mapped_files()
         paths |= {os.path.realpath(entry.path) for entry in os.scandir("/proc/self/fd")}
+    # Python itself is that large where it is linked statically, as conda's is.
+    paths.discard(os.path.realpath(sys.executable))
     return {path: size for path in paths if (size := _size(path)) >= _SMALLEST_HELD_BYTES}
 
 
