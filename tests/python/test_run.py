@@ -91,8 +91,8 @@ FAULTS = [
     "loop.route.Route.first_weight",
     "pytorch.cuda.cards_in_use",
     "knobs.fused_optimizer.runtime._obstacle",
-    "loop.hooks.LoopHooks._begin_update",
-    "loop.hooks.LoopHooks._updated",
+    "loop.hooks.LoopHooks._on_step",
+    "loop.hooks.LoopHooks._after_step",
     "loop.clock.Clock.batch",
     "loop.clock.Clock.restart",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +30,7 @@ from .tracked_loader import TrackedLoader
 
 # A second model may first be called a few passes after the first, as in a GAN.
 _WATCHED_PASSES = 16
-_EVENT_AFTER = {Purpose.EVALUATION: "after_evaluation", Purpose.COLLECTING: "after_collecting"}
+_EVENTS = [name for name in vars(Listener) if not name.startswith("_")]
 
 
 class LoopHooks:
@@ -68,20 +69,33 @@ class LoopHooks:
     def activate(self) -> None:
         patches = self._patches
         self._untraced_backward = torch.compiler.disable(self._backward)
-        self._untraced_updated = torch.compiler.disable(self._updated)
+        self._untraced_notify = torch.compiler.disable(self.notify)
         patches.lasting_hook(register_optimizer_step_post_hook, self._after_step)
         patches.wrap(torch.amp.GradScaler, "scale", self._scale)
         patches.call_before(torch.amp.GradScaler, "update", lambda *_: self._after_step(None))
         patches.after_fork(self._disable_in_child)
 
-    def subscribe(self, listener: Listener, patches: MonkeyPatches) -> None:
-        """Listeners hear of an event in the order in which they subscribed."""
+    def subscribe(
+        self, listener: Listener, patches: MonkeyPatches, via: Call | None = None
+    ) -> None:
+        """Listeners hear of an event in the order in which they subscribed, and an event costs
+        nothing for those that do not override it. With `via`, it calls `via(method, *args)`."""
+        methods = {}
+        for event in _EVENTS:
+            if getattr(type(listener), event) is not getattr(Listener, event):
+                method = getattr(listener, event)
+                methods[event] = functools.partial(via, method) if via else method
 
         def undo() -> None:
-            self._set_listeners([each for each in self._listeners if each is not listener])
+            self._set_listeners([each for each in self._listeners if each is not methods])
 
-        self._set_listeners([*self._listeners, listener])
+        self._set_listeners([*self._listeners, methods])
         patches.on_undo(f"the loop's events, for {type(listener).__name__}", undo)
+
+    def notify(self, event: str, *args: Any) -> None:
+        """`event` is the name of one of `Listener`'s methods."""
+        for handler in self._handlers[event]:
+            handler(*args)
 
     def rewind(self, is_in_loop: Callable[[list[callsites.Position]], bool]) -> None:
         """The training loop is about to start again from its first turn."""
@@ -104,17 +118,11 @@ class LoopHooks:
         """Runs each outermost backward pass. A knob may wrap this."""
         original(losses, *args, **kwargs)
 
-    def _set_listeners(self, listeners: list[Listener]) -> None:
-        """An event costs nothing for the listeners that do not override it."""
+    def _set_listeners(self, listeners: list[dict[str, Call]]) -> None:
+        """Each listener is given as its methods, by event."""
         self._listeners = listeners
         self._handlers = {
-            event: [
-                getattr(each, event)
-                for each in listeners
-                if getattr(type(each), event) is not default
-            ]
-            for event, default in vars(Listener).items()
-            if not event.startswith("_")
+            event: [each[event] for each in listeners if event in each] for event in _EVENTS
         }
 
     def _disable_in_child(self) -> None:
@@ -132,21 +140,21 @@ class LoopHooks:
         self, original: Call, wrapper: Any, /, module: nn.Module, *args: Any, **kwargs: Any
     ) -> None:
         self._before_training()
-        for notify in self._handlers["before_distributing"]:
-            notify(module)
+        self.notify("before_distributing", module)
         original(wrapper, module, *args, **kwargs)
 
     def _infer(self, module: nn.Module, call: Call, /, *args: Any, **kwargs: Any) -> Any:
         has_loader = self.loaders.training is not None
         purpose = guard.run(self.inference.purpose, module, (args, kwargs), has_loader)
         if purpose is Purpose.EVALUATION:
-            for notify in self._handlers["before_evaluation"]:
-                notify()
+            self.notify("before_evaluation")
         try:
             return call(*args, **kwargs)
         finally:
-            for notify in self._handlers.get(_EVENT_AFTER.get(purpose, ""), ()):
-                notify()
+            if purpose is Purpose.EVALUATION:
+                self.notify("after_evaluation")
+            elif purpose is Purpose.COLLECTING:
+                self.notify("after_collecting")
 
     def _scale(self, original: Call, scaler: Any, outputs: Any) -> Any:
         if scaler.is_enabled():
@@ -167,7 +175,7 @@ class LoopHooks:
             return
         unscaled, self._unscaled_loss = self._unscaled_loss, None
         self.script_scales_loss, self._gradients_by_hand = unscaled is not None, False
-        self._begin_pass()
+        self.notify("before_backward")
         self._in_backward = True
         try:
             self.run_backward(original, tensors, *args, **kwargs)
@@ -175,10 +183,6 @@ class LoopHooks:
             self._in_backward = False
         loss = tensors if unscaled is None else unscaled
         self._end_pass(loss[0] if isinstance(loss, (list, tuple)) else loss)
-
-    def _begin_pass(self) -> None:
-        for notify in self._handlers["before_backward"]:
-            notify()
 
     def _end_pass(self, loss: Any) -> None:
         tensor = loss if isinstance(loss, torch.Tensor) else None
@@ -195,39 +199,31 @@ class LoopHooks:
                 self.device = device_at(tensor.device)
             self.timeline.follow(cuda.cards_in_use())
         single = tensor if tensor is not None and tensor.numel() == 1 else None
-        for notify in self._handlers["after_backward"]:
-            notify(single)
+        self.notify("after_backward", single)
         if not self.optimizers:
-            self._updated(None)
+            self.notify("after_update", None)
 
     def _on_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
         if not callable(closure):
             if not self.models.script_trains or self._gradients_by_hand:
                 self._pass_by_hand()
-            self._begin_update(optimizer)
+            self.notify("before_update", optimizer)
             return None
 
         # Lightning runs the forward and backward passes inside the optimizer's step.
         def closure_then_update() -> Any:
             loss = closure()
-            guard.run(self._begin_update, optimizer)
+            guard.run(self.notify, "before_update", optimizer)
             return loss
 
         if "closure" in kwargs:
             return args, {**kwargs, "closure": closure_then_update}
         return (args[0], closure_then_update, *args[2:]), kwargs
 
-    def _begin_update(self, optimizer: Any) -> None:
-        for notify in self._handlers["before_update"]:
-            notify(optimizer)
-
     def _after_step(self, optimizer: Any, *_: Any) -> None:
-        (self._untraced_updated if self.compile_calls.of_a_function else self._updated)(optimizer)
-
-    def _updated(self, optimizer: Any) -> None:
-        for notify in self._handlers["after_update"]:
-            notify(optimizer)
+        notify = self._untraced_notify if self.compile_calls.of_a_function else self.notify
+        notify("after_update", optimizer)
 
     def _pass_by_hand(self) -> None:
         """A script that fills the gradients from `autograd.grad` never calls `backward`."""
@@ -235,5 +231,5 @@ class LoopHooks:
         if self._gradients_by_hand:
             if not self.models.script_trains:
                 self._before_training()
-            self._begin_pass()
+            self.notify("before_backward")
             self._end_pass(None)

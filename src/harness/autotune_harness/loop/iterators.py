@@ -23,9 +23,6 @@ class LoaderObserver(Protocol):
     def fetch(self, tracked: TrackedLoader, iterator: Any, take: Call) -> Any:
         """Returns the next batch, which `take(iterator)` loads."""
 
-    def stopped(self, tracked: TrackedLoader, began: float) -> None:
-        """From `began` until now, workers were being stopped outside of a `fetch`."""
-
 
 class _Busy(threading.local):
     """This thread is inside a loader."""
@@ -43,7 +40,7 @@ class Iterators:
         kind: Callable[[Origin | None], TrackedLoader],
         patches: MonkeyPatches,
     ) -> None:
-        self._loaders, self._timeline, self._models = loop.loaders, loop.timeline, loop.models
+        self._loop, self._loaders = loop, loop.loaders
         self._observer, self._kind = observer, kind
         self._by_loader: dict[Any, TrackedLoader] = {}
         self._busy = _Busy()
@@ -94,7 +91,7 @@ class Iterators:
 
     def _follow_batches(self, kind: Any, patches: MonkeyPatches) -> None:
         """This runs on every step, so it is spared the general wrapper's extra calls."""
-        next_batch, busy, unwatched = kind.__next__, self._busy, self._models.unwatched
+        next_batch, busy, unwatched = kind.__next__, self._busy, self._loop.models.unwatched
 
         def take(iterator: Any) -> Any:
             busy.now = True
@@ -113,8 +110,8 @@ class Iterators:
         patches.set(kind, "__next__", fetch)
 
     def _stop(self, original: Call, iterator: Any) -> None:
-        began = self._timeline.now()
+        began = self._loop.timeline.now()
         original(iterator)
         tracked = iterator._autotune_loader
         if tracked is not None and not self._nested:
-            self._observer.stopped(tracked, began)
+            self._loop.notify("after_shutdown", tracked, began)

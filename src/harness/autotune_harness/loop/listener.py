@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from .tracked_loader import TrackedLoader
+
 
 class Listener:
     """Subscribe one with `LoopHooks.subscribe`, and override the events that it needs."""
@@ -34,3 +36,6 @@ class Listener:
 
     def after_collecting(self) -> None:
         """A model has been called to collect the data for later steps, as a policy is."""
+
+    def after_shutdown(self, tracked: TrackedLoader, began: float) -> None:
+        """From `began` until now, a loader's workers were being stopped outside of a fetch."""

@@ -124,7 +124,7 @@ class LoopTracker(Listener):
         self._updates_without_batch = 0
         return batch
 
-    def stopped(self, tracked: TrackedLoader, began: float) -> None:
+    def after_shutdown(self, tracked: TrackedLoader, began: float) -> None:
         if tracked is self.loader:
             self._clock.wind_down(began, self._time.now())
 

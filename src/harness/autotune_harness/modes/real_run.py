@@ -71,9 +71,6 @@ class RealRun(Listener):
     def fetch(self, tracked: TrackedLoader, iterator: Any, take: Call) -> Any:
         return self._recorder.fetch(tracked, iterator, take)
 
-    def stopped(self, tracked: TrackedLoader, began: float) -> None:
-        self._recorder.stopped(tracked, began)
-
     def after_backward(self, loss: torch.Tensor | None) -> None:
         self._passes += 1
         if self._passes != _CHECKED_PASS:

@@ -147,9 +147,6 @@ class _Trial(Listener, StepObserver):
             return self._replay.fetch(tracked, iterator, take)
         return self._fetch(tracked, iterator, take)
 
-    def stopped(self, tracked: TrackedLoader, began: float) -> None:
-        self._tracker.stopped(tracked, began)
-
     def after_backward(self, loss: torch.Tensor | None) -> None:
         if loss is not None and self._probe is None:
             self._reporter.add_loss(loss, self._order.is_as_drawn(self._loop.backward_passes))

@@ -96,10 +96,6 @@ class DataChecker:
             self._watches[tracked].check_steps()
         return batch
 
-    def stopped(self, tracked: TrackedLoader, began: float) -> None:
-        if not self._forward.has_begun:
-            self._trial.stopped(tracked, began)
-
     def survives(self, error: BaseException, is_held_back: bool) -> bool:
         return True
 

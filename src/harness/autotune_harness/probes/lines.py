@@ -76,9 +76,6 @@ class LineProbe(Listener):
                 self._set(None)
             raise
 
-    def stopped(self, tracked: TrackedLoader, began: float) -> None:
-        self._trial.stopped(tracked, began)
-
     def before_evaluation(self) -> None:
         if self._tracer.usual is not None:
             self._set(VALIDATION)

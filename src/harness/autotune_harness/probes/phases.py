@@ -122,9 +122,6 @@ class PhaseProbe(Listener):
             self._start()
         return batch
 
-    def stopped(self, tracked: TrackedLoader, began: float) -> None:
-        self._trial.stopped(tracked, began)
-
     def before_evaluation(self) -> None:
         self._watch.stop()
 

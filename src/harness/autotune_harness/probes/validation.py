@@ -105,8 +105,8 @@ class ValidationProbe(Listener):
             if not forward.within_epoch:
                 self._epoch_ended = perf_counter(), rounds.spent_s
 
-    def stopped(self, tracked: TrackedLoader, began: float) -> None:
-        self._rounds.stopped(tracked, began)
+    def after_shutdown(self, tracked: TrackedLoader, began: float) -> None:
+        self._rounds.after_shutdown(tracked, began)
 
     def before_evaluation(self) -> None:
         self._steps.before_validation()

@@ -158,9 +158,9 @@ class Rounds:
         current.tracker.count_batch()
         return batch
 
-    def stopped(self, tracked: TrackedLoader, began: float) -> None:
+    def after_shutdown(self, tracked: TrackedLoader, began: float) -> None:
         if self._pass is not None:
-            self._pass.tracker.stopped(tracked, began)
+            self._pass.tracker.after_shutdown(tracked, began)
 
     def before_call(self) -> None:
         if self._pass is None:

@@ -109,9 +109,6 @@ class ProofSide(Listener):
             self._updates_without_batch = 0
         return batch
 
-    def stopped(self, tracked: Any, began: float) -> None:
-        """The time goes to whichever pass is running."""
-
     def after_backward(self, loss: torch.Tensor | None) -> None:
         step = self._loop.backward_passes
         fed, self._fed = [each for each in self._fed if not each[0].evaluates], []

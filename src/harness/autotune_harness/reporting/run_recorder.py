@@ -5,28 +5,25 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import torch
-
 from ..base import guard, log
 from ..base.monkey_patches import Call, MonkeyPatches
 from ..loop.clock import TimedStep
 from ..loop.hooks import LoopHooks
-from ..loop.listener import Listener
 from ..loop.tracked_loader import TrackedLoader
 from ..loop.tracker import LoopTracker, StepObserver
 from ..pytorch import errors
 from .spans import SpanSender
 
 
-class RunRecorder(Listener, StepObserver):
-    """Passes the loop's events on to a tracker, until that fails. It can, where a script loads
-    from several threads at once."""
+class RunRecorder(StepObserver):
+    """Passes the loop's events on to a tracker, until the tracker fails. That can happen where a
+    script loads from several threads at once."""
 
     def __init__(self, loop: LoopHooks, socket: str, patches: MonkeyPatches) -> None:
         self._timeline, self._tracker = loop.timeline, LoopTracker(loop, self)
         self._sender = SpanSender(socket, lambda: loop.device.describe())
         self._recording = True
-        loop.subscribe(self, patches)
+        loop.subscribe(self._tracker, patches, via=self._record)
         patches.after_fork(self._stop)
         patches.at_exit(self._finish)
         patches.on_undo("the recording", self._stop)
@@ -39,24 +36,6 @@ class RunRecorder(Listener, StepObserver):
             return self._tracker.fetch(tracked, iterator, take)
 
         return self._record_around(timed, take, iterator)
-
-    def stopped(self, tracked: TrackedLoader, began: float) -> None:
-        self._record(self._tracker.stopped, tracked, began)
-
-    def after_backward(self, loss: torch.Tensor | None) -> None:
-        self._record(self._tracker.after_backward, loss)
-
-    def after_update(self, optimizer: Any) -> None:
-        self._record(self._tracker.after_update, optimizer)
-
-    def before_evaluation(self) -> None:
-        self._record(self._tracker.before_evaluation)
-
-    def after_evaluation(self) -> None:
-        self._record(self._tracker.after_evaluation)
-
-    def after_collecting(self) -> None:
-        self._record(self._tracker.after_collecting)
 
     def on_steps(self, steps: list[TimedStep]) -> None:
         self._timeline.when_done(lambda: self._sender.add([step.measure() for step in steps]))
