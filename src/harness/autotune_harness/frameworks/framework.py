@@ -22,16 +22,19 @@ class OwnLoader:
     is_indexed: str
 
 
+@dataclass(frozen=True)
 class Framework:
+    """A framework needs a subclass only if one of these methods has to do something for it."""
+
     # The framework's top-level packages.
     modules: tuple[str, ...] = ()
     # The commands that import torch and may ask for the GPUs, but whose children do the training.
     launchers: tuple[str, ...] = ()
     # The framework replaces the user's DataLoader with one of its own over the same data set.
-    rebuilds_loaders = False
+    rebuilds_loaders: bool = False
     own_loader: OwnLoader | None = None
     # While its code runs an update, each rank holds only a part of the training state.
-    shards_state = False
+    shards_state: bool = False
 
     def is_wrapper(self, module: Any) -> bool:
         """Whether calling this module only passes the call on to the models inside it."""

@@ -7,15 +7,26 @@ from types import FrameType
 from typing import Any
 
 from ..base import callsites
-from .accelerate import Accelerate
-from .deepspeed import DeepSpeed
-from .fastai import Fastai
-from .framework import Framework
+from .framework import Framework, OwnLoader
 from .lightning import Lightning
-from .torchrun import Torchrun
 from .transformers import Transformers
 
-ALL = (Accelerate(), DeepSpeed(), Fastai(), Lightning(), Torchrun(), Transformers())
+_FASTAI_LOADER = OwnLoader(
+    module="fastai.data.load",
+    stand_in="fake_l",
+    owner="d",
+    copy_method="new",
+    options=("num_workers", "prefetch_factor"),
+    is_indexed="indexed",
+)
+ALL = (
+    Framework(modules=("accelerate",), launchers=("accelerate",), rebuilds_loaders=True),
+    Framework(modules=("deepspeed",), launchers=("deepspeed",), shards_state=True),
+    Framework(modules=("fastai",), own_loader=_FASTAI_LOADER),
+    Framework(launchers=("torchrun",)),
+    Lightning(modules=("lightning", "pytorch_lightning"), rebuilds_loaders=True),
+    Transformers(modules=("transformers",)),
+)
 OWN_LOADERS = [each.own_loader for each in ALL if each.own_loader]
 _PLAIN = Framework()
 
@@ -61,9 +72,8 @@ def _callers(frames: Iterable[FrameType]) -> Iterator[tuple[Framework, Any]]:
     for frame in frames:
         name = frame.f_globals.get("__name__", "")
         for framework in ALL:
-            if name.startswith(framework.modules) and hasattr(
-                frame.f_locals.get("self"), "__dict__"
-            ):
+            is_inside = name.startswith(framework.modules)
+            if is_inside and hasattr(frame.f_locals.get("self"), "__dict__"):
                 yield framework, frame.f_locals["self"]
 
 

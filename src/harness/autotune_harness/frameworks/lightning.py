@@ -8,9 +8,6 @@ from .framework import Framework
 
 
 class Lightning(Framework):
-    modules = ("lightning", "pytorch_lightning")
-    rebuilds_loaders = True
-
     def is_wrapper(self, module: Any) -> bool:
         """Under DDP, a LightningModule is called so that its `training_step` runs."""
         forward = getattr(vars(module).get("forward"), "__qualname__", "")

@@ -8,7 +8,5 @@ from .framework import Framework
 
 
 class Transformers(Framework):
-    modules = ("transformers",)
-
     def validates_by_steps(self, caller: Any) -> bool:
         return bool(getattr(vars(caller).get("args"), "eval_strategy", None) == "steps")

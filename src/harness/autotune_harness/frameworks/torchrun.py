@@ -1,9 +1,0 @@
-"""PyTorch's own launcher of ranks."""
-
-from __future__ import annotations
-
-from .framework import Framework
-
-
-class Torchrun(Framework):
-    launchers = ("torchrun",)
