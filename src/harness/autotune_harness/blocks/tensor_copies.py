@@ -20,7 +20,8 @@ _PIECE_BYTES = 16 << 20
 class TensorCopies:
     def __init__(self, tensors: list[Tensor]) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        fits_on_disk = 2 * sum(each.nbytes for each in tensors) < _free_disk_bytes()
+        free_bytes = shutil.disk_usage(tempfile.gettempdir()).free
+        fits_on_disk = 2 * sum(each.nbytes for each in tensors) < free_bytes
         # The host memory that the copies take.
         self.bytes = 0
         # Each tensor's copy, or the copy's place in the file, by the tensor's id.
@@ -61,7 +62,3 @@ def _pieces(tensor: Tensor) -> Iterator[Tensor]:
 def _bytes_of(contiguous: Tensor) -> Any:
     """A view of the tensor's memory, which is valid for as long as the tensor lives."""
     return (ctypes.c_char * contiguous.nbytes).from_address(contiguous.data_ptr())
-
-
-def _free_disk_bytes() -> int:
-    return shutil.disk_usage(tempfile.gettempdir()).free

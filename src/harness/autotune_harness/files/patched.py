@@ -21,11 +21,8 @@ def install(files: list[str]) -> None:
     names = set(map(os.path.basename, files))
 
     def get_code(original: Call, loader: Any, name: str) -> Any:
-        return (
-            _compiled(loader.path)
-            if os.path.realpath(loader.path) in files
-            else original(loader, name)
-        )
+        is_patched = os.path.realpath(loader.path) in files
+        return _compiled(loader.path) if is_patched else original(loader, name)
 
     def find_spec(original: Call, finder: Any, name: str, target: Any = None) -> Any:
         """A file that the patch adds is in no folder on the real disk."""

@@ -57,7 +57,7 @@ class SourceWatch:
         if file.endswith(".py") or not _is_data(path, frames):
             _note_source(path)
         if file.endswith(_JSON):
-            self._count_json(file, frames)
+            self._count_json(file)
 
     def drop(self, file: str) -> None:
         """For a file that has turned out to be data, or the script's own output."""
@@ -71,8 +71,8 @@ class SourceWatch:
         path = redirect.logical(os.path.abspath(file))
         return path if path.startswith(self._folders) and not callsites.is_library(path) else None
 
-    def _count_json(self, file: str, frames: list[FrameType]) -> None:
-        own = (frame for frame in frames if not callsites.is_library(frame.f_code.co_filename))
+    def _count_json(self, file: str) -> None:
+        own = callsites.own_frames()
         line = next((f"{frame.f_code.co_filename}:{frame.f_lineno}" for frame in own), "")
         files = self._json_by_line[line]
         files.append(file)

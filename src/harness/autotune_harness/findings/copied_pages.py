@@ -15,7 +15,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from ..datasets.forking import become_worker, in_fork
+from ..datasets.forking import in_worker
 from ..loop.loaders import length, streams
 from ..objects import reachable
 from ..protocol.inspection import CopiedPages
@@ -38,7 +38,8 @@ def measure(loader: Any) -> CopiedPages | None:
     _, largest = max(sizes, key=lambda pair: pair[0])
     tables = (each for each in found if type(each) is dict and not _is_long(each))
     names = (str(name) for table in tables for name, value in table.items() if value is largest)
-    sample_bytes = in_fork(lambda: _copied_for_a_sample(loader), lambda _: 0.0)
+    # Reading fails where the data set's keys are no numbers.
+    sample_bytes = in_worker(loader, lambda: _copied_for_a_sample(loader)) or 0.0
     return CopiedPages(next(names, type(largest).__name__), len(largest), total_bytes, sample_bytes)
 
 
@@ -72,14 +73,9 @@ def _copied_for_a_sample(loader: Any) -> float:
         return count
 
     indices = random.Random(0)
-    try:
-        become_worker(loader, 0, 0)
-        read()
-        before_bytes = _own_bytes()
-        count = read()
-    except Exception:
-        # The data set's keys may not be numbers.
-        return 0.0
+    read()
+    before_bytes = _own_bytes()
+    count = read()
     return max(_own_bytes() - before_bytes, 0) / count
 
 

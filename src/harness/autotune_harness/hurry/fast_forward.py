@@ -59,10 +59,8 @@ class FastForward(HurriedPass):
     def fetch(self, tracked: TrackedLoader, iterator: Any, take: Call) -> Any:
         """Gives the training loader's next batch, or raises `StopIteration`."""
         self._loaders.training, self.within_epoch = tracked.origin, False
-        if (
-            not self._is_new_epoch
-            and (given := self._given.get(iterator) or 0) != self.steps_in_epoch
-        ):
+        given = self._given.get(iterator) or 0
+        if not self._is_new_epoch and given != self.steps_in_epoch:
             self.steps_in_epoch, self.has_two_iterators = given, True
         self._is_new_epoch = False
         if self.is_epoch_over(tracked):

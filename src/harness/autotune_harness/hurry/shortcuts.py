@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -47,16 +46,13 @@ class Shortcuts:
         return kind in self._taken
 
 
-@dataclass
 class LoaderPass:
     """One run through a loader. It is validation if the model runs and nothing is trained."""
 
-    loop: LoopHooks
-    batches: int = 0
-    began: float = field(default_factory=perf_counter)
-
-    def __post_init__(self) -> None:
-        self._backward_passes, self._calls = self.loop.backward_passes, self.loop.inference.calls
+    def __init__(self, loop: LoopHooks) -> None:
+        self._loop = loop
+        self.batches, self.began = 0, perf_counter()
+        self._backward_passes, self._calls = loop.backward_passes, loop.inference.calls
         self._iterator_id: int | None = None
 
     def reads(self, iterator: Any) -> bool:
@@ -66,11 +62,11 @@ class LoaderPass:
 
     @property
     def has_trained(self) -> bool:
-        return self.loop.backward_passes != self._backward_passes
+        return self._loop.backward_passes != self._backward_passes
 
     @property
     def is_without_gradients(self) -> bool:
-        return self.loop.inference.calls != self._calls or not torch.is_grad_enabled()
+        return self._loop.inference.calls != self._calls or not torch.is_grad_enabled()
 
     def is_sampled(self, least_s: float, least_batches: int = _FEWEST_BATCHES) -> bool:
         if ranks.count() > 1:

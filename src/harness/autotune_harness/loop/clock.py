@@ -97,8 +97,7 @@ class Clock:
     def batch(
         self, asked: float, wait: tuple[float, float], samples: int, queued: int | None
     ) -> None:
-        if self.open is not None:
-            self.close(asked)
+        self.close(asked)
         if not self.held:
             self._before_held = self._since, self._carried
         restart, paused = self._restart, self._carried[:]
@@ -117,8 +116,7 @@ class Clock:
 
     def work(self, now: float, trained: bool = False) -> None:
         """A sign of training. `trained` is for a backward pass."""
-        if self._other_work:
-            self._pause_for_other_work()
+        self._pause_for_other_work()
         self._last_work, self._wind_down, self._collecting = now, [], False
         self._trained |= trained
 
@@ -147,8 +145,7 @@ class Clock:
     def close(self, now: float) -> None:
         if self.open is None or self._since is None:
             return
-        if self._other_work:
-            self._pause_for_other_work()
+        self._pause_for_other_work()
         self.open.training.append((self._since, now))
         self.held.append(self.open)
         self.open, self._since = None, now

@@ -54,9 +54,8 @@ def of(start: bytes, size: int, latest: Exchange | None) -> Exchange:
 def is_storing(start: bytes) -> bool:
     """Whether it begins an HTTP request that is held back for its method."""
     request = _REQUEST.match(start)
-    return (
-        request is not None and request[1] not in _READING and of(start, 0, None).held is not None
-    )
+    may_store = request is not None and request[1] not in _READING
+    return may_store and of(start, 0, None).held is not None
 
 
 def _http(method: bytes, target: bytes) -> Exchange:
@@ -66,8 +65,8 @@ def _http(method: bytes, target: bytes) -> Exchange:
         return Exchange(True)
     if method not in _READING:
         # Set-up may log in with a POST, or list files.
-        is_storing = method in _STORING or holding.state.has_optimizer
-        return held if is_on or (is_storing and not holding.IS_ALLOWED) else Exchange(True)
+        may_publish = method in _STORING or holding.state.has_optimizer
+        return held if is_on or (may_publish and not holding.IS_ALLOWED) else Exchange(True)
     # A GET can report too, as `/log?loss=0.3` does.
     folder = re.match(rb"(\w+://[^/]*)?/?[^/?\d]*", target)
     reader = (*holding.own_lines()[:1], folder and folder[0])
@@ -86,7 +85,6 @@ def _other(size: int) -> Exchange:
         traffic.longest_bytes = max(traffic.longest_bytes, size)
         return Exchange(False, traffic=traffic)
     known = _traffic.get(lines, Traffic())
-    reads = (
-        known.received_bytes > known.sent_bytes and size <= _LONGER_REQUEST * known.longest_bytes
-    )
+    is_short = size <= _LONGER_REQUEST * known.longest_bytes
+    reads = is_short and known.received_bytes > known.sent_bytes
     return Exchange(False, None if reads else "a message to a server")

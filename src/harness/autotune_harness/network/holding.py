@@ -65,8 +65,10 @@ def begin(patches: MonkeyPatches) -> None:
 
 
 def is_on() -> bool:
+    if state.is_training:
+        return True
     marks = (_LAUNCH_MARK, *map(_mark, _lineage[:-1]))
-    return state.is_training or any(posix.access(mark, os.F_OK) for mark in marks)
+    return any(posix.access(mark, os.F_OK) for mark in marks)
 
 
 def is_loading() -> bool:

@@ -101,9 +101,8 @@ def _foreign_program(command: Sequence[Any], variables: Mapping[Any, Any] | None
         return next(filter(None, found), None)
     if name.startswith("python") or words[:1] == [sys.executable]:
         return None if variables is None or env.LINEAGE in variables else name
-    return (
-        None if _LOCAL.fullmatch(name) or _LOCAL.fullmatch(" ".join([name, *words[1:2]])) else name
-    )
+    is_local = _LOCAL.fullmatch(name) or _LOCAL.fullmatch(" ".join([name, *words[1:2]]))
+    return None if is_local else name
 
 
 def _commands_in(line: str) -> list[list[str]]:

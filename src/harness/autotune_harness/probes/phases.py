@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable
 from time import perf_counter
@@ -14,8 +15,9 @@ from ..loop.hooks import LoopHooks
 from ..loop.iterators import LoaderObserver
 from ..loop.listener import Listener
 from ..loop.tracked_loader import TrackedLoader
+from ..protocol.trial import Phases
 from ..pytorch import ranks, tensors
-from ..pytorch.timeline import Intervals
+from ..pytorch.timeline import Intervals, device_seconds
 from ..reporting.reporter import Reporter
 
 _SEND_EVERY_S = 0.02
@@ -146,10 +148,13 @@ class PhaseProbe(Listener):
         # In a moment of its own time, the host may queue more steps on a card than will be timed.
         due = self._loop.device.has_events or perf_counter() - self._sent_at >= _SEND_EVERY_S
         if due and self._watch.laps:
-            self._reporter.phases(dict(self._watch.laps))
+            self._loop.timeline.when_done(functools.partial(self._send, dict(self._watch.laps)))
             self._watch.laps.clear()
             self._sent_at = perf_counter()
         self._start()
+
+    def _send(self, laps: dict[str, Intervals]) -> None:
+        self._reporter.send(Phases(**{name: device_seconds(laps[name]) for name in laps}))
 
     def _await_gradients(self, *arguments: Any) -> None:
         """DDP waits for the other ranks in a callback at the end of the pass. One that is queued

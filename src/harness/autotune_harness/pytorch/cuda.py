@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import warnings
-from typing import Any
 
 import torch
 
@@ -31,12 +30,8 @@ def peak_bytes() -> tuple[int, int]:
 
 
 def _peaks(name: str) -> list[int]:
-    return [each[name]["all"]["peak"] for each in _statistics()]
-
-
-def _statistics() -> list[Any]:
     cards = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    return [torch.cuda.memory_stats_as_nested_dict(card) for card in cards]
+    return [torch.cuda.memory_stats_as_nested_dict(card)[name]["all"]["peak"] for card in cards]
 
 
 def has_started() -> bool:

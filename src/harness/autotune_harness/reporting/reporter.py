@@ -16,7 +16,7 @@ from ..protocol import trial
 from ..protocol.channel import end_group
 from ..protocol.message import Message
 from ..pytorch import cuda
-from ..pytorch.timeline import Intervals, Timeline, device_seconds
+from ..pytorch.timeline import Timeline
 from .connection import BlockStopped, Connection
 
 # Each message wakes `autotune`, which then competes with the training for a core.
@@ -63,12 +63,6 @@ class Reporter:
 
     def send(self, message: Message) -> None:
         self._connection.send(message)
-
-    def phases(self, laps: dict[str, Intervals]) -> None:
-        def send() -> None:
-            self.send(trial.Phases(**{name: device_seconds(laps[name]) for name in laps}))
-
-        self._timeline.when_done(send)
 
     def fail(self, failure: trial.Failed) -> None:
         self.flush()
@@ -123,9 +117,8 @@ class Reporter:
             self._timeline.read(loss, functools.partial(self._take_loss, self.steps))
         else:
             # After the compared steps, only the latest is kept.
-            self._unread_losses[max(0, trial.COMPARED_STEPS - self._losses_read) :] = [
-                loss.detach()
-            ]
+            kept = max(0, trial.COMPARED_STEPS - self._losses_read)
+            self._unread_losses[kept:] = [loss.detach()]
 
     def read_losses(self) -> None:
         """Waits for the device, so it is called only where that costs nothing."""

@@ -117,9 +117,8 @@ class RoundingCheck(Listener):
         may_keep = PRECISION in self._reporter.start.config
         check = PrecisionCheck(call, precision, may_keep, self._patches)
         is_narrow = precision == "fp16"
-        check.check_layers(
-            value_range.growth(call.inputs, self._loop.loaders) if is_narrow else None
-        )
+        growth = value_range.growth(call.inputs, self._loop.loaders) if is_narrow else None
+        check.check_layers(growth)
         return check
 
     @contextlib.contextmanager

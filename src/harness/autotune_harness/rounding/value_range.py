@@ -35,15 +35,9 @@ def growth(inputs: Any, loaders: Loaders) -> float:
     variables = [*reachable.running_variables(), *reachable.project_globals()]
     found = reachable.objects([*datasets, *variables])
     in_memory = [_of_rows(rows) for each in found if (rows := _rows(each, shapes)) is not None]
-    read = [
-        in_fork(functools.partial(_of_samples, each, _READING_S / len(datasets)), _unread)
-        for each in datasets
-    ]
+    reads = (functools.partial(_of_samples, each, _READING_S / len(datasets)) for each in datasets)
+    read = [in_fork(each, lambda _why: _MARGIN_FOR_UNREAD) for each in reads]
     return max([*(_MARGIN * each for each in in_memory), *(read or [_MARGIN_FOR_UNREAD])])
-
-
-def _unread(_why: str) -> float:
-    return _MARGIN_FOR_UNREAD
 
 
 def _rows(found: Any, shapes: set[torch.Size]) -> torch.Tensor | None:
