@@ -32,7 +32,7 @@ def size_to_copy(file: Any) -> int | None:
 
 
 def on_open(file: Any, flags: int) -> None:
-    """For a file that is opened with write access."""
+    """Hears of a file that is being opened with write access."""
     if isinstance(file, int) or flags & os.O_TRUNC:
         return
     if _UNDER_OVERLAY:
@@ -55,7 +55,7 @@ def on_change(file: Any, *_: Any) -> None:
 
 
 def watch_libraries(patches: MonkeyPatches) -> None:
-    """These open their files in compiled code, which Python's audit events do not cover."""
+    """h5py and lmdb open their files in compiled code, which raises no audit event."""
     after_import("h5py", lambda h5py: patches.wrap(h5py.File, "__init__", _open_hdf5))
     after_import("lmdb", lambda lmdb: patches.wrap(lmdb, "open", _open_lmdb))
 

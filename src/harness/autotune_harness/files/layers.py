@@ -217,7 +217,7 @@ class Layers:
         elif stat.S_ISLNK(about.st_mode):
             posix.symlink(posix.readlink(source), place)
         else:
-            # Under another name at first, so that no other process reads half a file.
+            # The copy has another name at first, so that no other process reads half a file.
             partial = join(self.folders[0], f".partial-{posix.getpid()}")
             with FileIO(partial, "w") as raw, BufferedWriter(raw) as copy:
                 if keep:

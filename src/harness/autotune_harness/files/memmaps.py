@@ -18,7 +18,7 @@ from ..base.monkey_patches import Call, MonkeyPatches
 from ..protocol import file_notes
 from . import large_files, space
 
-# Linux's values. Without MAP_NORESERVE, it refuses a private mapping that is larger than memory.
+# These values are Linux's. Without MAP_NORESERVE, it refuses a private mapping larger than memory.
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 _MAP_FIXED = 0x10
 _READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
@@ -52,7 +52,7 @@ class _PrivateMapping(mmap.mmap):
         super().flush(*args)
 
     def share(self, only_if_written: bool) -> None:
-        """Turns this into a mapping of the trial's own copy of the file, if that fits."""
+        """Turns this mapping into one of the trial's own copy of the file, if that fits."""
         if not self.undecided:
             return
         size_bytes = large_files.size_to_copy(self.path)
@@ -75,7 +75,7 @@ class _PrivateMapping(mmap.mmap):
         return ctypes.addressof(ctypes.c_char.from_buffer(self))
 
     def _written_pages(self) -> Iterator[int]:
-        """Their offsets. A page that was written no longer belongs to the file."""
+        """The offsets of the written pages. Such a page no longer belongs to the file."""
         first, count = self._address() // mmap.PAGESIZE, -(-len(self) // mmap.PAGESIZE)
         with open("/proc/self/pagemap", "rb", buffering=0) as pages:
             for done in range(0, count, _PAGES_PER_READ):
@@ -118,7 +118,7 @@ def _new(
 ) -> Any:
     is_path = isinstance(filename, (str, bytes, os.PathLike))
     if is_path and mode in ("r+", "readwrite") and (size := large_files.size_to_copy(filename)):
-        # It fails where the file has to grow, or where the kernel reserves memory all the same.
+        # Mapping fails if the file has to grow, or if the kernel reserves memory all the same.
         with contextlib.suppress(OSError, ValueError):
             read_only = original(kind, filename, dtype, "r", offset, shape, order)
             return _map_privately(numpy, read_only, _full_path(filename), size, order)

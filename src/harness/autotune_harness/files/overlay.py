@@ -14,7 +14,7 @@ from ..base.monkey_patches import Call, MonkeyPatches
 
 _CLONE_NEWNS = 0x20000
 _MNT_DETACH = 2
-# The server has no mount there, as when the folder has been deleted since.
+# These errors mean that the server has no such mount, as when its folder has been deleted.
 _NOT_MOUNTED = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE, errno.EINVAL)
 
 # For each overlaid folder, where its changed files go. `None` for one that is written directly.
@@ -61,7 +61,7 @@ def allow_renames() -> None:
     another overlay. Both work on the real disk, so they are done by copying."""
     patches = MonkeyPatches("file protection", essential=True)
     for name in ("rename", "replace"):
-        # Not a function, which the pathlib of Python 3.9 would turn into a method.
+        # A `partial` is used, since the pathlib of Python 3.9 would turn a function into a method.
         patches.set(os, name, functools.partial(_rename, getattr(os, name)))
 
 

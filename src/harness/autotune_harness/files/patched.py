@@ -33,7 +33,7 @@ def install(files: list[str]) -> None:
         return spec
 
     def open_code(original: Call, path: str) -> Any:
-        """`runpy` reads the main script with this, for each worker that is spawned."""
+        """`runpy` reads the main script with `io.open_code`, for each worker that is spawned."""
         return open(path, "rb") if os.path.realpath(path) in files else original(path)
 
     def run_main(event: str, arguments: tuple[Any, ...]) -> None:

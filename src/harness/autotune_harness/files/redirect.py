@@ -89,7 +89,7 @@ def needs_copy(file: str) -> bool:
 
 
 def _bind(redirected: Any, original: Call) -> Any:
-    # Not a function, which a class that stores it (as pathlib does) would turn into a method.
+    # A `partial` is used, since a class that stores a function (as pathlib does) makes it a method.
     return functools.update_wrapper(functools.partial(redirected, original), original)
 
 
@@ -129,7 +129,7 @@ def _redirect_compiled(name: str, position: int, keyword: str, writes: bool, mod
 
 
 def _absolute(given: Any, dir_fd: int | None = None) -> str | None:
-    """`None` for what is not redirected."""
+    """The absolute path that the script means, or `None` for a path that is not redirected."""
     if isinstance(given, int) or not (path := os.fsdecode(given)):
         return None
     if not path.startswith("/"):
@@ -157,7 +157,7 @@ def _for_reading(given: Any, dir_fd: int | None = None, follow: bool = True) -> 
 
 
 def _in_layer() -> bool:
-    """The script has changed into a folder that it made."""
+    """Whether the script has changed into a folder that it made."""
     return _layers.logical(posix.getcwd()) != posix.getcwd()
 
 

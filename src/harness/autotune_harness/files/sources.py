@@ -15,7 +15,7 @@ from . import redirect
 _JSON = ".json"
 _CONFIGURATION = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin", ".jsonnet", _JSON)
 ENDINGS = (".py", *_CONFIGURATION)
-# Anything larger is a list of samples, labels or tokens.
+# A larger file is a list of samples, labels or tokens.
 _LARGEST_CONFIGURATION_BYTES = 256 << 10
 # A line of the script that reads this many JSON files is reading samples.
 _MANY_FILES = 16
@@ -25,7 +25,7 @@ _LOADER_CODE = os.path.join("torch", "utils", "data", "")
 
 
 class SourceWatch:
-    """`folders` are those that count as the project."""
+    """The project is everything under `folders`."""
 
     def __init__(self, folders: list[str]) -> None:
         self._folders = tuple(os.path.join(folder, "") for folder in folders)
@@ -33,7 +33,7 @@ class SourceWatch:
         self._dropped: set[str] = set()
         # The JSON files that each line of the script has read, spelt as it gave them.
         self._json_by_line: dict[str, list[str]] = defaultdict(list)
-        # Known to hold samples, so that opening one more costs a single comparison.
+        # The folders that are known to hold samples, so that opening one more costs little.
         self._sample_folders: tuple[str, ...] = ()
 
     def on_exec(self, code: Any) -> None:
@@ -44,7 +44,7 @@ class SourceWatch:
             _note_source(path)
 
     def on_read(self, file: str) -> None:
-        """For a file with one of the `ENDINGS`."""
+        """Notes a file with one of the `ENDINGS` as a source, unless it holds data."""
         if file.startswith(self._sample_folders) and file.endswith(_JSON):
             return
         path = self._in_project(file)
@@ -60,7 +60,7 @@ class SourceWatch:
             self._count_json(file)
 
     def drop(self, file: str) -> None:
-        """For a file that has turned out to be data, or the script's own output."""
+        """Notes that a file has turned out to be data, or the script's own output."""
         if (path := self._in_project(file)) and path not in self._dropped:
             self._dropped.add(path)
             file_notes.note(file_notes.NotASource(path))
@@ -78,7 +78,7 @@ class SourceWatch:
         files.append(file)
         if len(files) < _MANY_FILES:
             return
-        # The earliest may be configuration that the same helper function has read.
+        # The earliest files may be configuration that the same helper function has read.
         folder = _shared_folder(files[_MANY_FILES // 2 :])
         self._sample_folders += (folder,)
         for sample in self._json_by_line.pop(line):
@@ -91,7 +91,7 @@ def _note_source(path: str) -> None:
 
 
 def _shared_folder(files: list[str]) -> str:
-    """As they spell it, up to its last slash. `os.path.commonpath` would tidy the spelling."""
+    """The files' common folder, spelt as in their paths. `os.path.commonpath` would tidy it."""
     folder = files[0]
     while not all(file.startswith(folder) for file in files):
         folder = folder[: folder.rfind(os.sep, 0, -1) + 1]

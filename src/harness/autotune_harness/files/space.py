@@ -31,6 +31,6 @@ def before_copy(path: str, size_bytes: int) -> None:
 
 
 def note_if_copied(path: str) -> None:
-    """For a file that is opened for reading and writing, which is often by mistake."""
+    """Notes a large file that was copied because it was opened for writing, often by mistake."""
     if path in _copied:
         file_notes.note(file_notes.OpenedForWriting(path, _copied.pop(path), copied=True))

@@ -11,7 +11,7 @@ HTTP = (
     "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close\r\n"
     f'ETag: "0"\r\nContent-Length: {len(_BODY)}\r\n\r\n{_BODY}'
 ).encode()
-# What Redis says, and a line for any protocol that waits for one.
+# This answer is Redis's, and also suits any other protocol that waits for a line.
 OTHER = b"+OK\r\n"
 
 

@@ -29,7 +29,7 @@ _CONNECTING = {
     "grpc": ["insecure_channel", "secure_channel"],
     "multiprocessing.connection": ["SocketClient"],
 }
-# Up to `tcpi_bytes_received` in Linux's `struct tcp_info`.
+# Linux's `struct tcp_info`, up to its field `tcpi_bytes_received`.
 _TCP_INFO = struct.Struct("128xQ")
 
 # By descriptor, what each connection had received when the script began to load data.
@@ -52,8 +52,8 @@ def before_loading() -> None:
 
 
 def close_connections(spares_local: bool) -> None:
-    """For the start of training. Those over which the first batch came stay open. So do those to
-    this machine if `spares_local`, as for the ranks' own traffic."""
+    """Closes the libraries' connections as training starts, unless the first batch came over them.
+    With `spares_local`, connections to this machine stay open too, since ranks need them."""
     for connection in _connections():
         descriptor, received = connection.fileno(), _received_bytes(connection)
         has_loaded = _received is not None and received > _received.get(descriptor, 0)
@@ -73,14 +73,14 @@ def _refuse(*args: Any) -> None:
 
 
 def _connections() -> Iterator[socket.SocketType]:
-    """The connected ones that no Python socket owns."""
+    """The connected network sockets that no Python object owns."""
     owned = {each.fileno() for each in sockets.known}
     for descriptor in set(map(int, os.listdir("/dev/fd"))) - owned:
         with contextlib.suppress(OSError):
             if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
                 is_blocking = os.get_blocking(descriptor)
                 borrowed = socket.SocketType(fileno=descriptor)
-                # A default timeout has just changed that.
+                # With a default timeout, borrowing has just made the socket non-blocking.
                 os.set_blocking(descriptor, is_blocking)
                 try:
                     if borrowed.family in (socket.AF_INET, socket.AF_INET6):
@@ -91,7 +91,7 @@ def _connections() -> Iterator[socket.SocketType]:
 
 
 def _received_bytes(connection: socket.SocketType) -> int:
-    """0 where the system does not tell."""
+    """The bytes that a connection has received, or 0 where the system does not tell."""
     with contextlib.suppress(OSError, AttributeError, struct.error):
         info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
         return int(_TCP_INFO.unpack(info)[0])

@@ -11,7 +11,7 @@ _REQUEST = re.compile(rb"([A-Z]{3,7}) (\S+) HTTP/1")
 _READING = (b"GET", b"HEAD", b"OPTIONS")
 _STORING = (b"PUT", b"PATCH", b"DELETE")
 _NAMES_A_FILE = re.compile(rb"[^?]*/[^/?]+\.[A-Za-z]\w*")
-# They follow redirects to signed addresses, and must never put a stand-in into a cache.
+# Downloaders follow redirects to signed addresses, and must never put a stand-in into a cache.
 _DOWNLOADERS = ("/torch/hub.py", "/torchvision/datasets/", "/huggingface_hub/", "/fsspec/")
 # A later request of a line that reads may be this many times as long as its longest so far.
 _LONGER_REQUEST = 2
@@ -19,7 +19,7 @@ _LONGER_REQUEST = 2
 
 @dataclass
 class Traffic:
-    """What some lines sent and received before training began."""
+    """What some of the script's lines sent and received before training began."""
 
     sent_bytes: int = 0
     received_bytes: int = 0
@@ -31,9 +31,9 @@ class Exchange:
     """A request and its answer."""
 
     is_http: bool
-    # What it is called in the result, if it is held back.
+    # The request's name in the results, if it is held back.
     held: str | None = None
-    # Counts it, before training.
+    # The totals to which the exchange adds, if it comes before training.
     traffic: Traffic | None = None
     is_answered: bool = False
 
@@ -42,7 +42,7 @@ _traffic: dict[tuple[object, ...], Traffic] = {}
 
 
 def of(start: bytes, size: int, latest: Exchange | None) -> Exchange:
-    """For a message of `size` bytes that begins with `start`, after the `latest` exchange."""
+    """The exchange of a message of `size` bytes that begins with `start`, and follows `latest`."""
     request = _REQUEST.match(start)
     if request is None and latest is not None and latest.is_http and not latest.is_answered:
         return latest
@@ -52,7 +52,7 @@ def of(start: bytes, size: int, latest: Exchange | None) -> Exchange:
 
 
 def is_storing(start: bytes) -> bool:
-    """Whether it begins an HTTP request that is held back for its method."""
+    """Whether `start` begins an HTTP request that is held back for its method."""
     request = _REQUEST.match(start)
     may_store = request is not None and request[1] not in _READING
     return may_store and of(start, 0, None).held is not None

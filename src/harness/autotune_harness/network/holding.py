@@ -18,17 +18,17 @@ from ..protocol import file_notes
 IS_ALLOWED = env.ALLOW_NETWORK in os.environ
 # The files of torch's loader, and of the checks that read samples as it does.
 _LOADING = re.compile(r"/torch/utils/data/|/autotune_harness/(datasets/|findings/loader_profile)")
-# Marks a thread that a loader has started.
+# This attribute marks a thread that a loader has started.
 _LOADS = "_autotune_loads"
 _LAUNCH_MARK = os.environ.get(env.LAUNCH_MARK, "")
 _OF_A_CONNECTION = re.compile("connect|socket|server|descriptor|pipe", re.IGNORECASE)
 
 
 class _State:
-    # From then on the script has a model that it could publish.
+    # Once the script has built an optimizer, it has a model that it could publish.
     has_optimizer = False
     is_training = False
-    # Since the latest backward pass.
+    # Something was held back since the latest backward pass.
     has_held = False
     has_closed_connection = False
 
@@ -53,7 +53,7 @@ def install(patches: MonkeyPatches) -> None:
 
 
 def begin(patches: MonkeyPatches) -> None:
-    """Holds back until `patches` is undone."""
+    """Holds back what this process sends, until `patches` is undone."""
     if not state.is_training:
         patches.set(state, "is_training", True)
         # A process that leads its group is a fork or the command itself.
@@ -91,7 +91,7 @@ def own_lines() -> list[str]:
 
 
 def note(what: str) -> None:
-    """Of a function that only sends, such as `post`, the lines that call it say more."""
+    """Notes what was held back, with two of the user's lines: the first may be a mere helper."""
     state.has_held = True
     _note(" from ".join(own_lines()[:2]) or None, what)
 

@@ -18,7 +18,7 @@ from ..base.imports import after_import
 from ..base.monkey_patches import Call, MonkeyPatches
 from . import holding
 
-# These work on this machine alone. Python does too, as long as it loads the harness.
+# These programs stay on this machine. Python does too, as long as it loads the harness.
 _LOCAL = re.compile(
     r"nvidia-smi|rocm-smi|lscpu|nproc|uname|hostname|date|free|df|du|ps|which|sysctl|"
     r"cp|mv|rm|ln|mkdir|rmdir|touch|chmod|ls|cat|echo|printf|true|false|sleep|sync|clear|stty|tput|"
@@ -33,7 +33,7 @@ _COMPILERS = ("/torch/_inductor/", "/torch/_dynamo/", "/triton/", "/cpp_extensio
 _IDLE = ["/bin/sh", "-c", "true"]
 _READS_ALL = ["/bin/sh", "-c", "cat > /dev/null"]
 
-# Those that were started before training, and that only take input.
+# The programs that were started before training and only take input, with their names.
 _fed: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
@@ -45,7 +45,7 @@ def install(patches: MonkeyPatches) -> None:
 
 
 def stop_feeding() -> None:
-    """For the start of training. A program such as `ssh host 'cat > log'` gets no more input."""
+    """Once training starts, a program such as `ssh host 'cat > log'` gets no more input."""
     for process, name in list(_fed.items()):
         with contextlib.suppress(ValueError), open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), process.stdin.fileno(), inheritable=False)

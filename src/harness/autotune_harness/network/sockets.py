@@ -20,7 +20,7 @@ from .exchanges import Exchange
 
 _REQUEST_LINE_BYTES = 8192
 
-# Those that Python has made, and whose messages are therefore seen.
+# The sockets that Python has made, whose messages are therefore seen.
 known: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 _exchanges: weakref.WeakKeyDictionary[socket.socket, Exchange] = weakref.WeakKeyDictionary()
 # The part of a stand-in answer that the script has yet to read.

@@ -10,7 +10,7 @@ import torch
 
 _DRIVER = "libcuda.so.1"
 _NOT_INITIALIZED = 3
-# The second is WSL2's.
+# WSL2 has the second file in place of the first.
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")
 
 
@@ -20,7 +20,7 @@ def has_driver() -> bool:
 
 
 def cards_in_use() -> list[int]:
-    """A model may be split over several."""
+    """The cards on which memory was reserved. A model may be split over several."""
     return [card for card, reserved in enumerate(_peaks("reserved_bytes")) if reserved]
 
 

@@ -20,9 +20,9 @@ class Device:
 
     # A step is known to have ended only after `synchronize`.
     must_be_waited_for = True
-    # Its own clock times the steps; see `timeline.py`.
+    # The device's own clock times the steps; see `timeline.py`.
     has_events = False
-    # Python's clock is right about when its work is done.
+    # Python's clock is right about when the device's work is done.
     is_synchronous = False
     pins_memory = False
     has_cudnn = False
@@ -43,14 +43,14 @@ class Device:
         getattr(torch, self.place.type).synchronize()
 
     def compile_obstacle(self) -> str | None:
-        """Why `torch.compile` cannot generate code for it."""
+        """Why `torch.compile` cannot generate code for this device."""
         return None
 
     def describe(self) -> DeviceInfo:
         return DeviceInfo(self.place.type, torch_version=str(torch.__version__))
 
     def describe_with_reason(self) -> DeviceInfo:
-        """Also says why it is no GPU, if it is none. Asking that may start the driver."""
+        """Like `describe`, but a CPU also says why no GPU is used. That may start the driver."""
         return self.describe()
 
 

@@ -13,7 +13,7 @@ _OUT_OF_MEMORY = (
     "out of memory",
     "can't allocate memory",
     "cannot allocate memory",
-    # cuBLAS and cuDNN 8, then cuDNN 9.
+    # cuBLAS and cuDNN 8 use the first of these two, and cuDNN 9 the second.
     "_alloc_failed",
     "_allocation_failed",
     # Loader workers have filled /dev/shm.
@@ -40,7 +40,7 @@ def cause(error: BaseException) -> str:
 
 
 def cause_with_cell(error: BaseException) -> str:
-    """Starts with the cell and line at fault, if the error comes from a notebook."""
+    """The `cause`, after the cell and line at fault if the error comes from a notebook."""
     frames = traceback.walk_tb(error.__traceback__)
     stack = [(frame.f_code.co_filename, line) for frame, line in frames]
     text = cause(error).removesuffix(": ")

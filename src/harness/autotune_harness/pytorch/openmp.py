@@ -36,7 +36,7 @@ def _count_setter() -> Call:
 
 @contextlib.contextmanager
 def one_thread() -> Iterator[None]:
-    """As a loader's worker has."""
+    """For a while, torch computes on one thread, as it does in a loader's worker."""
     setter, own = _count_setter(), torch.get_num_threads()
     setter(1)
     try:

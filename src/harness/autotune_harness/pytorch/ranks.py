@@ -21,17 +21,17 @@ def spawned_index(process: Any) -> int | None:
 
 
 def own() -> int:
-    """Known before the process group exists, since the knobs may be needed before."""
+    """This process's rank. The knobs may need it before the process group exists."""
     if has_group():
         return int(distributed.get_rank())
     if _announced() > 1:
-        # A launcher may set either, and leave the other as it found it.
+        # A launcher may set either variable, and leave the other as it found it.
         return max(int(os.environ.get(name) or 0) for name in ("RANK", "LOCAL_RANK"))
     return spawned_index(multiprocessing.current_process()) or 0
 
 
 def count() -> int:
-    """The ranks that train together."""
+    """The number of ranks that train together."""
     return int(distributed.get_world_size()) if has_group() else 1
 
 

@@ -26,7 +26,7 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def dense(value: Any) -> list[torch.Tensor]:
-    """Leaves out sparse and nested tensors."""
+    """The tensors inside `value`, without the sparse and the nested ones."""
     return [
         leaf
         for leaf in leaves(value)

@@ -23,7 +23,7 @@ def in_cudnn() -> bool:
 
 
 def allow(allowed: bool, patches: MonkeyPatches) -> None:
-    """Forbidding it leaves cuDNN as the script has it, which by default is with TF32."""
+    """Forbidding TF32 leaves cuDNN as the script has it, which by default is with TF32."""
     own_matmul, own_cudnn = "high" if in_matmul() else "highest", in_cudnn()
     with contextlib.suppress(RuntimeError):
         own_matmul = torch.get_float32_matmul_precision()

@@ -38,7 +38,7 @@ class _Mark:
 
     def __init__(self, events: list[tuple[_Card, Any]], recorded_at: float) -> None:
         self.events = events
-        # The earliest that the cards can have passed it, and once they have, when they did.
+        # The earliest that the cards can have passed the mark, and once they have, when they did.
         self.done_at = recorded_at
 
 
@@ -58,7 +58,7 @@ def host_seconds(intervals: Intervals) -> float:
 
 
 def is_on_card(intervals: Intervals) -> bool:
-    """Whether a card was being followed by their end, so that the two clocks can differ."""
+    """Whether a card was followed when the intervals ended, so that the two clocks can differ."""
     return type(intervals[-1][1]) is _Moment
 
 
@@ -88,7 +88,7 @@ class _Card:
         return event
 
     def passed_at(self, event: Any, earliest: float) -> float:
-        """For the oldest event that has not been read yet, which must be complete."""
+        """When the card passed `event`, which must be complete, and the oldest one not read yet."""
         elapsed_s = _CLOCK_RATIO * self._latest.elapsed_time(event) / 1e3
         self._spare.append(self._latest)
         self._latest, self._latest_at = event, max(earliest, self._latest_at + elapsed_s)
@@ -96,7 +96,7 @@ class _Card:
 
 
 class Timeline:
-    """Until it is given a card to follow, it is Python's clock and does everything at once."""
+    """With no card to follow, a timeline is Python's clock, and runs each action at once."""
 
     def __init__(self, patches: MonkeyPatches) -> None:
         self._capture_watch = patches.part("timeline")
@@ -139,7 +139,7 @@ class Timeline:
         return self.now()
 
     def now(self) -> float:
-        """The same, at less cost, where no work has been issued since the last `mark`."""
+        """A cheaper `mark`, for where no work has been issued since the last one."""
         if self._last_mark is None:
             return perf_counter()
         moment = _Moment(perf_counter())
@@ -215,7 +215,7 @@ class Timeline:
 def _has_passed(mark: _Mark) -> bool:
     asked_at = perf_counter()
     if not all(event.query() for _, event in mark.events):
-        # With several cards this does not say which one is still at work.
+        # With several cards, the query does not say which one is still at work.
         if len(mark.events) == 1:
             mark.done_at = asked_at
         return False

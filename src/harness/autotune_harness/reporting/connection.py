@@ -28,7 +28,7 @@ class Connection:
     def __init__(self, socket: str, rank: int, patches: MonkeyPatches) -> None:
         self._channel, self.leads = Channel(socket), rank == 0
         self._starts: queue.SimpleQueue[trial.Start] = queue.SimpleQueue()
-        # Is given the commands that belong to the running trial.
+        # This function is given the commands that belong to the running trial.
         self.on_command: Callable[[Any], None] = lambda _: None
         self.is_stopping = False
         # The block's backward passes so far, and the one after which all ranks stop.
@@ -56,7 +56,7 @@ class Connection:
         return start
 
     def count_pass(self) -> bool:
-        """For the end of a backward pass. Says whether it is the block's last."""
+        """Counts a backward pass that has ended, and says whether it is the block's last."""
         self._passes += 1
         return self.is_stopping and self.wait_for_stop() and self._passes >= self._last_pass
 
@@ -71,7 +71,7 @@ class Connection:
                 self._has_last_pass.clear()
                 self._starts.put(command)
             elif isinstance(command, trial.Stop):
-                # In this order, so that training cannot get beyond the pass that is reported.
+                # The flag is set first, so that training cannot get beyond the reported pass.
                 self.is_stopping = True
                 self.send(trial.Stopping(self._passes + 1))
             elif isinstance(command, trial.StopAt):

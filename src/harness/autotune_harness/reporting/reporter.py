@@ -26,7 +26,7 @@ _WAIT_FOR_OTHER_RANKS_S = 2.0
 
 
 class Reporter:
-    """For the next trial of `connection`."""
+    """Reports one trial. Building a reporter waits for the next trial of `connection`."""
 
     def __init__(self, connection: Connection, timeline: Timeline) -> None:
         self._connection, self._timeline = connection, timeline
@@ -42,7 +42,7 @@ class Reporter:
         self._ready: trial.Ready | None = None
         self._sync: trial.Sync | None = None
         self._losses_read = 0
-        # From a device whose losses can be read only by waiting for it.
+        # The losses on a device that has to be waited for before they can be read.
         self._unread_losses: list[torch.Tensor] = []
         self._peak_bytes = (0, 0)
         self._follower: threading.Thread | None = None
@@ -85,7 +85,7 @@ class Reporter:
         raise BlockStopped
 
     def close(self) -> None:
-        """For the end of a block. No more of its steps are sent."""
+        """Stops reporting at the end of a block, so that no more of its steps are sent."""
         self._is_closed.set()
         if self._follower is not None:
             self._follower.join()
@@ -100,7 +100,7 @@ class Reporter:
         return True
 
     def add_steps(self, steps: list[TimedStep]) -> None:
-        """They are sent once the device has done them."""
+        """The steps are sent once the device has done them."""
         self.steps += len(steps)
         if self._follower is None and self._timeline.cards:
             self._follower = threading.Thread(
@@ -110,13 +110,13 @@ class Reporter:
         self._timeline.when_done(functools.partial(self._take_steps, steps))
 
     def add_loss(self, loss: torch.Tensor, is_compared: bool) -> None:
-        """One that is not compared with other trials' is only checked for being finite."""
+        """A loss that is not compared with other trials' is only checked for being finite."""
         if not is_compared:
             self._timeline.when_done(self._stop_comparing)
         if loss.is_cpu or loss.is_cuda:
             self._timeline.read(loss, functools.partial(self._take_loss, self.steps))
         else:
-            # After the compared steps, only the latest is kept.
+            # After the compared steps, only the latest loss is kept.
             kept = max(0, trial.COMPARED_STEPS - self._losses_read)
             self._unread_losses[kept:] = [loss.detach()]
 
@@ -139,7 +139,7 @@ class Reporter:
             self._unsent, self._unsent_losses, self._sent_at = [], [], time.perf_counter()
 
     def send_all(self) -> None:
-        """For the end of the script, since it waits for the device."""
+        """Waits for the device and sends everything, as is needed when the script ends."""
         self._timeline.finish()
         self.flush()
 
@@ -169,7 +169,7 @@ class Reporter:
                 self._unsent_losses.append(value)
 
     def _follow(self, card: int) -> None:
-        """On a thread of its own, since the script may be waiting for a long queue to empty."""
+        """Sends steps from a thread, since the script may be waiting for a long queue to empty."""
         # A new thread would otherwise take memory on the first card.
         torch.cuda.set_device(card)
         # The script gets a card's error too, and reports it.

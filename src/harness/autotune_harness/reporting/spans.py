@@ -26,7 +26,7 @@ class SpanSender:
         self._unsent = b""
         self._due = 0.0
         self._closed = False
-        # Below zero until the first step.
+        # The number of compiled graphs at the latest step, or -1 before the first.
         self._graphs = -1
 
     def add(self, steps: list[Step]) -> None:
