@@ -16,11 +16,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..base import callsites
-from ..patch.source import FUNCTIONS, Source, around, last_name, parent
+from ..patch.source import FUNCTIONS, LOOPS, Source, around, inside, last_name, loops_around, parent
 from ..patch.text import Unsafe
 
 SCOPES = (*FUNCTIONS, ast.Lambda)
-_LOOPS = (ast.For, ast.While)
 # A library calls no method of their subclasses but those with Python's special names and `forward`.
 _PLAIN_BASES = re.compile(r"object|ABC|Generic|Module|Sequential|\w*(Dataset|Folder|Sampler)")
 # The methods that frameworks call outside an epoch's steps.
@@ -135,7 +134,7 @@ class ScriptCode:
             else:
                 roots += [*called_in_loop, *loops[0].body]
                 break
-        for loop in (each for each in later if isinstance(each, _LOOPS)):
+        for loop in (each for each in later if isinstance(each, LOOPS)):
             roots += loop.body if self._makes_steps(loop, loading) else []
         return self.reached_from(roots, loading)
 
@@ -164,7 +163,7 @@ class ScriptCode:
         if any(name in loaders or name.lower().endswith("loader") for name in names):
             return any(last_name(e) == "backward" for e in self.reached_from(loop.body, loading))
         passes = (each for each in own_nodes(loop) if last_name(each) == "backward")
-        return any(next(around(each, _LOOPS)) is loop for each in passes)
+        return any(next(around(each, LOOPS)) is loop for each in passes)
 
     def _named(self, name: str) -> Iterator[ast.AST]:
         yield from self.functions.get(name, ())
@@ -189,7 +188,8 @@ class ScriptCode:
             elif isinstance(node, (ast.Name, ast.Attribute)) and _is_passed_on(node):
                 found += self.functions.get(last_name(node), ())
         # The sampler asks for the length in the training process.
-        return [each for each in found if each not in loading or _has_name(each, "__len__")]
+        lengths = self.functions.get("__len__", ())
+        return [each for each in found if each not in loading or each in lengths]
 
     def _is_hook(self, function: Any) -> bool:
         if not isinstance(parent(function), ast.ClassDef):
@@ -206,11 +206,8 @@ class ScriptCode:
         return (node for source in self.sources.values() for node in source.nodes)
 
     def _statement_at(self, frame: Frame) -> ast.stmt:
-        tree = self.sources[frame.file].tree
-        statements = (each for each in ast.walk(tree) if isinstance(each, ast.stmt))
-        holding = [
-            each for each in statements if each.lineno <= frame.line <= (each.end_lineno or 0)
-        ]
+        tree, line = self.sources[frame.file].tree, frame.line
+        holding = [s for s in inside(tree, ast.stmt) if s.lineno <= line <= (s.end_lineno or 0)]
         return holding[-1] if holding else tree.body[0]
 
 
@@ -232,9 +229,7 @@ def _parse(file: str) -> Source | None:
 
 def _loops_at(statement: ast.stmt) -> list[Any]:
     """The loops in its function that a statement is in or is itself, innermost first."""
-    loops = [statement, *around(statement, _LOOPS)]
-    scope = scope_around(statement)
-    return [each for each in loops if isinstance(each, _LOOPS) and scope_around(each) is scope]
+    return [each for each in (statement, *loops_around(statement)) if isinstance(each, LOOPS)]
 
 
 def _iterated(node: ast.expr) -> Iterator[str]:
@@ -262,7 +257,3 @@ def _is_passed_on(node: Any) -> bool:
 
 def _is_special(name: str) -> bool:
     return name == "forward" or (name.startswith("__") and name.endswith("__"))
-
-
-def _has_name(function: ast.AST, name: str) -> bool:
-    return getattr(function, "name", None) == name

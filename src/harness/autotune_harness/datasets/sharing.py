@@ -4,7 +4,6 @@ each other something. Workers cut that tie, and the lines may first run at the e
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
@@ -72,7 +71,7 @@ class SharedState:
         find_aliases(written)
         for variable in written:
             for node in self._reads(variable, keys[variable], writes.get(variable, [])):
-                return Hazard(LOST_WRITES, variable.path, self._site(variable), _place(node))
+                return self._hazard(LOST_WRITES, variable, node)
         return None
 
     def late_change(self) -> tuple[bool, Hazard | None]:
@@ -91,14 +90,13 @@ class SharedState:
             for node, is_sure in self._writes(steps, variable):
                 may_change = True
                 if is_sure and not self._is_loading(node) and not self._guard_sees(variable, node):
-                    site = self._site(variable)
-                    return True, Hazard(BETWEEN_STEPS, variable.path, site, _place(node))
+                    return True, self._hazard(BETWEEN_STEPS, variable, node)
             may_change = may_change or self._may_get_inherited(variable)
         return may_change, None
 
     def _new_attributes(self, nodes: list[ast.AST]) -> Iterator[tuple[str, Variable]]:
         """The attributes that loading assigns, and that do not exist before it has."""
-        holders = [(p, each.value) for p, each in self._state.items() if _is_users(each.value)]
+        holders = [(p, v.value) for p, v in self._state.items() if is_users_class(type(v.value))]
         for node in nodes:
             if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
                 for path, holder in holders if last_name(node.value) == "self" else ():
@@ -225,8 +223,9 @@ class SharedState:
         """A model that loading does not call counts only by the attributes that it names."""
         return isinstance(variable.value, nn.Module) and variable.name == "self"
 
-    def _site(self, variable: Variable) -> str | None:
-        return site_of(self._reader, variable.path)
+    def _hazard(self, kind: str, variable: Variable, node: Any) -> Hazard:
+        place = callsites.place(source_of(node).path, node.lineno)
+        return Hazard(kind, variable.path, site_of(self._reader, variable.path), place)
 
 
 def _is_write(node: Any, variable: Variable) -> bool:
@@ -246,19 +245,8 @@ def _has_elements(value: Any) -> bool:
 def _is_initialising(node: Any) -> bool:
     """A constructor sets up another object than the one that is in use."""
     is_own = isinstance(node, ast.Attribute) and last_name(node.value) == "self"
-    return (
-        is_own
-        and re.fullmatch("__(post_)?init__", getattr(scope_around(node), "name", "")) is not None
-    )
-
-
-def _is_users(value: Any) -> bool:
-    return is_users_class(type(value))
+    return is_own and getattr(scope_around(node), "name", "") in ("__init__", "__post_init__")
 
 
 def _has_constant_name(call: ast.Call) -> bool:
     return len(call.args) > 1 and isinstance(call.args[1], ast.Constant)
-
-
-def _place(node: Any) -> str:
-    return callsites.place(source_of(node).path, node.lineno)

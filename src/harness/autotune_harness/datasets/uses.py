@@ -6,7 +6,7 @@ import ast
 import enum
 from typing import Any
 
-from ..patch.source import around, inside, last_name, parent
+from ..patch.source import around, inside, is_called, last_name, parent
 
 _GROWING = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "put"}
 _SHRINKING = {"remove", "discard", "clear", "pop", "popleft", "popitem", "subtract"}
@@ -54,10 +54,6 @@ def use_of(node: Any) -> Use:
         if last_name(outer) == "len":
             return Use.COUNTS
     return Use.REWRITES if getattr(outer, "arg", None) == "out" else Use.READS
-
-
-def is_called(node: ast.AST) -> bool:
-    return getattr(parent(node), "func", None) is node
 
 
 def gives_value(node: Any) -> bool:

@@ -12,13 +12,12 @@ from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ..patch.source import around, last_name, parent
+from ..patch.source import around, is_called, last_name, parent
 from ..standalone import digests
 from ..standalone.code_names import is_users_class
 from ..standalone.state import Snapshot, general_path
 from ..standalone.walk import CONTAINERS, own_fields
 from .script_code import SCOPES, ScriptCode, class_around, own_nodes, scope_around
-from .uses import is_called
 
 _PARTS = re.compile(r"\[(?:'[^']*'|[^\]]*)\]|\.?[^.\[]+")
 # Every tensor has these, so the name alone says nothing.
@@ -179,16 +178,14 @@ def _is_global(node: ast.AST) -> bool:
     return isinstance(node, ast.Name) and not _is_local(node)
 
 
-def _defining_scope(node: Any) -> ast.AST:
+def _defining_scope(node: Any) -> Any:
     for scope in around(node, SCOPES):
         declared, assigned = _declarations(scope)
         if declared.get(node.id) is ast.Global:
             break
         if node.id in assigned and node.id not in declared:
-            found: ast.AST = scope
-            return found
-    module: ast.AST = next(around(node, ast.Module))
-    return module
+            return scope
+    return next(around(node, ast.Module))
 
 
 @functools.cache

@@ -18,12 +18,8 @@ from .spawned_worker import DIFFERS
 
 BETWEEN_EPOCHS = "changes-between-epochs"
 _TWO_ITERATORS = "two-iterators"
+# The hazards that come from what workers inherit.
 _IN_ANY_WORKER = ("file-position", "connection", "repeats-in-workers", "repeats-in-epochs")
-
-
-def _fork_hazards(reading: Reading) -> list[Hazard]:
-    """The hazards that come from what workers inherit."""
-    return [each for each in reading.hazards if each.kind.removeprefix("seed-") in _IN_ANY_WORKER]
 
 
 def validation_hazards(loader: Any) -> list[Hazard]:
@@ -155,8 +151,9 @@ class DatasetWatch:
 
     def _read_again(self) -> None:
         known = {hazard.kind for hazard in self.reading.hazards}
-        again = _fork_hazards(Reading(self._loader, self._reader))
-        self.reading.hazards += [each for each in again if each.kind not in known]
+        for hazard in Reading(self._loader, self._reader).hazards:
+            if hazard.kind.removeprefix("seed-") in _IN_ANY_WORKER and hazard.kind not in known:
+                self.reading.hazards.append(hazard)
 
     def _digest(self, path: str | None) -> Any:
         piece = self._reader.snapshot(self._loader).get(path or "")

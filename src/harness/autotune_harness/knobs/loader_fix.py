@@ -59,15 +59,15 @@ class LoaderFix(Fix, LoaderKnob):
                 patches.wrap(kind, "__init__", functools.partial(self._start, patches))
 
     def read(self) -> Any:
-        fix = self.fix_of(self.loop.loader.loader) if self.loop.loader else None
+        fix = self.fix_of(self.loader.loader)
         return self.fixed_value if fix and fix.is_active else self.plain_values[0]
 
     def obstacle(self) -> str | None:
         return None
 
     def detect(self, waits_for_data: bool) -> Waste | None:
-        tracked = self.loop.loader
-        if tracked is None or tracked.origin is None or not waits_for_data:
+        tracked = self.loader
+        if tracked.origin is None or not waits_for_data:
             return None
         if self.fix_of(tracked.loader) is not None:
             return None

@@ -12,20 +12,19 @@ from .knob import Knob
 class LoaderKnob(Knob):
     """A knob of the loader takes effect when the loader starts its next epoch."""
 
+    @property
+    def loader(self) -> TrackedLoader:
+        """The training loader, or one with the default options if the script has none."""
+        return self.loop.loader or TrackedLoader(None)
+
     def apply(self, value: Any, patches: MonkeyPatches) -> None:
         loaders = self.loop.loaders
         loaders.override(loaders.has_training_key, {self.name: value}, patches)
 
-    def read(self) -> Any:
-        return self.read_from(self.loop.loader or TrackedLoader(None))
-
-    def read_from(self, loader: TrackedLoader) -> Any:
-        raise NotImplementedError
-
     def obstacle(self) -> str | None:
         if self.loop.loader is None:
             return self._use_placeholder("the script's batches come from no DataLoader")
-        origin = self.loop.loader.origin
+        origin = self.loader.origin
         if origin is None or not origin.takes(self.name):
             return self._use_placeholder("the script's loader is not PyTorch's own, and lacks it")
         return None

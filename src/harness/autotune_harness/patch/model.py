@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 from collections.abc import Callable
 
@@ -76,7 +77,7 @@ def forward_calls(editor: Editor, forward: Forward) -> list[ast.Call]:
 def optimizer_call(editor: Editor, optimizer: Optimizer) -> ast.Call:
     lines = [calls for calls in editor.project.calls_in(optimizer.built) if calls]
     named = (call for calls in lines for call in calls if last_name(call) == optimizer.class_name)
-    inner = [file for file, *_ in optimizer.built[: optimizer.built.index(_first_own(optimizer))]]
+    inner = itertools.takewhile(callsites.is_library, (file for file, *_ in optimizer.built))
     if call := next(named, None):
         return call
     if lines and all("/torch/optim/" in file for file in inner):
@@ -100,9 +101,3 @@ def call_after_loading_optimizers(editor: Editor, function: str) -> None:
         ):
             fix = fixes_file.use(editor.project, source, "optimizer_state", function)
             source.insert_after(statement_of(call), f"{fix}({source.code(holder)})")
-
-
-def _first_own(optimizer: Optimizer) -> callsites.Position:
-    if own := callsites.own(optimizer.built):
-        return own[0]
-    raise Unsafe("a library builds the optimizer")

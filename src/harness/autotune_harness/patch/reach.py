@@ -13,6 +13,7 @@ from .source import (
     Source,
     around,
     inside,
+    is_called,
     last_name,
     parent,
     scope_of,
@@ -52,10 +53,9 @@ class Reach:
         """Where an attribute or a table's entry of this name is read."""
         for node in self._nodes(key.replace("_", ".")):
             lookup = split_lookup(node)
-            if lookup and lookup[1].replace("-", "_") == key and _is_read(node):
-                is_called = getattr(parent(node), "func", None) is node
-                if not is_called and not ast.unparse(node).startswith("torch."):
-                    yield node
+            is_key = lookup and lookup[1].replace("-", "_") == key and _is_read(node)
+            if is_key and not is_called(node) and not ast.unparse(node).startswith("torch."):
+                yield node
 
     def variables(self, name: str, scope: ast.AST) -> Iterator[ast.expr]:
         """Where a variable of a function or of a file is read."""

@@ -15,7 +15,7 @@ Node = TypeVar("Node", bound=ast.AST)
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 LOOPS = (ast.For, ast.While)
 # Lines that are inserted at one place come in this order.
-_AFTER, _IMPORT, _OTHER_IMPORT, _TOP, _DEFINITION, BEFORE, _HEADER, _INDENT = range(-8, 0)
+_AFTER, _IMPORT, _OTHER_IMPORT, _TOP, BEFORE, _HEADER, _INDENT = range(-7, 0)
 _CLOSING = 1
 
 
@@ -148,13 +148,6 @@ class Source(Text):
         self.insert_lines(line, [""], _TOP)
         self.insert_lines(line, [code], _TOP)
 
-    def define(self, code: str) -> None:
-        """Adds a class or a function that uses `torch` and is indented by four spaces."""
-        lines = code.strip().replace("    ", self.indent_unit()).split("\n")
-        after = self._line_after_imports()
-        blanks = sum(not line.strip() for line in self.lines[after - 1 : after + 1])
-        self.insert_lines(after, ["", "", *lines, *[""] * (2 - blanks)], _DEFINITION)
-
     def import_torch(self) -> None:
         self._line_after_imports()
 
@@ -230,6 +223,10 @@ def scope_of(node: ast.AST) -> Any:
 def loops_around(node: ast.AST) -> list[Any]:
     """The loops around a node within its own function, innermost first."""
     return [loop for loop in around(node, LOOPS) if scope_of(loop) is scope_of(node)]
+
+
+def is_called(node: ast.AST) -> bool:
+    return getattr(parent(node), "func", None) is node
 
 
 def last_name(node: ast.AST) -> str:

@@ -88,15 +88,9 @@ class Layout:
         layout = Layout(**fields)
         layout.options = [Option(**each) for each in fields["options"]]
         layout.optimizers = [Optimizer(**each) for each in fields["optimizers"]]
-        layout.models = [
-            Model(
-                **{
-                    **each,
-                    "calls": [Forward(call["stack"], call["names"]) for call in each["calls"]],
-                }
-            )
-            for each in fields["models"]
-        ]
+        layout.models = [Model(**each) for each in fields["models"]]
+        for model, stored in zip(layout.models, fields["models"]):
+            model.calls = [Forward(call["stack"], call["names"]) for call in stored["calls"]]
         return layout
 
 

@@ -74,6 +74,12 @@ def fetch_obstacle(loader: Any) -> str | None:
     return None
 
 
+def read_samples(dataset: Any, indices: list[Any]) -> Any:
+    """Reads as torch does without a fix."""
+    read_many = getattr(dataset, "__getitems__", None)
+    return read_many(indices) if read_many else [dataset[index] for index in indices]
+
+
 def add_fetch_fix(source: Any, fix: FetchFix) -> None:
     """`source` is a loader or its data set. A data set keeps its first fix of a kind."""
     dataset = source.dataset if isinstance(source, dataloader.DataLoader) else source

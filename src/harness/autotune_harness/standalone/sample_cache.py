@@ -16,7 +16,7 @@ from typing import Any
 from torch.utils.data import Subset, get_worker_info
 
 from .dataset_watch import CHECK_PERIOD_OVER_COST, DatasetWatch, are_handles, steady_digests
-from .fetching import FETCH_FIXES, FetchFix, add_fetch_fix
+from .fetching import FETCH_FIXES, FetchFix, add_fetch_fix, read_samples
 from .read_effects import file_version
 from .read_stages import locate_sample
 from .sample_store import SampleStore, StoredSample, cache_room_bytes
@@ -151,13 +151,13 @@ class CachedDataset:
             self._follow_changes()
         if not cache.is_active:
             cache.turn_off(None)
-            return self._read_plainly(indices)
+            return read_samples(self.dataset, indices)
         store, fresh = cache.store, dict[int, StoredSample]()
         self._store = weakref.ref(store)
         are_numbers = all(type(each) is int or isinstance(each, Integral) for each in indices)
         if not (are_numbers and 0 <= min(indices, default=-1) <= max(indices) < store.length):
             store.count(0, len(indices))
-            return self._read_plainly(indices)
+            return read_samples(self.dataset, indices)
         self._versions = {}
         cache.reads.begin_batch()
         if self._reads_together:
@@ -197,7 +197,7 @@ class CachedDataset:
             return [reads.resume(dataset, *each) for each in zip(indices, before)]
         store.count(0, len(indices))
         if all(before) or store.is_full:
-            began, samples = time.monotonic(), self._read_plainly(indices)
+            began, samples = time.monotonic(), read_samples(self.dataset, indices)
             if before[0]:
                 self._end_comparison(is_stored_as(samples[0], before[0]), before[0], began)
             return samples
@@ -209,10 +209,6 @@ class CachedDataset:
             self._cache.turn_off("a sample depends on the rest of its batch")
         fresh.update((index, stored) for index, stored in (new or {}).items() if stored)
         return samples
-
-    def _read_plainly(self, indices: list[Any]) -> Any:
-        read_many = getattr(self.dataset, "__getitems__", None)
-        return read_many(indices) if read_many else [self.dataset[index] for index in indices]
 
     def _current(self, stored: StoredSample | None) -> StoredSample | None:
         """The stored sample, or `None` if one of its files has changed."""

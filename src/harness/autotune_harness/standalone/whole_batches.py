@@ -15,7 +15,7 @@ import torch
 from torch.utils.data import Subset, TensorDataset, default_collate, default_convert
 
 from .dataset_watch import DatasetWatch
-from .fetching import FETCH_FIXES, FetchFix, add_fetch_fix
+from .fetching import FETCH_FIXES, FetchFix, add_fetch_fix, read_samples
 from .read_stages import function_source
 from .sample_bytes import same_samples
 
@@ -105,8 +105,7 @@ def _stacks_contiguously(table: Any) -> bool:
 
 
 def _singly(dataset: Any, rows: list[Any]) -> Any:
-    read_many = getattr(dataset, "__getitems__", None)
-    return default_collate(read_many(rows) if read_many else [dataset[row] for row in rows])
+    return default_collate(read_samples(dataset, rows))
 
 
 def _at_once(dataset: Any, rows: list[Any]) -> Any:

@@ -96,13 +96,12 @@ class WorkerGuard:
         wrap(dataloader._BaseDataLoaderIter, "__next__", self._next_batch)
 
     def _iterate(self, original: Callable[..., Any], loader: Any) -> Any:
-        follows_steps = loader.num_workers > 0 and self._follows_steps(loader)
-        if follows_steps and (path := self._copies_of(loader).newly_inherited(loader)):
-            self._drop_workers(loader, f"workers would share or repeat `{path}`")
-        elif follows_steps and (
-            path := self._copies_of(loader).newly_missed(loader, self._globals)
-        ):
-            self._drop_workers(loader, f"spawned workers would miss the change to `{path}`")
+        if loader.num_workers > 0 and self._follows_steps(loader):
+            copies = self._copies_of(loader)
+            if path := copies.newly_inherited(loader):
+                self._drop_workers(loader, f"workers would share or repeat `{path}`")
+            elif path := copies.newly_missed(loader, self._globals):
+                self._drop_workers(loader, f"spawned workers would miss the change to `{path}`")
         if loader.num_workers > 0 and loader.persistent_workers and self._restarts(loader):
             self._renew_workers(loader)
         return original(loader)

@@ -6,15 +6,14 @@ from typing import Any
 
 from ...base.monkey_patches import MonkeyPatches
 from ...loop.loaders import Origin
-from ...loop.tracked_loader import TrackedLoader
 from ..loader_knob import LoaderKnob
 
 
 class BatchSize(LoaderKnob):
     name = "batch_size"
 
-    def read_from(self, loader: TrackedLoader) -> int:
-        return loader.batch_size or 1
+    def read(self) -> int:
+        return self.loader.batch_size or 1
 
     def apply(self, value: int, patches: MonkeyPatches) -> None:
         loaders = self.loop.loaders
@@ -25,7 +24,7 @@ class BatchSize(LoaderKnob):
         loaders.override(selects, {self.name: value}, patches)
 
     def obstacle(self) -> str | None:
-        origin = self.loop.loader.origin if self.loop.loader else None
+        origin = self.loader.origin
         if origin is not None and origin.own_batches is not None:
             return self._use_placeholder(f"the loader has {origin.own_batches}")
         return super().obstacle()

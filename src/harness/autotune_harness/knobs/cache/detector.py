@@ -10,6 +10,7 @@ from typing import Any
 from ...base import callsites
 from ...datasets.forking import become_worker
 from ...standalone.dataset_watch import DatasetWatch
+from ...standalone.fetching import read_samples
 from ...standalone.read_stages import locate_sample
 from ...standalone.sample_bytes import same_samples
 from ...standalone.sample_cache import CachedDataset, SampleCache
@@ -87,8 +88,7 @@ def _saved_s(dataset: Any, cache: SampleCache, indices: list[int]) -> float | No
 
 
 def _read_plainly(dataset: Any, index: int) -> Any:
-    read_many = getattr(dataset, "__getitems__", None)
-    return read_many([index])[0] if read_many else dataset[index]
+    return read_samples(dataset, [index])[0]
 
 
 def _what_is_kept(dataset: Any, cache: SampleCache, index: int) -> str:

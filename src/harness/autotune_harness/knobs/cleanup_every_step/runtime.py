@@ -54,7 +54,7 @@ class CleanupEveryStep(Fix):
     def apply(self, value: bool, patches: MonkeyPatches) -> None:
         patches.set(self, "_is_thinned", not value)
         if not value:
-            self._wrap_calls(lambda _site, run: _when_needed(run), patches)
+            self._wrap_calls(_when_needed, patches)
             patches.on_undo("the skipped calls", thinned_cleanup.CLEANUP_SITES.clear)
 
     def read(self) -> bool:
@@ -114,5 +114,5 @@ class CleanupEveryStep(Fix):
             site.freed_bytes += sum(map(digests.size_bytes, arrays))
 
 
-def _when_needed(run: Any) -> Any:
+def _when_needed(_site: _Site, run: Any) -> Any:
     return thinned_cleanup.when_needed(run.func, *run.args, **run.keywords)

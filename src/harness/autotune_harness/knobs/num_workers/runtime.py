@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from ...loop.tracked_loader import TrackedLoader
 from ..loader_knob import LoaderKnob
 
 
 class NumWorkers(LoaderKnob):
     name = "num_workers"
 
-    def read_from(self, loader: TrackedLoader) -> int:
-        return loader.workers
+    def read(self) -> int:
+        return self.loader.workers

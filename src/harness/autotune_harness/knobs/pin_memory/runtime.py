@@ -6,15 +6,14 @@ the batch until it has ended, which cannot be seen from here.
 
 from __future__ import annotations
 
-from ...loop.tracked_loader import TrackedLoader
 from ..loader_knob import LoaderKnob
 
 
 class PinMemory(LoaderKnob):
     name = "pin_memory"
 
-    def read_from(self, loader: TrackedLoader) -> bool:
-        return loader.pins_memory
+    def read(self) -> bool:
+        return self.loader.pins_memory
 
     def obstacle(self) -> str | None:
         if self.loop.device.pins_memory:

@@ -156,8 +156,7 @@ def _set_tf32(editor: Editor, on: bool) -> None:
         editor.set_value(value, Wanted("tf32" if on else "ieee", set_by=_TF32_SET_BY), [])
     if process.assigned_to(editor, "matmul.fp32_precision"):
         return
-    code = [*flags, *calls]
-    if on and any(editor.switch(each, True, _TF32_SET_BY) for each in code):
+    if on and any(editor.switch(each, True, _TF32_SET_BY) for each in (*flags, *calls)):
         return
     for value in flags:
         editor.set_value(value, Wanted(on, not on, set_by=_TF32_SET_BY), [])

@@ -7,7 +7,6 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from ...patch import joined_modules
 from ...patch.editor import Editor
 from ...patch.settings import Wanted
 from ...patch.source import argument, around, inside, last_name, scope_of, source_of
@@ -91,8 +90,6 @@ def _set_by_word(
 def _regions(editor: Editor) -> Iterator[tuple[ast.Call, ast.expr | None, ast.expr | None]]:
     """Each call that makes an autocast region, with its `dtype` and its `enabled`."""
     for call in editor.project.nodes(ast.Call, "autocast"):
-        if joined_modules.is_joined(source_of(call).path):
-            continue
         if last_name(call) == "partial" and call.args and last_name(call.args[0]) == "autocast":
             yield call, argument(call, "dtype"), argument(call, "enabled")
         elif last_name(call) == "autocast":
