@@ -57,6 +57,14 @@ def case(name, kind, state, read, **parts):
             main="args = types.SimpleNamespace(size=1)",
         ),
         case(
+            "a tensor that is changed through its NumPy array",
+            DIFFERS,
+            "dataset.level",
+            "value = self.level[0]",
+            main="array = np.zeros(1); data.level = torch.from_numpy(array)",
+            each_epoch="array += 1",
+        ),
+        case(
             "a global for a rare sample",
             DIFFERS,
             "SIZE",
@@ -193,9 +201,18 @@ TRAINED = """
 import multiprocessing, random, sys, numpy as np
 import autotune_fixes
 BONUS = 0
+CONFIG = {a: {b: dict.fromkeys(range(30), 0) for b in range(30)} for a in range(3)}
+TEACHER = nn.Sequential(nn.Sequential(nn.Linear(4, 4))).requires_grad_(False)
+for weight in TEACHER.parameters():
+    weight.zero_()
 
 def costly(index):
-    return torch.full((4,), float(index + BONUS))
+    return torch.full((4,), float(index + BONUS + CONFIG[1][7][9]))
+
+class Taught(Dataset):
+    def __len__(self): return 32
+    def __getitem__(self, index):
+        return TEACHER(torch.ones(4)) + index, torch.zeros(1)
 
 class Rows(Dataset):
     level = 0
@@ -331,6 +348,7 @@ def test_spawned_workers_fetch_whole_batches(trains):
     [
         ("guard", "globals()['BONUS'] = 1", "would miss the change to `BONUS`"),
         ("run", "Rows.level = 1", "would miss the change to `dataset.level`"),
+        ("guard", "CONFIG[1][7][9] = 1", "would miss the change to `CONFIG`"),
         ("guard", "data.level = 1", "workers are restarted"),
         ("guard", "data.view += 1", "workers are restarted"),
         ("guard", "data.labels += 1", ""),
@@ -341,3 +359,10 @@ def test_the_guard_follows_a_late_change_that_spawned_workers_miss(trains, how, 
     guarded = trains(how, PERSISTENT, **late)
     assert guarded["steps"] == trains("plain", {}, **late)["steps"]
     assert words in guarded["warnings"] if words else not guarded["warnings"]
+
+
+def test_the_guard_follows_new_weights_in_a_global_model_that_the_data_set_calls(trains):
+    late = {"kind": "Taught()", "each_epoch": "if epoch == 2: TEACHER[0][0].bias.add_(1)"}
+    guarded = trains("guard", PERSISTENT, **late)
+    assert guarded["steps"] == trains("plain", {}, **late)["steps"]
+    assert "would miss the change to `TEACHER`" in guarded["warnings"]

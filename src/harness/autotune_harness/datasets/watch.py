@@ -7,7 +7,12 @@ from typing import Any
 
 from ..protocol.data_check import Hazard
 from ..standalone.state import Snapshot, StateReader, changed_paths, digests_of, general_path
-from ..standalone.worker_copy import missed_by_workers, start_method, workers_share
+from ..standalone.worker_copy import (
+    is_cut_from_its_array,
+    missed_by_workers,
+    start_method,
+    workers_share,
+)
 from ..standalone.worker_guard import is_handle
 from .changing_line import ChangingLine
 from .reading import Reading
@@ -49,7 +54,10 @@ class ScriptChanges:
         self.appeared |= _inheritable(state) - self._inheritable
         self._inheritable |= self.appeared
         changed = changed_paths(before, state)
-        missed = missed_by_workers(loader, state) if changed and kind == BETWEEN_EPOCHS else set()
+        missed: set[str] = set()
+        if changed and kind == BETWEEN_EPOCHS:
+            cut = (path for path in changed if is_cut_from_its_array(loader, state[path].value))
+            missed = {*missed_by_workers(loader, state), *cut}
         for path in sorted(changed, key=lambda path: path not in missed):
             piece, is_samplers = state[path], path.startswith("sampler")
             is_shared = is_samplers or (path not in missed and workers_share(loader, piece))

@@ -21,12 +21,13 @@ from .code_names import is_users_class
 from .digests import SAMPLED_ELEMENTS, array_digest, is_array, is_scalar, sampled_items
 from .members import Members
 from .state import UNREADABLE, Piece, Snapshot, StateReader
-from .walk import CONTAINERS, items_of, keys_of, own_fields
+from .walk import CONTAINERS, Walk, items_of, keys_of, own_fields
 
 # Pickling passes these on by their name alone.
 _IMPORTED = (type, FunctionType, ModuleType, logging.Logger)
 _PICKLED_ROOTS = ("dataset", "collate_fn", "worker_init_fn", "num_workers")
 _OWN_PICKLING = {"__getstate__", "__reduce__", "__reduce_ex__"}
+_MOST_PARTS = 2 * SAMPLED_ELEMENTS
 
 
 def start_method(loader: Any) -> str:
@@ -53,13 +54,22 @@ def workers_share(loader: Any, piece: Piece) -> bool:
     return piece.is_shared and not hasattr(piece.value, "base")
 
 
+def is_cut_from_its_array(loader: Any, value: Any) -> bool:
+    """Whether a tensor shares its memory with a NumPy array only until it is pickled. From then
+    on, a write to that array reaches neither the tensor nor any worker."""
+    is_dense = isinstance(value, torch.Tensor) and value.is_cpu and value.layout == torch.strided
+    borrows = is_dense and not (value.is_shared() or value.untyped_storage().resizable())
+    return borrows and start_method(loader) != "fork"
+
+
 def unpickled_contents(roots: dict[str, Any]) -> dict[str, int]:
     """By path, a checksum of each value that a spawned worker makes for itself. Unlike the digests
     of a snapshot, these can be compared between processes."""
     reader = StateReader()
+    reader.members.may_call_models = True
     state = reader.read(roots)
     return {
-        path: zlib.crc32(ascii(_content(piece.value, reader.members, SAMPLED_ELEMENTS)).encode())
+        path: _checksum(piece.value, reader.members)
         for path, piece in state.items()
         if not _is_pickled(path, _holder_of(path, state), state)
     }
@@ -101,31 +111,36 @@ def _is_pickled(path: str, holder_path: str, state: Snapshot) -> bool:
     return name in own_fields(holder) or not of_class
 
 
-def _content(value: Any, members: Members, most_items: int) -> Any:
-    """Plain values that describe an object, taken from at most about `most_items` of its parts."""
-    kind = type(value)
-    try:
-        if is_scalar(value):
-            return value
-        if issubclass(kind, _IMPORTED):
-            # The main script has another module name in a worker.
-            return value.__qualname__ if callable(value) else kind.__qualname__
-        if is_array(value) and not getattr(getattr(value, "dtype", None), "hasobject", False):
-            return getattr(value, "filename", None) or array_digest(value, math.inf)
-        parts = _parts(value, members) if most_items else []
-    except UNREADABLE:
-        return kind.__qualname__
-    if issubclass(kind, (set, frozenset)):
-        # Each process has its own order for a set of texts.
-        parts = sorted(map(repr, filter(is_scalar, parts)))
-    sample = list(sampled_items(parts, 0, len(parts) // max(most_items, 1) + 1))
-    for_each = most_items // (len(sample) + 1)
-    return kind.__qualname__, len(parts), [_content(each, members, for_each) for each in sample]
+def _checksum(root: Any, members: Members) -> int:
+    """Covers an object and those inside it, the nearest first. A long container is sampled."""
+    walk, room, content = Walk([root], ()), _MOST_PARTS, []
+    for value in walk:
+        kind = type(value)
+        try:
+            if is_scalar(value):
+                content.append(value)
+            elif issubclass(kind, _IMPORTED):
+                # The main script has another module name in a worker.
+                content.append(value.__qualname__ if callable(value) else kind.__qualname__)
+            elif is_array(value) and not getattr(getattr(value, "dtype", None), "hasobject", False):
+                content.append(getattr(value, "filename", None) or array_digest(value, math.inf))
+            # Two processes need not agree on which equal tuples are one object.
+            elif room > 0 and (kind in (tuple, frozenset) or walk.is_new(value)):
+                parts = _parts(value, members)
+                content.append((kind.__qualname__, len(parts)))
+                walk.follow(sampled_items(parts, 0, len(parts) // SAMPLED_ELEMENTS + 1))
+                room -= min(len(parts), SAMPLED_ELEMENTS)
+        except UNREADABLE:
+            content.append(kind.__qualname__)
+    return zlib.crc32(ascii(content).encode())
 
 
 def _parts(value: Any, members: Members) -> list[Any]:
     if is_array(value):
         return list(value.flat)
+    if issubclass(type(value), (set, frozenset)):
+        # Each process has its own order for a set of texts.
+        return sorted(map(repr, filter(is_scalar, items_of(value))))
     if issubclass(type(value), CONTAINERS):
         return [*keys_of(value), *items_of(value)]
     # A library fills private attributes as it is used.
