@@ -135,7 +135,7 @@ pub struct Attempt {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Original {
     pub finalist: Config,
-    pub plan: proof::Plan,
+    pub plan: proof::SidePlan,
     pub outcome: Outcome,
     pub elapsed_s: f64,
 }

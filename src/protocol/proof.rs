@@ -13,7 +13,7 @@ use crate::space::Config;
 
 /// It holds counts and no times, apart from `hurry_s`, so that both sides run the same steps.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
+pub struct SidePlan {
     pub training: Span,
     /// For the loaders that are not trained on at first.
     pub others: Span,
@@ -81,6 +81,17 @@ pub struct Side {
     /// How its process ended after the script's last line. `autotune` fills this in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit: Option<Exit>,
+}
+
+impl Side {
+    /// Whether this side has trained just as `earlier` did, as far as both went.
+    pub fn repeats(&self, earlier: &Self) -> bool {
+        let ends_alike = earlier.ending != Ending::Loop || self.steps == earlier.steps;
+        (&self.recipe, &self.learning_rates) == (&earlier.recipe, &earlier.learning_rates)
+            && self.first_update == earlier.first_update
+            && self.batches.iter().zip(&earlier.batches).all(|(own, other)| own == other)
+            && ends_alike
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

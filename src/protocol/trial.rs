@@ -99,7 +99,7 @@ pub struct ScriptOptions {
     /// An earlier validation probe has seen the schedule, so this one ends once it has timed enough.
     pub schedule_is_known: bool,
     /// Run one side of the proof, and answer [`Event::Side`].
-    pub proof: Option<Box<proof::Plan>>,
+    pub proof: Option<Box<proof::SidePlan>>,
     /// Send an [`Event::Rounding`] for each of these values, which a placeholder may set too.
     pub check_rounding: Config,
     /// The layers that stay in float32 under the trial's precision.

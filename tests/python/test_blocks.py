@@ -216,6 +216,28 @@ def test_validation_loaders_keep_the_keys_that_a_real_run_gives_them(server):
     assert [probed[name] for name in same] == [fresh[name] for name in same]
 
 
+@pytest.mark.parametrize(
+    ("source", "is_whole_job"),
+    [
+        ("train(loader, 2)", True),
+        ("train(loader, 2)\nmodel.eval()\nprint(model(table()[0][0]))", True),
+        ("train(loader, 2)\ntrain(loader, 20)", False),
+        ("def main():\n    train(loader, 2)\n    learn(table()[:8])\nmain()", False),
+        ("for batch in loader:\n    learn(batch)\nfor batch in loader:\n    learn(batch)", False),
+        (
+            "for fold in range(3):\n"
+            "    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)\n"
+            "    train(loader, 2)",
+            False,
+        ),
+    ],
+)
+def test_a_loop_is_not_taken_for_the_job_if_more_training_follows(server, source, is_whole_job):
+    with server.blocks(f"loader = DataLoader(table(), 8)\n{source}") as process:
+        process.block(steps=None)
+        assert process.block(None, "validation").finished["schedule"]["complete"] == is_whole_job
+
+
 def test_a_compiled_model_is_kept_beside_the_eager_one(server):
     model = """
         import torch._inductor.compile_fx as inductor

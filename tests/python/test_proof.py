@@ -1,6 +1,7 @@
 """What one side of the proof reports is the same exactly where the training is."""
 
 import pytest
+from driver import PROOF
 
 NOISY = """
     import random, numpy
@@ -113,3 +114,14 @@ def test_the_full_queue_of_validations_larger_batches_is_reported(server):
     """
     # Two batches for each worker and the one in use, of 32 samples with five floats each.
     assert server.side(source)["queue_bytes"] == 5 * 32 * 5 * 4
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_side_that_runs_as_a_block_has_the_batches_of_a_cold_start(server, workers):
+    job = JOB.replace("shuffle=True", f"shuffle=True, num_workers={workers}")
+    cold = server.side(job)
+    with server.blocks(job) as process:
+        process.block(shuffle_seed=3)
+        block = process.block(None, options={"proof": PROOF}).side
+    assert first_difference(cold, block) is None
+    assert (cold["first_update"], cold["steps"]) == (block["first_update"], block["steps"])

@@ -40,6 +40,15 @@ fn a_process_that_dies_costs_launches_and_not_the_sweep() {
 }
 
 #[test]
+fn a_final_test_that_no_block_reaches_does_not_get_the_workers_of_a_shared_option() {
+    let project = project(0);
+    project.write("project/job.py", include_str!("../scripts/tests_last.py"));
+    let said = project.measure(&mut project.tune(&["num_workers=0,4"], &["python", "job.py"]));
+    let patch = &project.summary()["adoption"];
+    assert!(patch["status"] == "proven" && patch["command"].as_array().unwrap().len() == 2, "{said}");
+}
+
+#[test]
 fn a_loop_that_cannot_be_run_again_gets_a_launch_for_each_trial_and_a_finding() {
     let project = project(0);
     let said = project.measure(&mut project.tune(&["batch_size=8"], &["python", "job.py", "autocast"]));

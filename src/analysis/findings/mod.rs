@@ -211,7 +211,7 @@ fn drift(record: &Record) -> Option<Finding> {
     let doubt = median(&rates.iter().map(|rate| rate.margin()).collect::<Vec<_>>())? / (half as f64).sqrt();
     let message = format!(
         "The baseline ran at {early:.1}/s early in the sweep and {late:.1}/s late, so the machine's speed changed and \
-         the ranking is less certain. A confirmed speedup still holds, as its runs alternate with the baseline's."
+         the ranking is less certain. Repeat the sweep on a quiet machine to be sure of the gain."
     );
     ((late / early).ln().abs() > DRIFT.max(doubt)).then(|| finding("drift", message))
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Comparison, Fault, FaultKind};
 use crate::policy::proof::{DEVIATION_FACTOR, MEAN_DEVIATIONS};
 use crate::protocol::proof::{Batch, Side};
+use crate::space::knob;
 use crate::stats::mean;
 
 type Pair<'a> = (&'a Batch, &'a Batch);
@@ -34,6 +35,22 @@ pub(super) fn is_the_same(comparison: &Comparison) -> Result<(), Fault> {
         }
     }
     Ok(())
+}
+
+/// Workers may repeat a stream's samples, and its batches have no checksums. The validation probe checks
+/// such a loader, but as a block it does not get to one that is read only after the loop.
+pub(super) fn spares_unchecked_streams(comparison: &Comparison) -> Result<(), Fault> {
+    let by_option = comparison.patched.patch.by_setting.iter().any(|name| name == knob::NUM_WORKERS);
+    let Some(block) = comparison.block_to_loops_end().filter(|_| by_option) else { return Ok(()) };
+    let tuned = comparison.tuned.side;
+    let is_unchecked = |loader: &&String| {
+        !block.passes.iter().any(|passes| passes.loader.as_ref() == Some(loader))
+            && !tuned.batches.iter().any(|batch| batch.loader == **loader)
+    };
+    let unchecked = tuned.passes.iter().filter_map(|passes| passes.loader.as_ref()).find(is_unchecked);
+    unchecked.map_or(Ok(()), |loader| {
+        Err(FaultKind::Data.because(format!("its option may give workers to an unchecked loader ({loader})")))
+    })
 }
 
 fn trained_on(side: &Side) -> BTreeSet<&str> {

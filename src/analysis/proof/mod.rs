@@ -12,8 +12,8 @@ pub use self::timing::Gain;
 use super::{Standings, rounding};
 use crate::journal::{Attempt, Patched, Record};
 use crate::policy::ranking::LEAST_GAIN;
-use crate::protocol::proof::{Ending, Side};
-use crate::space::{Config, Effect};
+use crate::protocol::proof::{Ending, Side, SidePlan};
+use crate::space::{Axis, Config, Effect, Stage};
 use crate::trial::Outcome;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -98,7 +98,10 @@ impl<'a> Comparison<'a> {
             .filter_map(|it| Some((&it.plan, Run::of(&it.outcome)?)));
         let (plan, original) =
             originals.next().ok_or_else(|| FaultKind::NoOriginal.because("the original was not run"))?;
-        let control = originals.find(|(other, _)| other.training == plan.training).map(|(_, run)| run);
+        // A block may differ from a launch for reasons of its own, which must not excuse the patch.
+        let is_control =
+            |(other, run): &(&SidePlan, Run)| other.training == plan.training && !run.outcome.block;
+        let control = originals.find(is_control).map(|(_, run)| run);
         let changes = record.plan.changes(&patched.config);
         Ok(Self { record, standings, patched, attempt, original, control, tuned, changes })
     }
@@ -109,6 +112,7 @@ impl<'a> Comparison<'a> {
         if self.strongest_effect() < Effect::Batch {
             recipe::is_the_same(self)?;
             data::is_the_same(self)?;
+            data::spares_unchecked_streams(self)?;
         }
         if self.keeps_recipe() {
             arithmetic::is_the_same(self)?;
@@ -123,7 +127,36 @@ impl<'a> Comparison<'a> {
                 job.ratio, job.low, job.high
             )));
         }
+        self.has_compared_what_follows_the_loop()?;
         Ok(gain)
+    }
+
+    /// The original's run as a block, if that got to the end of the loop.
+    fn block_to_loops_end(&self) -> Option<&Side> {
+        let mut sides =
+            self.record.originals(&self.attempt.finalist).filter_map(|it| it.outcome.side.as_deref());
+        sides.find(|side| side.ending == Ending::Loop)
+    }
+
+    fn trains_after_the_loop(&self) -> bool {
+        self.block_to_loops_end().is_some_and(|block| block.steps < self.tuned.side.steps)
+    }
+
+    /// An original that ran as a block has ended with its loop. That is too early if the script goes on to train,
+    /// or to read batches that the changes could affect.
+    fn has_compared_what_follows_the_loop(&self) -> Result<(), Fault> {
+        let (original, tuned) = (self.original.side, self.tuned.side);
+        let last_batches = |side: &Side| side.batches.iter().filter(|it| it.step >= original.steps).count();
+        let changes_loading = !self.attempt.validation.is_empty()
+            || self.changed_axes().any(|axis| axis.stage != Some(Stage::Model));
+        let goes_on =
+            self.trains_after_the_loop() || changes_loading && last_batches(tuned) > last_batches(original);
+        if original.ending == Ending::Loop && goes_on && self.strongest_effect() < Effect::Batch {
+            return Err(
+                FaultKind::NoOriginal.because("the original could not be run beyond its training loop")
+            );
+        }
+        Ok(())
     }
 
     /// Whether the patch counts as the same recipe. Any other is taken only on request, whatever its
@@ -137,8 +170,11 @@ impl<'a> Comparison<'a> {
 
     /// What the changes may do to training.
     fn strongest_effect(&self) -> Effect {
-        let changed = self.standings.space.axes().iter().filter(|axis| self.changes.contains_key(&axis.name));
-        changed.map(|axis| axis.effect).max().unwrap_or(Effect::None)
+        self.changed_axes().map(|axis| axis.effect).max().unwrap_or(Effect::None)
+    }
+
+    fn changed_axes(&self) -> impl Iterator<Item = &Axis> {
+        self.standings.space.axes().iter().filter(|axis| self.changes.contains_key(&axis.name))
     }
 
     fn gets_as_far(&self) -> Result<(), Fault> {

@@ -130,7 +130,8 @@ fn job_steps(comparison: &Comparison, furthest: &Side, seen_steps: f64) -> Optio
     let record = comparison.record;
     let told = record.plan.job.zip(epoch_steps(furthest)).map(|(job, steps)| job.epochs * steps);
     let given_steps = training(furthest).map(|passes| passes.given_batches as f64).sum::<f64>();
-    let probed = record.job_steps().filter(|_| !is_whole(furthest));
+    // The probe has counted the steps of one loop.
+    let probed = record.job_steps().filter(|_| !is_whole(furthest) && !comparison.trains_after_the_loop());
     // A script that counts steps does as many with short epochs as with whole ones.
     let counted = has_ended(furthest).then_some(if furthest.broke_off { given_steps } else { seen_steps });
     told.or(probed).or(counted)

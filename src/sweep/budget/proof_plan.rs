@@ -6,7 +6,7 @@ use super::Budget;
 use crate::analysis::diagnosis::validation::Validation;
 use crate::analysis::{Entry, Workers, winners};
 use crate::journal::Purpose;
-use crate::protocol::proof::{Plan, Span};
+use crate::protocol::proof::{SidePlan, Span};
 use crate::runner::Timeouts;
 use crate::space::{Config, knob};
 use crate::trial::{Outcome, periodic};
@@ -33,7 +33,7 @@ const LAUNCH_MARGIN: f64 = 1.3;
 const PATIENCE: f64 = 30.0;
 
 impl Budget<'_> {
-    pub fn proof_plan(&self, finalist: &Config) -> Plan {
+    pub fn proof_plan(&self, finalist: &Config) -> SidePlan {
         let Self { record, standings, .. } = *self;
         let winner = standings.of_config(finalist);
         let trials: Vec<&Outcome> =
@@ -56,7 +56,7 @@ impl Budget<'_> {
         let ends_soon = record.schedule().is_some_and(|seen| seen.complete)
             && record.validation.first().is_some_and(is_brief);
         let first_round = Validation::new(record).steps_between_rounds().map_or(0, |steps| steps + 1);
-        Plan {
+        SidePlan {
             training,
             others: if probes.is_empty() { training } else { span(&probes, epoch_s / 3.0, 0.0) },
             timed_steps: baseline

@@ -12,10 +12,10 @@ use crate::analysis::confirmation;
 use crate::analysis::diagnosis::validation::Validation;
 use crate::analysis::proof::{FaultKind, Proof, Standing};
 use crate::error::unless_out_of_time;
-use crate::journal::{Event, Original, Patched, Purpose};
+use crate::journal::{Event, Original, Patched, Purpose, Record};
 use crate::policy::proof::MOST_ATTEMPTS;
 use crate::protocol::patch::Patch;
-use crate::protocol::proof::Plan;
+use crate::protocol::proof::SidePlan;
 use crate::runner::Request;
 use crate::space::Config;
 use crate::trial::Outcome;
@@ -75,23 +75,36 @@ fn prove_finalist(session: &mut Session, mut candidate: Candidate, may_launch: b
         let (Candidate { config, attempt }, elapsed_s) = (candidate.clone(), session.budget().elapsed_s);
         let patched = Patched { config, patch, outcome, elapsed_s, attempt: Some(attempt) };
         session.append(Event::Patched(Box::new(patched)))?;
-        if let (Some(Standing::Failed(fault)), Some(steps)) = (standing(session), steps)
+        while let (Some(Standing::Failed(fault)), Some(steps)) = (standing(session), steps)
             && !matches!(
                 fault.kind,
                 FaultKind::Setting(_) | FaultKind::Rounding(_) | FaultKind::Memory | FaultKind::NoGain
             )
-            && session.record.originals(&finalist).count() == 1
+            && may_differ_by_itself(&session.record, &finalist)
         {
             // The original may differ from itself in another launch, or fail where it has not been yet.
-            unless_out_of_time(runs.run_original(session, &finalist, Some(steps)))?;
+            if unless_out_of_time(runs.run_original(session, &finalist, Some(steps)))?.is_none() {
+                break;
+            }
         }
     }
     Ok(matches!(standing(session), Some(Standing::Passed(_))))
 }
 
+/// Whether the original's runs so far leave open how much two launches of it differ.
+fn may_differ_by_itself(record: &Record, finalist: &Config) -> bool {
+    match record.originals(finalist).map(|it| &it.outcome).collect::<Vec<_>>()[..] {
+        [_] => true,
+        [first, second] if first.block => {
+            first.side.as_ref().zip(second.side.as_ref()).is_some_and(|(block, cold)| !cold.repeats(block))
+        }
+        _ => false,
+    }
+}
+
 /// The runs for one finalist. All its attempts are compared with the latest run of the original.
 struct Runs {
-    plan: Plan,
+    plan: SidePlan,
     original: Option<Outcome>,
 }
 
@@ -113,7 +126,7 @@ impl Runs {
         // One more step than the original's last shows whether it ends there too.
         let least_steps = side.steps + 1;
         let log = format!("patched-{}.log", session.record.patched.len());
-        let mut request = request(session, config, Plan { least_steps, ..self.plan.clone() }, &log)?;
+        let mut request = request(session, config, SidePlan { least_steps, ..self.plan.clone() }, &log)?;
         (request.cold, request.shuffle_seed) = (true, 1);
         if attempt.through_run {
             request.script.proof.iter_mut().for_each(|plan| plan.validation.clone_from(&attempt.validation));
@@ -127,7 +140,7 @@ impl Runs {
 
     /// Runs and journals the original. To get `beyond` a step, the run begins at the script's start.
     fn run_original(&mut self, session: &mut Session, finalist: &Config, beyond: Option<u64>) -> Result<()> {
-        let plan = Plan { least_steps: beyond.unwrap_or(0), ..self.plan.clone() };
+        let plan = SidePlan { least_steps: beyond.unwrap_or(0), ..self.plan.clone() };
         let log = format!("original-{}.log", session.record.originals.len());
         let baseline = session.record.plan.baseline.clone();
         let mut request = request(session, &baseline, plan.clone(), &log)?;
@@ -141,7 +154,7 @@ impl Runs {
     }
 }
 
-fn request(session: &mut Session, config: &Config, plan: Plan, log: &str) -> Result<Request> {
+fn request(session: &mut Session, config: &Config, plan: SidePlan, log: &str) -> Result<Request> {
     let mut request = session.request(Purpose::Proof, config, session.budget().left_s())?;
     request.log.set_file_name(log);
     request.timeouts = session.budget().proof_timeouts(config, plan.hurry_s);

@@ -6,7 +6,7 @@ use crate::journal::{self, Journal};
 use crate::machine::Machine;
 use crate::protocol::data_check::{DataCheck, Hazard, HazardKind};
 use crate::protocol::inspection::{CopiedPages, Inspection, Loading};
-use crate::protocol::proof::{Batch, FirstUpdate, Passes, Plan, Side, Sketch, TimedPass};
+use crate::protocol::proof::{Batch, Ending, FirstUpdate, Passes, Side, SidePlan, Sketch, TimedPass};
 use crate::protocol::rounding::Rounding;
 use crate::protocol::trial::{Cadence, Device, Loader, Phases, Probe, Ready, Schedule, Step};
 use crate::report::Report;
@@ -110,7 +110,7 @@ impl Pipeline {
     }
 
     /// Ten epochs, of which the later ones are cut short.
-    fn side(&self, plan: &Plan, training: &Outcome) -> Side {
+    fn side(&self, plan: &SidePlan, training: &Outcome) -> Side {
         let passes = |loader: &str, burst: &Outcome, batches: u64, count: u64| {
             let seconds = (batches * BATCH) as f64 / burst.rate.unwrap().per_s;
             let timed = |epoch: u64| TimedPass {
@@ -262,6 +262,9 @@ impl Runner for SimulatedPool {
         }
         if let Some(plan) = &request.script.proof {
             let mut side = job.side(plan, &outcome);
+            if !request.cold {
+                (side.ending, outcome.block) = (Ending::Loop, true);
+            }
             job.in_proof.inspect(|change| change(&request.config, &mut side));
             outcome.side = Some(Box::new(side));
         }

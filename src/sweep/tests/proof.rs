@@ -5,7 +5,7 @@ use super::diagnoses::job;
 use super::pipeline::Pipeline;
 use crate::analysis::Verdict;
 use crate::analysis::patch::Status;
-use crate::protocol::proof::{Ending, MemoryLevel, Side};
+use crate::protocol::proof::{Batch, Ending, MemoryLevel, Side};
 use crate::report::Report;
 use crate::space::{Config, describe};
 
@@ -55,6 +55,37 @@ fn a_passed_proof_takes_one_run_of_each_side_even_if_the_sweep_is_run_again() {
     let report = sweeps(|_, _| {}, "", 2);
     assert_eq!(in_patch(&report), BOTH);
     assert_eq!((report.record.originals.len(), report.record.patched.len()), (1, 1));
+}
+
+/// Adds a last test, which a block does not get to.
+fn test_after_the_loop(side: &mut Side, checksum: u32) {
+    if side.ending == Ending::Script {
+        side.batches.push(Batch { loader: "test".into(), step: side.steps, checksum, ..Batch::default() });
+    }
+}
+
+#[test]
+fn the_original_is_launched_to_compare_the_batches_after_its_loop() {
+    let report = sweep(|_, side| test_after_the_loop(side, 0));
+    assert_eq!((in_patch(&report), report.record.originals.len()), (BOTH.to_owned(), 2));
+    let report = sweep(|config, side| test_after_the_loop(side, u32::from(persists(config))));
+    assert_eq!(in_patch(&report), "num_workers=4");
+}
+
+#[test]
+fn a_block_that_differs_from_a_launch_does_not_excuse_the_patch() {
+    let report = sweep(|config, side| {
+        side.batches[8].checksum = if side.ending == Ending::Loop { 2 } else { u32::from(persists(config)) };
+    });
+    assert_eq!((in_patch(&report), report.record.originals.len()), ("num_workers=4".to_owned(), 3));
+}
+
+#[test]
+fn a_second_stage_of_training_must_be_as_long_on_both_sides() {
+    let report = sweep(|config, side| {
+        side.steps += if side.ending == Ending::Script { 100 + u64::from(persists(config)) } else { 0 };
+    });
+    assert_eq!(in_patch(&report), "num_workers=4");
 }
 
 #[test]

@@ -12,6 +12,7 @@ import gc
 import inspect
 import linecache
 import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any, Union
@@ -19,6 +20,7 @@ from typing import Any, Union
 from ..base import callsites
 from ..base.callsites import Position
 from ..base.monkey_patches import Call
+from ..datasets.script_code import Frame, ScriptCode
 from ..frameworks import known
 from . import recompiling
 
@@ -63,6 +65,15 @@ class TrainingLoop:
             if each not in inside and getattr(each, "lineno", 0) <= self._statement.lineno
         )
         return _bound_names(inside) - _bound_names(earlier)
+
+    def is_followed_by_training(self) -> bool:
+        """Whether the source has another stage or fold after this loop, which no block runs."""
+        places = [
+            (each.f_code.co_filename, line) for each, line in traceback.walk_stack(self.frame)
+        ]
+        places[0] = (self.frame.f_code.co_filename, self._statement.lineno)
+        frames = [Frame(*each, False, {}) for each in places if not callsites.is_library(each[0])]
+        return ScriptCode(frames, ()).trains_again()
 
     def prepare(self) -> list[Any]:
         """Compiles the copy, and gives what it shares with the script besides its globals."""

@@ -26,6 +26,8 @@ _PLAIN_BASES = re.compile(r"object|ABC|Generic|Module|Sequential|\w*(Dataset|Fol
 _BETWEEN_EPOCHS = re.compile(
     r"(epoch|fit|train)_(start|begin|end)$|^(before|after)_(epoch|fit)$|set_epoch|setup|dataloader"
 )
+# The calls that make a training step, or have a framework make some.
+_TRAINS = re.compile(r"\.(backward|fit\w*|fine_tune)$|(?i:trainer)\.train$")
 _CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
 
 
@@ -118,6 +120,16 @@ class ScriptCode:
             roots += _statements_from(scope, first_line)
             repeats |= bool(loops)
         return self.reached_from(roots, loading)
+
+    def trains_again(self) -> bool:
+        """Whether more training may follow the statements that the frames are at."""
+        roots: list[ast.AST] = []
+        for _, statement in self._frames:
+            if any(each is not statement for each in _loops_at(statement)):
+                return True
+            roots += _statements_from(scope_around(statement), (statement.end_lineno or 0) + 1)
+        calls = (each for each in self.reached_from(roots, set()) if isinstance(each, ast.Call))
+        return any(_TRAINS.search(ast.unparse(each.func)) for each in calls)
 
     def between_steps(self, later: list[ast.AST], loading: set[ast.AST]) -> list[ast.AST]:
         """The part of `later`, the code that may still run, that may do so within an epoch."""

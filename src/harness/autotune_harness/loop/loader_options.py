@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+from torch.utils.data import RandomSampler
+
 from ..protocol.message import Config
 
 # Zero workers allow none of the options that belong to workers.
@@ -25,6 +28,15 @@ def samplers(outermost: Any) -> list[Any]:
         fields = getattr(outermost, "__dict__", {})
         outermost = fields.get("batch_sampler", fields.get("sampler"))
     return chain
+
+
+def give_own_generator(sampler: Any, seed: int) -> bool:
+    """Makes one of torch's random samplers independent of all other draws. False for any other."""
+    if type(sampler).__module__ != RandomSampler.__module__ or not hasattr(sampler, "generator"):
+        return False
+    device = getattr(sampler.generator, "device", "cpu")
+    sampler.generator = torch.Generator(device).manual_seed(seed)
+    return True
 
 
 class LoaderOptions:

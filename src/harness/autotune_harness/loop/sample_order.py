@@ -22,7 +22,7 @@ from torch.utils.data import (
 from ..base.monkey_patches import Call, MonkeyPatches
 from ..protocol.trial import COMPARED_STEPS
 from ..standalone.identity_map import IdentityMap
-from .loader_options import samplers
+from .loader_options import give_own_generator, samplers
 from .loaders import Loaders, length
 from .tracked_loader import TrackedLoader
 from .unequal_batches import UnequalBatches
@@ -91,11 +91,8 @@ class SampleOrder:
         samples, epochs = tracked.origin.shape[0], tracked.origin.epochs
         seed = zlib.crc32(f"{self._seed} {samples} {epochs}".encode())
         for each in chain:
-            if type(each).__module__ == RandomSampler.__module__ and hasattr(each, "generator"):
-                if tracked.origin.epochs == 1:
-                    self._patches.permanent(f"the generator of a {type(each).__name__}")
-                device = getattr(each.generator, "device", "cpu")
-                each.generator = torch.Generator(device).manual_seed(seed)
+            if give_own_generator(each, seed) and epochs == 1:
+                self._patches.permanent(f"the generator of a {type(each).__name__}")
         for batches in samplers(getattr(loader, "batch_sampler", None)):
             sampler = getattr(batches, "sampler", None)
             if type(sampler) is DistributedSampler and vars(sampler)["shuffle"]:

@@ -171,6 +171,8 @@ class _Blocks:
             except (SystemExit, Exception) as error:
                 if not (_ends_training(error) or ending.counts_as_end(error, reporter)):
                     raise
+            if reporter.start.probe == "validation":
+                reporter.script_trains_on = training.is_followed_by_training()
             patches.run_exit_actions()
             self._connection.send(LoopEnded())
         except BlockStopped:

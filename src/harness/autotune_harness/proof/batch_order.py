@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils.data import RandomSampler
 
-from ..loop.loader_options import samplers
+from ..loop.loader_options import give_own_generator, samplers
 from ..standalone.generators import SavedGenerators, seed_global_generators
 
 # Drawing a sampler's indices takes about a second for this many.
@@ -45,6 +45,8 @@ class BatchOrder:
     def _arrange(self, iterator: Any, batches: int | None) -> Iterator[Any]:
         chain = samplers(iterator._index_sampler)
         for sampler in chain:
+            # Earlier trials have done this in the process that runs blocks, so each side must.
+            give_own_generator(sampler, self._seed)
             # Workers that restart draw their seeds from this generator too.
             if isinstance(generator := getattr(sampler, "generator", None), torch.Generator):
                 generator.manual_seed(self._seed)
