@@ -54,7 +54,7 @@ impl Guarded {
         Self::ended_by(group, Signal::KILL)
     }
 
-    /// For a group that is asked to end, and must get time to clean up.
+    /// Guards a group that is only asked to end, since it needs time to clean up.
     pub fn gently(group: u32) -> Self {
         Self::ended_by(group, Signal::TERM)
     }
@@ -66,7 +66,7 @@ impl Guarded {
     }
 
     pub fn kill(&self) {
-        // It fails only when the processes are already gone.
+        // The call fails only when the processes are already gone.
         let _ = self.0.map(|group| rustix::process::kill_process_group(group, Signal::KILL));
     }
 }
@@ -95,7 +95,7 @@ impl IfKilled {
         )
     }
 
-    /// For temporary files and folders.
+    /// Removes these temporary files and folders if `autotune` is killed.
     pub fn remove<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Self {
         Self::run(["rm", "-rf", "--"].map(Path::new).into_iter().chain(paths))
     }

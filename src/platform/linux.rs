@@ -27,7 +27,7 @@ pub mod mount_flags {
     pub use libc::{MS_BIND, MS_MOVE, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY, MS_REC, MS_REMOUNT};
 }
 
-/// These count inside the user namespace only, and let each forked trial mount overlays of its own.
+/// These capabilities count inside the user namespace only, and let each fork mount overlays of its own.
 const CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
     .union(CapabilitySet::DAC_READ_SEARCH)

@@ -50,7 +50,7 @@ pub fn lead_group(command: &mut Command) -> &mut Command {
 
 /// Asks a process to end.
 pub fn terminate(pid: u32) {
-    // It fails only when the process is already gone.
+    // The call fails only when the process is already gone.
     let _ = Pid::from_raw(pid.cast_signed()).map(|pid| kill_process(pid, Signal::TERM));
 }
 

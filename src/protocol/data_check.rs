@@ -34,7 +34,7 @@ pub struct DataCheck {
 pub struct WorkerChange {
     /// The training loader gets workers, and had none.
     pub starts: bool,
-    /// Its workers become persistent.
+    /// The loader's workers become persistent.
     pub persists: bool,
     /// See [`DataCheck::may_change_later`].
     pub data_may_change: bool,
@@ -65,7 +65,7 @@ pub enum HazardKind {
     LostWrites,
     /// A generator or a counter starts from the same state in each worker.
     RepeatsInWorkers,
-    /// It differs between workers, but starts from the same state whenever they start.
+    /// The state differs between workers, but is the same whenever they start.
     RepeatsInEpochs,
     /// `worker_init_fn` gives a global generator the same seed in each worker.
     SeedRepeatsInWorkers,
@@ -80,9 +80,9 @@ pub enum HazardKind {
     CannotSpawn,
     /// Samples are kept in the memory of the process that read them.
     Cache,
-    /// The same, with their random augmentation.
+    /// The data set caches its samples together with their random augmentation.
     CachedRandomness,
-    /// The same for an `IterableDataset`, whose samples a trial cannot pick.
+    /// An `IterableDataset` caches its samples, which a trial cannot pick.
     StreamCache,
     /// Samples are kept in files or shared memory, where every process finds them.
     SharedCache,
@@ -105,7 +105,7 @@ pub enum Cache {
 }
 
 impl HazardKind {
-    /// For a cache that a trial can fill before it is timed.
+    /// The kind of cache, if this hazard is one that a trial can fill before it is timed.
     pub fn cache(self) -> Option<Cache> {
         match self {
             Self::Cache | Self::CachedRandomness => Some(Cache::Private),

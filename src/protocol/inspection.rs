@@ -36,10 +36,10 @@ pub struct Inspection {
 /// The Python objects of a data set, which a forked worker copies page by page as it reads them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CopiedPages {
-    /// These two are of the largest container.
+    /// The name of the largest container, which holds `items` objects.
     pub name: String,
     pub items: u64,
-    /// Of all such objects.
+    /// The size of all such objects.
     pub bytes: u64,
     /// What a new worker copies for each sample.
     pub sample_bytes: f64,
@@ -53,7 +53,7 @@ pub struct Waste {
     pub site: Option<String>,
     /// What it takes in each step, if the detector can tell. For loading, that is on one worker.
     pub step_s: Option<f64>,
-    /// In place of that, the share of the model's time that it takes.
+    /// The share of the model's time that the work takes, where `step_s` is unknown.
     pub model_share: Option<f64>,
     /// What was seen, in words that suit its kind's finding.
     pub detail: String,
@@ -64,7 +64,7 @@ pub struct Waste {
     pub limit_bytes: u64,
 }
 
-/// One that has a fix is named after that knob.
+/// A kind of needless work. A kind that has a fix is named after that knob.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WasteKind {
@@ -99,7 +99,7 @@ pub struct Loading {
     pub samples: u64,
     /// The time for one sample whose files are in the page cache.
     pub sample_s: f64,
-    /// The same for the first reading, if that came from storage.
+    /// The time for a sample's first reading, if that came from storage.
     pub cold_sample_s: Option<f64>,
     /// The share of `sample_s` that was computing and not waiting.
     pub computing_share: f64,
@@ -113,7 +113,7 @@ pub struct Loading {
 pub struct Part {
     pub kind: PartKind,
     pub name: String,
-    /// Of the time for a sample.
+    /// This part's share of the time for a sample.
     pub share: f64,
 }
 

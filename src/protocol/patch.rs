@@ -12,9 +12,9 @@ use crate::space::Config;
 #[derive(Clone, Debug, Serialize)]
 pub struct PatchRequest {
     pub folder: PathBuf,
-    /// With its placeholders.
+    /// The user's command, with its placeholders.
     pub command: Vec<String>,
-    /// The same as the trial that noted `layout` had it.
+    /// The command as it was started by the trial that noted `layout`.
     pub started_as: Vec<String>,
     /// The project's files that the script has read.
     pub sources: Vec<String>,
@@ -23,9 +23,9 @@ pub struct PatchRequest {
     /// The knobs to set, and the values that they have in the script.
     pub settings: Config,
     pub own: Config,
-    /// Those that stay in float32 under the precision of `settings`.
+    /// The layers that stay in float32 under the precision of `settings`.
     pub float32_layers: Layers,
-    /// It includes what a placeholder in the command changes, which `settings` lacks.
+    /// How the workers change, also through a placeholder in the command, which `settings` lacks.
     pub workers: WorkerChange,
     /// The knobs on which the script's own option has turned out to have no effect.
     pub in_source: Vec<String>,
@@ -40,7 +40,7 @@ pub struct PatchRequest {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Patch {
-    /// With the placeholders that it had.
+    /// The new command, with the placeholders that it had.
     pub command: Vec<String>,
     pub files: Vec<EditedFile>,
     /// By knob, why it cannot be written safely.
@@ -51,14 +51,14 @@ pub struct Patch {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EditedFile {
-    /// From the command's folder.
+    /// The file's path from the command's folder.
     pub path: String,
     /// `None` for a file that the patch adds.
     pub before: Option<Bytes>,
     pub after: Bytes,
-    /// Of a notebook: the number and the new text of each cell that changes.
+    /// The number and the new text of each cell that changes, if the file is a notebook.
     pub cells: Vec<(u64, String)>,
-    /// Of `autotune_fixes.py`, whose text is ours: the names in it that the other edits use.
+    /// The names that the other edits use, if the file is `autotune_fixes.py`.
     #[serde(default)]
     pub provides: Vec<String>,
 }

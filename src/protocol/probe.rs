@@ -12,7 +12,7 @@ pub enum Probe {
     Loader,
     /// Trains on a few replayed batches. On a CPU it also reports [`Phases`].
     Model,
-    /// The same, but reports them on any device, which slows a GPU's short steps down.
+    /// As `Model`, but reports the parts of a step on any device, which slows a GPU's short steps down.
     Phases,
     /// Hurries a script on. The steps are the batches of its validation.
     Validation,
@@ -64,14 +64,14 @@ impl From<Stage> for Probe {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Phases {
-    /// From the host to the device.
+    /// Copying from the host to the device.
     pub copy_s: f64,
-    /// With the loss.
+    /// The forward pass, with the loss.
     pub forward_s: f64,
     pub backward_s: f64,
     /// Waiting for the other ranks, mostly for the gradients that the backward pass did not hide.
     pub sync_s: f64,
-    /// With clipping and unscaling.
+    /// The update, with clipping and unscaling.
     pub optimizer_s: f64,
     /// What follows in the loop, such as logging.
     pub other_s: f64,
@@ -102,7 +102,7 @@ impl Phases {
         self.combined(other, |own, other| own + other)
     }
 
-    /// The same shares of another total.
+    /// Phases that have the same shares of another total.
     pub fn scaled_to(self, total_s: f64) -> Option<Self> {
         let factor = total_s / self.total_s();
         factor.is_finite().then(|| self.combined(self, |own, _| own * factor))

@@ -16,7 +16,7 @@ pub struct Profile {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SourceLine {
     pub file: String,
-    /// Of a notebook, from 1 with text cells counted too. `line` is then within the cell.
+    /// The notebook's cell, from 1 with text cells counted too. `line` is then within the cell.
     #[serde(default)]
     pub cell: Option<u32>,
     pub line: u32,

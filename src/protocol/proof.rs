@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::space::Config;
 
-/// It holds counts and no times, apart from `hurry_s`, so that both sides run the same steps.
+/// What a side is to run. The plan holds counts and, but for `hurry_s`, no times, so both sides run the same steps.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SidePlan {
     pub training: Span,
-    /// For the loaders that are not trained on at first.
+    /// The span for the loaders that are not trained on at first.
     pub others: Span,
     /// Epochs are timed until they add up to this many steps. The first two always are.
     pub timed_steps: u64,
@@ -41,7 +41,7 @@ pub struct Span {
     /// The batches in each lap that follows the warm-up.
     pub lap: u64,
     pub laps: u64,
-    /// With those that keep the workers busy to the end of the last lap.
+    /// All batches, with those that keep the workers busy to the end of the last lap.
     pub batches: u64,
 }
 
@@ -55,7 +55,7 @@ impl Span {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Side {
     pub ending: Ending,
-    /// With [`Ending::Error`], its cause.
+    /// The cause of an [`Ending::Error`].
     pub error: Option<String>,
     /// Backward passes, real and skipped.
     pub steps: u64,
@@ -99,9 +99,9 @@ impl Side {
 pub enum Ending {
     #[default]
     Script,
-    /// It ran as a block, and its training loop has ended.
+    /// The side ran as a block, and its training loop has ended.
     Loop,
-    /// Its time was up, or the script was about to publish something.
+    /// The side's time was up, or the script was about to publish something.
     Stopped,
     /// After the timed epochs. An earlier error fails the trial.
     Error,
@@ -116,7 +116,7 @@ pub struct Exit {
 /// The passes over one loader that train, or those that do not.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Passes {
-    /// The same on both sides. `None` for a loop with no loader.
+    /// The loader's name, which is the same on both sides. `None` for a loop with no loader.
     pub loader: Option<String>,
     pub trains: bool,
     /// The first few.
@@ -134,9 +134,9 @@ pub struct TimedPass {
     pub span: Span,
     /// The steps that came before it.
     pub first_step: u64,
-    /// In the real job, if that is known.
+    /// The pass's length in the real job, if that is known.
     pub batches: Option<u64>,
-    /// Those that were loaded and worked on in full, with their samples and their time.
+    /// The batches that were loaded and worked on in full, with their samples and their time.
     pub real_batches: u64,
     pub samples: u64,
     pub seconds: f64,
@@ -152,7 +152,7 @@ pub struct Batch {
     pub checksum: u32,
     /// The types and dimensions of its tensors.
     pub form: String,
-    /// Of the elements of its largest tensor.
+    /// The mean and the deviation of the elements of the batch's largest tensor.
     pub mean: Option<f64>,
     pub deviation: Option<f64>,
 }
@@ -160,7 +160,7 @@ pub struct Batch {
 /// Each is `None` if it was not seen, or was not finite.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FirstUpdate {
-    /// Of the model's first call.
+    /// The weights, inputs and outputs are those of the model's first call.
     pub weights: Option<Sketch>,
     pub inputs: Option<Sketch>,
     pub outputs: Option<Sketch>,
@@ -177,14 +177,14 @@ pub struct Sketch {
 }
 
 impl Sketch {
-    /// As a share of the larger of the two.
+    /// The distance between two sketches, as a share of the larger one.
     pub fn distance(&self, other: &Self) -> f64 {
         let squares: f64 = self.sums.iter().zip(&other.sums).map(|(a, b)| (a - b).powi(2)).sum();
         squares.sqrt() / self.norm.max(other.norm).max(f64::MIN_POSITIVE)
     }
 }
 
-/// Of the training process alone.
+/// The memory of the training process alone.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MemoryLevel {
     pub step: u64,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::trial::Event;
 
-/// From a process of a trial other than the first rank.
+/// A message from a process of a trial other than the first rank.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum RankMessage {
@@ -19,8 +19,8 @@ pub enum RankMessage {
 pub enum RankEvent {
     /// The answer is the command to start.
     Joined { rank: usize, pid: u32 },
-    /// From the process that started the rank. A negative code is a signal.
+    /// The process that started a rank has seen it die. A negative code is a signal.
     Died { rank: usize, code: i32 },
-    /// From a process that the trial started before it had made a step of its own.
+    /// A process is training that the trial started before it had made a step of its own.
     ChildTrains,
 }

@@ -16,14 +16,14 @@ pub struct Settings {
     pub loader_key: Option<String>,
     /// The path of the Unix socket to which the harness sends each [`Entry`].
     pub socket: String,
-    /// It includes what a placeholder in the command changes, which `config` lacks.
+    /// How the workers change, also through a placeholder in the command, which `config` lacks.
     pub workers: WorkerChange,
     /// The sweep has had a data check. Otherwise no generator or open file is taken to be safe in workers.
     pub data_is_checked: bool,
     /// The options of the validation loaders, and the keys of those loaders.
     pub validation_config: Config,
     pub validation_keys: Vec<String>,
-    /// Those that stay in float32 under the precision of `config`.
+    /// The layers that stay in float32 under the precision of `config`.
     pub float32_layers: Layers,
 }
 

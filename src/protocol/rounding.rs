@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 /// For each of a script's models, in the order of their first calls, the names of some of its layers.
 pub type Layers = Vec<Vec<String>>;
 
-/// Of one knob's value. It is sent again for each further model or optimizer.
+/// The check of one knob's value, which is sent again for each further model or optimizer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rounding {
     pub knob: String,

@@ -29,7 +29,7 @@ pub const COMPARED_STEPS: usize = 16;
 /// A knob whose name starts with this is for the validation loader, in a validation probe.
 pub const VALIDATION_PREFIX: &str = "validation.";
 
-/// From `autotune` to a worker.
+/// A message from `autotune` to a worker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Command {
@@ -67,7 +67,7 @@ pub struct Start {
     /// The knobs to apply. One that is absent keeps its default, or what the script chose.
     pub config: Config,
     pub probe: Option<Probe>,
-    /// The same for every trial of a sweep: sets the weights and the first batches.
+    /// Sets the weights and the first batches, and is the same for every trial of a sweep.
     pub seed: u64,
     /// Differs by trial: orders shuffled samples after [`COMPARED_STEPS`], so that a trial does
     /// not profit from the files that the one before it left in the page cache.
@@ -116,7 +116,7 @@ pub enum Extent {
     /// Up to its first update, where it answers [`Event::LoopFound`], or fails as unsupported. After a
     /// [`Command::Stop`] it takes blocks.
     FirstUpdate,
-    /// Its training loop from the first turn on, until [`Command::Stop`].
+    /// The training loop from its first turn on, until [`Command::Stop`].
     Block,
 }
 
@@ -135,7 +135,7 @@ pub struct NativeJob {
 
 pub const MODELS: [&str; 5] = ["resnet18", "resnet50", "resnet9", "vit-small", "tiny-cnn"];
 
-/// From a worker to `autotune`.
+/// A message from a worker to `autotune`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
@@ -188,7 +188,7 @@ pub enum Event {
     TookShortcut {
         kind: Shortcut,
     },
-    /// Sent again as it grows.
+    /// The data check so far, which is sent again as it grows.
     DataCheck(Box<DataCheck>),
     Rounding(Rounding),
     /// `saved_bytes` of host memory hold the state from which each block starts.
@@ -235,7 +235,7 @@ pub struct Device {
     pub memory_bytes: Option<u64>,
     /// Why this is the CPU, when nobody asked for the CPU.
     pub cpu_reason: Option<String>,
-    /// The same for code to read. The native worker sends none, and older journals hold none.
+    /// The reason as a code. The native worker sends none, and older journals hold none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_reason_code: Option<CpuReason>,
     pub torch_version: Option<String>,
@@ -274,7 +274,7 @@ pub struct Ready {
     /// Names the script's training loader, so that a later process knows it before any step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub loader_key: Option<String>,
-    /// Only from a validation probe.
+    /// How often the script validates. Only a validation probe sends this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cadence: Option<Cadence>,
     /// The processes that train in step with this one. A worker counts only its own samples.

@@ -7,7 +7,7 @@ use crate::trial::{Outcome, Rank};
 #[derive(Default)]
 pub struct RankTotals {
     pub steps: Vec<Step>,
-    /// Each with the number of steps that had arrived before it.
+    /// Each split of the steps, with the number of steps that had arrived before it.
     pub phases: Vec<(usize, Phases)>,
     pub peak_gpu_bytes: Option<u64>,
     pub allocated_gpu_bytes: Option<u64>,
@@ -49,7 +49,7 @@ pub fn combine(mut outcome: Outcome, others: &[&RankTotals], probe: Option<Probe
     outcome.ranks = vec![rank(Some(reading.wait_share), outcome.phases)];
     let (step_s, mut batches, mut pace) = (reading.window_s / timed.len() as f64, 1.0, 1.0f64);
     for other in others {
-        // Its latest steps are still on their way. Where only loaders run, it may be far behind.
+        // This rank's latest steps are still on their way. Where only loaders run, it may be far behind.
         let end = timed.end.min(other.steps.len());
         let start = if timed.start < end { timed.start } else { end / 2 };
         let (own, first) = (&other.steps[start..end], &outcome.steps[start..end]);

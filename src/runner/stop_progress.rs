@@ -5,7 +5,7 @@ use crate::protocol::trial::Event;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StopProgress {
     Training,
-    /// It goes no further than this backward pass until it is told to.
+    /// The rank goes no further than this backward pass until it is told to.
     Stopping(u64),
     Stopped,
 }

@@ -10,7 +10,7 @@ use crate::text::printable;
 
 /// This much stays free for other programs, or a tenth of what was free at the start if that is less.
 const RESERVE_BYTES: u64 = 256 << 20;
-/// With less, not even the harness fits.
+/// With less free space than this, not even the harness fits.
 const LEAST_BYTES: u64 = 512 << 10;
 const LEAST_INODES: u64 = 64;
 const FIX: &str = "Set TMPDIR to a folder on a disk with more free space, and repeat the command to resume";
@@ -82,7 +82,7 @@ impl TemporaryDisk {
     }
 }
 
-/// Its size and name.
+/// The size and the name of the largest file below `folder`.
 fn largest_file(folder: &Path) -> Option<(u64, String)> {
     let largest_in = |entry: fs::DirEntry| match entry.metadata().ok()? {
         about if about.is_dir() => largest_file(&entry.path()),

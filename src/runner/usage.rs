@@ -14,9 +14,9 @@ use crate::trial::Usage;
 pub struct UsageSnapshot {
     at: Instant,
     ours: Option<u64>,
-    /// For each rank.
+    /// The ticks of each rank's main thread.
     main_threads: Vec<Option<u64>>,
-    /// In nanoseconds: their time on a core or waiting for one.
+    /// The nanoseconds that each of those threads has spent on a core or waiting for one.
     awake_ns: Vec<Option<u64>>,
     /// Everybody's busy and total time on the cores that this process may use.
     cores: Option<(u64, u64)>,
@@ -55,7 +55,7 @@ impl UsageSnapshot {
         });
         Usage {
             busy_cores: ours.map(|ours| ours / ticks),
-            // Of the rank that computes most, and of the one that sleeps most.
+            // The shares are those of the rank that computes most, and of the one that sleeps most.
             computing_share: ours
                 .and(growth(&self.main_threads, &now.main_threads).max())
                 .map(|computed| (computed as f64 / ticks).min(1.0)),

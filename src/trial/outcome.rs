@@ -125,9 +125,9 @@ pub struct Outcome {
     /// found, or `None` if it could not hurry through the steps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub periodic: Option<Vec<PeriodicWork>>,
-    /// From launching the trial to asking for its first batch.
+    /// The time from launching the trial to asking for its first batch.
     pub startup_s: Option<f64>,
-    /// From launching the trial to its end; 0 for a recorded result.
+    /// The time from launching the trial to its end; 0 for a recorded result.
     pub wall_s: f64,
     /// The part of `startup_s` and of `wall_s` that went to starting a process which later trials use too.
     #[serde(skip_serializing_if = "is_default")]

@@ -23,7 +23,7 @@ pub struct Crop {
 }
 
 impl Crop {
-    /// As `RandomResizedCrop` draws it: 8% to 100% of the area, with sides from 3:4 to 4:3.
+    /// Draws a crop as `RandomResizedCrop` does: 8% to 100% of the area, with sides from 3:4 to 4:3.
     pub fn draw(full_width: u32, full_height: u32, seed: u64) -> Self {
         let mut random = SmallRng::seed_from_u64(seed);
         let flip = random.random();

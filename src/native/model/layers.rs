@@ -79,7 +79,7 @@ impl Builder {
         }))
     }
 
-    /// The same, then ReLU.
+    /// The layers of [`Self::conv_norm`], and then ReLU.
     pub fn conv_relu(&mut self, inputs: i64, outputs: i64, size: i64, stride: i64) -> Result<Layer> {
         let layer = self.conv_norm(inputs, outputs, size, stride)?;
         Ok(Box::new(move |x| Ok(layer(x)?.f_relu_()?)))

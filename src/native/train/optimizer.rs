@@ -43,7 +43,7 @@ pub struct LossScaler {
 }
 
 impl LossScaler {
-    /// With the constants of `torch.amp.GradScaler`.
+    /// A loss scaler with the constants of `torch.amp.GradScaler`.
     pub fn new(device: Device) -> Result<Self> {
         Ok(Self {
             scale: Tensor::f_full([], 65536.0, (Kind::Float, device))?,

@@ -63,10 +63,10 @@ pub struct Facts {
 /// Where an attempt ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Place {
-    /// In a process of its own.
+    /// The attempt had a process of its own.
     #[default]
     ColdStart,
-    /// In a process that was started for blocks, and never got to take one.
+    /// The attempt's process was started for blocks, and never got to take one.
     BeforeBlocks {
         had_company: bool,
     },

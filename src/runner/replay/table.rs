@@ -18,7 +18,7 @@ const MAX_ROWS: usize = 250_000;
 const MAX_LINE_BYTES: usize = 16 << 10;
 const RATE_COLUMNS: [&str; 2] = ["throughput", "samples_per_s"];
 const TIME_COLUMN: &str = "wall_s";
-/// For a row with no time of its own.
+/// The time of a row that has none of its own.
 const USUAL_TRIAL_S: f64 = 1.0;
 
 /// Recorded results by configuration.

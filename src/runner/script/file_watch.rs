@@ -31,7 +31,7 @@ pub struct FileWatch {
     not_sources: BTreeSet<String>,
     /// The size of each large file that was opened for writing, and whether it was copied.
     large: BTreeMap<String, (u64, bool)>,
-    /// Each as what it was, and where.
+    /// What was kept from servers, each with its line.
     held_back: BTreeSet<String>,
 }
 

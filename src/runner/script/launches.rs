@@ -204,7 +204,7 @@ impl Launches {
     fn free_launch(&mut self, order: &Order) -> Result<Launch> {
         self.forget_ended();
         if order.request.patched.is_some() {
-            // Their command may be the same, but they have read the files as they were.
+            // An earlier launch may have the same command, but has read the files as they were.
             self.alive.clear();
         }
         if self.trainings().any(|training| training.has_large_setup) {

@@ -44,7 +44,7 @@ impl Script {
         self.variable(VISIBLE_DEVICES).map(|list| list.to_string_lossy().into_owned())
     }
 
-    /// For `cache=memory`: the user's limit, if there is one.
+    /// The user's limit for `cache=memory`, if there is one.
     fn cache_limit_bytes(&self) -> Result<Option<u64>> {
         let Some(given) = self.variable(CACHE_LIMIT) else { return Ok(None) };
         let size = given.to_string_lossy().trim().parse::<ByteSize>();

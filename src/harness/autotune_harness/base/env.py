@@ -9,7 +9,7 @@ CONTROL = "AUTOTUNE_CONTROL"
 SEED = "AUTOTUNE_SEED"
 # The socket for every rank but the first.
 RANKS = "AUTOTUNE_RANKS"
-# The same socket, for a child of a trial that has not trained yet.
+# The ranks' socket, for a child of a trial that has not trained yet.
 PARENT = "AUTOTUNE_PARENT"
 # The settings as JSON, for a real run.
 SETTINGS = "AUTOTUNE_SETTINGS"

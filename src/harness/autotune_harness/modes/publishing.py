@@ -15,7 +15,7 @@ from ..pytorch import ranks
 
 
 class PublishingGuard(Listener):
-    """That is its model's first call in training, or an earlier checkpoint."""
+    """Starts holding back at the model's first call in training, or at an earlier checkpoint."""
 
     def __init__(self, loop: LoopHooks, patches: MonkeyPatches) -> None:
         self._patches = patches

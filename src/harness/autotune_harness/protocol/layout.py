@@ -26,7 +26,7 @@ class Option:
     # `flag` takes a value, `switch` takes none, and `override` is Hydra's `key=value`. A `group`
     # is a part of a configuration to which a key can be added, by a name that starts as its own.
     syntax: str
-    # For a switch, those that turn it on.
+    # The option's names. For a switch, only the names that turn it on.
     names: list[str]
     off_names: list[str] = field(default_factory=list)
     # How many of the command's last words must follow it, as those of a subcommand must.
@@ -50,7 +50,7 @@ class Forward:
 @dataclass
 class Model:
     built: Stack
-    # Its class is torch's own, such as `Sequential`.
+    # The model's class is torch's own, such as `Sequential`.
     is_torchs: bool
     calls: list[Forward]
 
@@ -80,7 +80,7 @@ class Layout:
     unguarded: Line | None = None
     # The classes of a framework's objects that run the loop, by each class that they derive from.
     settings_classes: dict[str, list[str]] = field(default_factory=dict)
-    # Those of `other_loaders` whose workers the script itself has made persistent.
+    # The `other_loaders` whose workers the script itself has made persistent.
     persistent_loaders: list[Stack] = field(default_factory=list)
 
     @staticmethod

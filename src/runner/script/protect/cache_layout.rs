@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 const NAME_PARTS: [&str; 5] = ["cache", "huggingface", "inductor", "triton", "extensions"];
-/// These count as whole words only.
+/// These names count as whole words only.
 const NAME_WORDS: [&str; 5] = ["hf", "hub", "xet", "uv", "mps"];
 /// Hugging Face gives its folders these names, but so do people.
 const COMMON_NAMES: [&str; 2] = ["datasets", "modules"];

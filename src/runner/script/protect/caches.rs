@@ -18,9 +18,9 @@ const STANDARD: [&str; 6] =
 
 pub struct Caches {
     pub folders: Vec<PathBuf>,
-    /// They send the compilers to some of those folders.
+    /// The variables that send the compilers to some of those folders.
     pub variables: Vec<(&'static str, OsString)>,
-    /// For programs that can write under an overlay, but not to Python's redirected files.
+    /// Further variables, for programs that can write under an overlay but not to redirected files.
     pub variables_without_overlay: Vec<(&'static str, OsString)>,
 }
 
@@ -52,7 +52,7 @@ impl Caches {
         let hugging_face = places.of("HF_HOME", places.cache_home().join("huggingface"));
         for parent in [&torch, &hugging_face].into_iter().filter_map(|folder| places.usable(folder)) {
             if has_cache_name(&parent) {
-                // So that a first download is still there for the real run.
+                // The folder is made now, so that a first download is still there for the real run.
                 let _ = fs::create_dir(parent.join("hub"));
             }
         }

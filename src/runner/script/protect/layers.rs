@@ -23,7 +23,7 @@ pub struct Layer(Rc<Folder>);
 struct Folder {
     number: u64,
     path: PathBuf,
-    /// Its part for [`SHM`], where there is one.
+    /// The layer's part for [`SHM`], where there is one.
     in_memory: Option<PathBuf>,
 }
 

@@ -42,7 +42,7 @@ enum Method {
     },
 }
 
-/// From the strongest to the weakest.
+/// The kinds of protection, from the strongest to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProtectionKind {
     Overlay,
@@ -171,7 +171,7 @@ impl Protection {
     /// Where a layer keeps its own version of the project's folder, whose path has no links.
     pub fn project_in(&self, layer: &Layer, project: &Path) -> PathBuf {
         layer.path().join(match self.method {
-            // It is the first of the overlay's roots.
+            // The project is the first of the overlay's roots.
             Method::Overlay(_) => Path::new("0"),
             Method::Redirect { .. } => project.strip_prefix("/").unwrap_or(project),
         })

@@ -26,7 +26,7 @@ const SYSTEM: [&str; 10] =
 const MOST_ROOTS: usize = 48;
 
 pub struct Overlay {
-    /// Its overlay is the one that must work.
+    /// The project's folder, whose overlay is the one that must work.
     project: PathBuf,
     /// The folders that get an overlay, each with the number that names it in a layer.
     roots: Vec<(usize, PathBuf)>,
@@ -191,7 +191,7 @@ impl Overlay {
             }
         }
         mounts.extend(remount(MS_RDONLY));
-        // In the order of their paths, so that a folder comes before those inside it.
+        // The mounts move in the order of their paths, so that a folder comes before those inside it.
         mounts.extend(staged.iter().map(|(folder, aside)| plain(Path::new(aside), folder, MS_MOVE)));
         let outermost = staged
             .keys()
