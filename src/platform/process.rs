@@ -10,9 +10,9 @@ use rustix::time::{ClockId, clock_gettime};
 
 /// A signal by which a process has died.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Death(i32);
+pub struct FatalSignal(i32);
 
-impl Death {
+impl FatalSignal {
     pub fn of(exit: ExitStatus) -> Option<Self> {
         exit.signal().map(Self)
     }

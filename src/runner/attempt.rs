@@ -5,11 +5,11 @@ use std::process::ExitStatus;
 
 use super::log;
 use crate::known_errors::KnownError;
-use crate::platform::process::Death;
+use crate::platform::process::FatalSignal;
 use crate::protocol::trial::Shortcut;
 use crate::trial::{Outcome, Status};
 
-/// The lines of a log that hold the last words of a process, and those that hold its last traceback.
+/// How many of a log's last lines hold a process's final message, and how many its last traceback.
 const LAST_LINES: usize = 3;
 const TRACEBACK_LINES: usize = 40;
 
@@ -60,7 +60,7 @@ impl Attempt {
 
     /// The attempt of a worker that ended without reporting a failure.
     pub fn exited(exit: Option<ExitStatus>, log: &Path) -> Self {
-        let death = exit.and_then(Death::of);
+        let death = exit.and_then(FatalSignal::of);
         let cause = match (death, exit.and_then(|exit| exit.code())) {
             (Some(death), _) if death.is_kill() => {
                 return Self::failed(Status::Oom, "killed by the system, most likely for lack of memory");
@@ -70,7 +70,7 @@ impl Attempt {
             (_, Some(code)) => format!("exited with code {code}"),
             _ => "stopped answering".to_owned(),
         };
-        let outside_stop = match death.or(exit.and_then(Death::passed_on_by)) {
+        let outside_stop = match death.or(exit.and_then(FatalSignal::passed_on_by)) {
             Some(death) if death.is_stop_request() => Some(OutsideStop::Likely),
             _ if death.is_some() => None,
             _ => Some(OutsideStop::Possible),
@@ -102,9 +102,10 @@ impl Attempt {
     /// Notes a signal that Python turned into an exception, and that the exit status therefore hides.
     pub fn look_for_outside_stop(&mut self, log: &Path) {
         let message = self.outcome.message.as_deref().unwrap_or_default();
-        // A process that reported no failure has left its last words in the log.
-        let last_words = self.outside_stop.map(|_| log::tail(log, LAST_LINES).concat()).unwrap_or_default();
-        if KnownError::StopSignal.is_in(message) || KnownError::StopSignal.is_in(&last_words) {
+        // A process that reported no failure has left its final message in the log.
+        let final_message =
+            self.outside_stop.map(|_| log::tail(log, LAST_LINES).concat()).unwrap_or_default();
+        if KnownError::StopSignal.is_in(message) || KnownError::StopSignal.is_in(&final_message) {
             self.outside_stop = Some(OutsideStop::Likely);
         } else if KnownError::WorkerLeft.is_in(&log::tail(log, TRACEBACK_LINES).concat()) {
             self.outside_stop.get_or_insert(OutsideStop::Possible);

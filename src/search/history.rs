@@ -83,7 +83,25 @@ pub struct History<'a> {
     pub seconds_left: Option<f64>,
 }
 
-impl History<'_> {
+impl<'a> History<'a> {
+    /// A search of `space` with no trials so far, and nothing known about the machine or the budget.
+    pub fn empty(space: &'a Space) -> Self {
+        Self {
+            space,
+            observations: Vec::new(),
+            probes: Vec::new(),
+            pending: Vec::new(),
+            spare: false,
+            barred: BTreeSet::new(),
+            cores: None,
+            gpu: false,
+            launch_axes: Vec::new(),
+            launch_s: 0.0,
+            trials_left: None,
+            seconds_left: None,
+        }
+    }
+
     /// The points whose trials are running.
     pub(super) fn running(&self) -> impl Iterator<Item = &Point> {
         self.pending.iter().filter(|pending| pending.probe.is_none()).map(|pending| &pending.point)

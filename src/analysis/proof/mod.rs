@@ -127,7 +127,7 @@ impl<'a> Comparison<'a> {
                 job.ratio, job.low, job.high
             )));
         }
-        self.has_compared_what_follows_the_loop()?;
+        self.original_ran_far_enough()?;
         Ok(gain)
     }
 
@@ -144,7 +144,7 @@ impl<'a> Comparison<'a> {
 
     /// An original that ran as a block has ended with its loop. That is too early if the script goes on to train,
     /// or to read batches that the changes could affect.
-    fn has_compared_what_follows_the_loop(&self) -> Result<(), Fault> {
+    fn original_ran_far_enough(&self) -> Result<(), Fault> {
         let (original, tuned) = (self.original.side, self.tuned.side);
         let last_batches = |side: &Side| side.batches.iter().filter(|it| it.step >= original.steps).count();
         let changes_loading = !self.attempt.validation.is_empty()

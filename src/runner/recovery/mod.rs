@@ -53,11 +53,11 @@ pub struct Facts {
     /// What the overlays could not do for the script, if another protection may be used.
     pub overlay_fault: Option<String>,
     /// The script saw the set-up files of earlier trials, and is not known to tolerate them.
-    pub doubts_setup_files: bool,
+    pub setup_files_may_be_cause: bool,
     /// False where the trial has to get through the job in the same way as an earlier one.
     pub may_refuse_shortcuts: bool,
     /// No trial of the script has trained yet.
-    pub is_first: bool,
+    pub nothing_has_trained: bool,
 }
 
 /// Where an attempt ended.
@@ -68,7 +68,7 @@ pub enum Place {
     ColdStart,
     /// The attempt's process was started for blocks, and never got to take one.
     BeforeBlocks {
-        had_company: bool,
+        others_were_waiting: bool,
     },
     Block(Block),
 }
@@ -76,7 +76,7 @@ pub enum Place {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Block {
     /// Other processes were waiting for blocks.
-    pub had_company: bool,
+    pub others_were_waiting: bool,
     /// The process had run other blocks.
     pub was_used: bool,
     /// The block set another batch size than the one that the process was started with.
@@ -101,8 +101,8 @@ pub fn settle(mut next: impl FnMut(&[Retry]) -> Result<(Attempt, Facts)>) -> Res
         let (attempt, facts) = next(&retries)?;
         let tried: Vec<&Remedy> = retries.iter().map(|retry| &retry.remedy).collect();
         let remedy = recover(&attempt, &facts, &tried);
-        let may_be_our_stop = matches!(attempt.outcome.status, Status::Crashed | Status::Oom);
-        if may_be_our_stop && matches!(remedy, None | Some(Remedy::Repeat)) {
+        let may_be_signalled = matches!(attempt.outcome.status, Status::Crashed | Status::Oom);
+        if may_be_signalled && matches!(remedy, None | Some(Remedy::Repeat)) {
             std::thread::sleep(SIGNAL_DELAY);
             interrupt::check()?;
         }
@@ -117,7 +117,6 @@ pub fn settle(mut next: impl FnMut(&[Retry]) -> Result<(Attempt, Facts)>) -> Res
 pub fn recover(attempt: &Attempt, facts: &Facts, tried: &[&Remedy]) -> Option<Remedy> {
     let outcome = &attempt.outcome;
     let crashed = outcome.status == Status::Crashed;
-    // A trial that is stopped every time does so itself, or makes a watchdog do so, and has failed.
     let repeats = tried.iter().filter(|remedy| ***remedy == Remedy::Repeat).count();
     if facts.lacked_cuda {
         Some(Remedy::Relaunch)
@@ -126,10 +125,11 @@ pub fn recover(attempt: &Attempt, facts: &Facts, tried: &[&Remedy]) -> Option<Re
     } else if let Some(remedy) = blame_blocks(attempt, facts, tried.last().copied()) {
         Some(remedy)
     } else if crashed && attempt.outside_stop == Some(OutsideStop::Likely) {
+        // A trial that is stopped every time is stopping itself, or setting off a watchdog, so it has failed.
         (repeats < 3).then_some(Remedy::Repeat)
     } else if let Some(fault) = facts.overlay_fault.as_ref().filter(|_| crashed) {
         Some(Remedy::DropOverlays(fault.clone()))
-    } else if crashed && outcome.ready.is_none() && facts.doubts_setup_files {
+    } else if crashed && outcome.ready.is_none() && facts.setup_files_may_be_cause {
         Some(Remedy::HideSetupFiles)
     } else if let Some(&latest) = attempt.shortcuts.last()
         && facts.may_refuse_shortcuts
@@ -139,7 +139,7 @@ pub fn recover(attempt: &Attempt, facts: &Facts, tried: &[&Remedy]) -> Option<Re
         Some(Remedy::RefuseShortcut(latest))
     } else {
         // A script that has never trained is most likely broken, and its user is waiting to hear why.
-        let may_be_stopped = crashed && attempt.outside_stop.is_some() && !facts.is_first;
+        let may_be_stopped = crashed && attempt.outside_stop.is_some() && !facts.nothing_has_trained;
         (may_be_stopped && repeats == 0).then_some(Remedy::Repeat)
     }
 }
@@ -151,7 +151,7 @@ fn blame_blocks(attempt: &Attempt, facts: &Facts, latest: Option<&Remedy>) -> Op
         _ if latest == Some(&Remedy::NewProcess) => return None,
         (Place::Block(block), _) => block,
         (Place::BeforeBlocks { .. }, Status::Unsupported) => return Some(Remedy::ColdStart),
-        (Place::BeforeBlocks { had_company: true }, Status::Oom | Status::Crashed) => {
+        (Place::BeforeBlocks { others_were_waiting: true }, Status::Oom | Status::Crashed) => {
             return Some(Remedy::RunAlone);
         }
         _ => return None,
@@ -160,7 +160,7 @@ fn blame_blocks(attempt: &Attempt, facts: &Facts, latest: Option<&Remedy>) -> Op
     // The `lines` probe trains as a trial does. Any other probe may fail for reasons of its own.
     let trains = facts.probe.is_none_or(|probe| probe == Probe::Lines);
     match status {
-        Status::Oom if block.had_company => Some(Remedy::RunAlone),
+        Status::Oom if block.others_were_waiting => Some(Remedy::RunAlone),
         Status::Crashed if !attempt.shortcuts.is_empty() => None,
         Status::Crashed if block.is_trusted && (block.was_used || block.resized) => Some(Remedy::NewProcess),
         _ if block.was_used && block.changed_loader && facts.probe.is_none() => Some(Remedy::NewProcess),

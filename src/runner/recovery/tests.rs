@@ -28,9 +28,9 @@ fn each_failure_gets_its_remedy() {
     let first_block = || at(Place::Block(Block::default()));
     let trusted = Block { is_trusted: true, ..Block::default() };
     let used = Block { was_used: true, ..trusted };
-    let before_blocks = |had_company| at(Place::BeforeBlocks { had_company });
+    let before_blocks = |others_were_waiting| at(Place::BeforeBlocks { others_were_waiting });
     let overlays = || Facts { overlay_fault: Some("why".into()), ..cold() };
-    let shared = || Facts { doubts_setup_files: true, ..cold() };
+    let shared = || Facts { setup_files_may_be_cause: true, ..cold() };
     let trained = || {
         let mut attempt = failed(Crashed);
         attempt.outcome.ready = Some(Box::default());
@@ -55,7 +55,7 @@ fn each_failure_gets_its_remedy() {
         (fine(), at(Place::Block(Block { changed_loader: true, ..used })), Some(NewProcess)),
         (failed(Diverged), at(Place::Block(used)), None),
         (failed(Oom), at(Place::Block(used)), None),
-        (failed(Oom), at(Place::Block(Block { had_company: true, ..used })), Some(RunAlone)),
+        (failed(Oom), at(Place::Block(Block { others_were_waiting: true, ..used })), Some(RunAlone)),
         (hurried(&[CutValidation, ShortEpochs]), at(Place::Block(used)), Some(RefuseShortcut(ShortEpochs))),
         (hurried(&[ShortEpochs]), Facts::default(), None),
         (failed(Crashed), overlays(), Some(DropOverlays("why".into()))),
@@ -64,7 +64,7 @@ fn each_failure_gets_its_remedy() {
         (trained(), shared(), None),
         (stopped(OutsideStop::Likely), overlays(), Some(Repeat)),
         (stopped(OutsideStop::Possible), cold(), Some(Repeat)),
-        (stopped(OutsideStop::Possible), Facts { is_first: true, ..cold() }, None),
+        (stopped(OutsideStop::Possible), Facts { nothing_has_trained: true, ..cold() }, None),
     ];
     for (row, (attempt, facts, remedy)) in table.into_iter().enumerate() {
         assert_eq!(recover(&attempt, &facts, &[]), remedy, "row {row}: {facts:?}");

@@ -31,7 +31,7 @@ const LATE_STOP_TIMEOUT: Duration = Duration::from_millis(700);
 const LARGE_SETUP_BYTES: u64 = 16 << 20;
 
 /// A request as one process is to run it.
-pub struct Order<'a> {
+pub struct FilledRequest<'a> {
     pub request: &'a Request,
     /// The command, with its placeholders filled.
     pub script: Script,
@@ -39,7 +39,7 @@ pub struct Order<'a> {
     pub start: Start,
 }
 
-impl Order<'_> {
+impl FilledRequest<'_> {
     pub fn can_be_block_of(&self, launch: &Launch) -> bool {
         let training = launch.training.as_ref().filter(|_| launch.server.script == self.script);
         training.is_some_and(|training| training.fixed == fixed_per_process(&self.start.config))
@@ -92,7 +92,10 @@ impl Training {
 }
 
 impl Launch {
-    pub fn start(Order { request, script, .. }: &Order, workspace: &mut Workspace) -> Result<Self> {
+    pub fn start(
+        FilledRequest { request, script, .. }: &FilledRequest,
+        workspace: &mut Workspace,
+    ) -> Result<Self> {
         let ((command, stack), other_ranks) = (workspace.command(script, request)?, OtherRanks::open()?);
         let server = Server::launch(command, script.clone(), stack, workspace, &other_ranks, &request.log)?;
         Ok(Self { server, other_ranks, training: None })
@@ -102,7 +105,7 @@ impl Launch {
     /// earlier. Gives `None` if it turns out not to train, and its launcher goes on to another script.
     pub fn train(
         &mut self,
-        Order { request, script, start }: &Order,
+        FilledRequest { request, script, start }: &FilledRequest,
         forked: bool,
         began: Instant,
         workspace: &mut Workspace,

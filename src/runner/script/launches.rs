@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use super::launch::{Launch, Order, Training};
+use super::launch::{FilledRequest, Launch, Training};
 use super::processes;
 use super::setup::Sharing;
 use super::workspace::Workspace;
@@ -85,7 +85,7 @@ impl Launches {
     }
 
     /// Makes the changes to processes and files that `remedy` asks for before the next attempt at `order`.
-    pub fn apply(&mut self, remedy: &Remedy, order: &Order) {
+    pub fn apply(&mut self, remedy: &Remedy, order: &FilledRequest) {
         match remedy {
             Remedy::RunAlone => self.end_all_but_for(order),
             Remedy::DropOverlays(because) => {
@@ -113,22 +113,22 @@ impl Launches {
     }
 
     /// Picks a waiting process for [`Self::block`], and says whether there is one that suits `order`.
-    pub fn select(&mut self, order: &Order) -> bool {
+    pub fn select(&mut self, order: &FilledRequest) -> bool {
         self.forget_ended();
         let index = self.alive.iter().position(|launch| order.can_be_block_of(launch));
         index.inspect(|&index| self.alive[index..].rotate_left(1)).is_some()
     }
 
     /// Brings a new process to its first update and picks it for [`Self::block`], or gives the failure to do so.
-    pub fn start_for_blocks(&mut self, order: &Order) -> Result<Option<(Attempt, Facts)>> {
+    pub fn start_for_blocks(&mut self, order: &FilledRequest) -> Result<Option<(Attempt, Facts)>> {
         let began = Instant::now();
         if !self.has_room_for_several {
             self.end_all_but_for(order);
         }
-        let had_company =
+        let others_were_waiting =
             self.alive.iter().any(|launch| launch.training.is_some() || launch.server.script != order.script);
         let (attempt, facts) = self.start(order)?;
-        let facts = Facts { place: Place::BeforeBlocks { had_company }, ..facts };
+        let facts = Facts { place: Place::BeforeBlocks { others_were_waiting }, ..facts };
         let waits = attempt.saved_bytes().is_some() && !facts.lacked_cuda;
         let Some(launch) = self.alive.last_mut().filter(|_| waits) else { return Ok(Some((attempt, facts))) };
         if !launch.stop(order.request)? {
@@ -144,8 +144,8 @@ impl Launches {
     }
 
     /// Runs a block in the process that was picked last.
-    pub fn block(&mut self, order: &Order) -> Result<(Attempt, Facts)> {
-        let had_company = self.trainings().count() > 1;
+    pub fn block(&mut self, order: &FilledRequest) -> Result<(Attempt, Facts)> {
+        let others_were_waiting = self.trainings().count() > 1;
         let launch = self.alive.last_mut().context("no process is waiting for a block")?;
         let training = launch.training.as_ref();
         let was_used = training.is_some_and(|training| training.blocks > 0);
@@ -154,7 +154,7 @@ impl Launches {
             launch.block(order.request, order.start.clone(), self.workspace.protection.disk());
         let result = attempt.and_then(|attempt| {
             let facts = self.workspace.review(&attempt, order.request, &order.script, saw_setup_files)?;
-            let place = Place::Block(Block { had_company, was_used, ..Block::default() });
+            let place = Place::Block(Block { others_were_waiting, was_used, ..Block::default() });
             Ok((attempt, Facts { place, ..facts }))
         });
         if !can_go_on {
@@ -164,7 +164,7 @@ impl Launches {
     }
 
     /// Runs `order` in a new process. A process that then waits for blocks stays, in the last launch.
-    pub fn start(&mut self, order: &Order) -> Result<(Attempt, Facts)> {
+    pub fn start(&mut self, order: &FilledRequest) -> Result<(Attempt, Facts)> {
         let (request, began) = (order.request, Instant::now());
         let mut launch = self.free_launch(order)?;
         launch.other_ranks.begin(request, &order.start)?;
@@ -201,7 +201,7 @@ impl Launches {
     }
 
     /// A launch of the order's command in which no process trains.
-    fn free_launch(&mut self, order: &Order) -> Result<Launch> {
+    fn free_launch(&mut self, order: &FilledRequest) -> Result<Launch> {
         self.forget_ended();
         if order.request.patched.is_some() {
             // An earlier launch may have the same command, but has read the files as they were.
@@ -237,7 +237,7 @@ impl Launches {
     }
 
     /// Leaves only what can run `order`.
-    fn end_all_but_for(&mut self, order: &Order) {
+    fn end_all_but_for(&mut self, order: &FilledRequest) {
         self.end_trainings_where(|launch| !order.can_be_block_of(launch));
         self.alive.retain(|launch| launch.server.script == order.script);
     }

@@ -28,7 +28,7 @@ use anyhow::Result;
 
 pub use self::interpreter::describe_python;
 use self::knowledge::{Blocks, Knowledge};
-use self::launch::Order;
+use self::launch::FilledRequest;
 use self::launches::Launches;
 pub use self::patch::write_patch;
 pub use self::protect::{ProtectionKind, ProtectionSummary, protection_for};
@@ -175,7 +175,7 @@ impl ScriptRunner {
 
     fn attempt(&mut self, request: &Request, retries: &[Retry]) -> Result<(Attempt, Facts)> {
         self.launches.workspace.protection.disk().check()?;
-        // A launch that went wrong has not tried the remedy before it.
+        // If only the launch went wrong, the remedy before that is still to be tried.
         let is_for_launch = |retry: &&Retry| matches!(retry.remedy, Remedy::Relaunch | Remedy::SkipLauncher);
         let latest = retries.iter().rfind(|retry| !is_for_launch(retry));
         let (mut attempt, mut facts) = match latest.map(|retry| &retry.remedy) {
@@ -195,7 +195,7 @@ impl ScriptRunner {
         if request.patched.is_none() && !facts.lacked_cuda && !facts.child_trains {
             self.known.learn(&attempt, &facts, latest);
         }
-        facts.is_first = self.known.loader_key.is_none() || request.patched.is_some();
+        facts.nothing_has_trained = self.known.loader_key.is_none() || request.patched.is_some();
         facts.may_refuse_shortcuts = !(request.cold || request.script.schedule_is_known);
         Ok((attempt, facts))
     }
@@ -266,7 +266,7 @@ impl ScriptRunner {
         self.known.baseline.as_ref().is_some_and(|baseline| size(baseline) != size(config))
     }
 
-    fn order<'a>(&self, request: &'a Request, extent: Extent) -> Order<'a> {
+    fn order<'a>(&self, request: &'a Request, extent: Extent) -> FilledRequest<'a> {
         // What earlier trials have shown of the loader need not hold for a patched script.
         let (command, loader_key) = match &request.patched {
             Some(patch) => (&patch.command, None),
@@ -281,6 +281,6 @@ impl ScriptRunner {
         if knob::caches_samples(&start.config) {
             (start.script.cache, start.script.cache_hits) = (Some(Cache::Shared), None);
         }
-        Order { request, script, start }
+        FilledRequest { request, script, start }
     }
 }

@@ -122,7 +122,7 @@ impl Workspace {
                 return Err(self.protection.disk().write_failed(&output));
             }
             facts.overlay_fault = self.protection.overlay_fault(&output);
-            facts.doubts_setup_files = saw_setup_files && self.setup.may_have_caused(&output);
+            facts.setup_files_may_be_cause = saw_setup_files && self.setup.may_have_caused(&output);
         }
         Ok(facts)
     }

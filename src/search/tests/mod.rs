@@ -6,8 +6,6 @@ mod landscapes;
 mod simulator;
 mod speed;
 
-use std::collections::BTreeSet;
-
 use super::{History, Observation, Proposal, Seen, StageObservation, Strategy, StrategyName};
 use crate::space::{Axis, Effect, Point, Space, Stage, Value};
 
@@ -21,20 +19,7 @@ pub fn numbered_space(sizes: &[i64]) -> Space {
 }
 
 fn blank(space: &Space, cores: Option<usize>) -> History<'_> {
-    History {
-        space,
-        observations: Vec::new(),
-        probes: Vec::new(),
-        pending: Vec::new(),
-        spare: false,
-        barred: BTreeSet::new(),
-        cores,
-        gpu: false,
-        launch_axes: Vec::new(),
-        launch_s: 0.0,
-        trials_left: None,
-        seconds_left: None,
-    }
+    History { cores, ..History::empty(space) }
 }
 
 /// An exact result that took a second.

@@ -12,18 +12,11 @@ use crate::trial::{Outcome, Status};
 pub fn empty<'a>(space: &'a Space, session: &Session) -> History<'a> {
     let record = &session.record;
     History {
-        space,
-        observations: Vec::new(),
-        probes: Vec::new(),
-        pending: Vec::new(),
-        spare: false,
-        barred: Default::default(),
         cores: (!record.plan.is_replay()).then(|| record.cores_per_rank()),
         gpu: record.environment.device.id.is_accelerator(),
         launch_axes: session.launch_axes(),
         launch_s: session.budget().launch_s(),
-        trials_left: None,
-        seconds_left: None,
+        ..History::empty(space)
     }
 }
 

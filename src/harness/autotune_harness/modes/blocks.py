@@ -172,7 +172,7 @@ class _Blocks:
                 if not (_ends_training(error) or ending.counts_as_end(error, reporter)):
                     raise
             if reporter.start.probe == "validation":
-                reporter.script_trains_on = training.is_followed_by_training()
+                reporter.more_training_follows = training.is_followed_by_training()
             patches.run_exit_actions()
             self._connection.send(LoopEnded())
         except BlockStopped:

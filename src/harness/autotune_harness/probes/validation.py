@@ -152,7 +152,7 @@ class ValidationProbe(Listener):
         rounds.close_round()
         position, loader = self._position(), self._unused_loader()
         shortened_after = self._search.shortened_after
-        complete = script_ended and shortened_after is None and not reporter.script_trains_on
+        complete = script_ended and shortened_after is None and not reporter.more_training_follows
         # A block ends with the loop, after which the script may yet use that loader.
         if not rounds.positions and loader is not None and (reporter.in_block or not complete):
             with contextlib.suppress(Exception):

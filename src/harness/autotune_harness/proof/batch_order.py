@@ -45,7 +45,7 @@ class BatchOrder:
     def _arrange(self, iterator: Any, batches: int | None) -> Iterator[Any]:
         chain = samplers(iterator._index_sampler)
         for sampler in chain:
-            # Earlier trials have done this in the process that runs blocks, so each side must.
+            # Trials leave a generator on the sampler, so both sides replace it to draw alike.
             give_own_generator(sampler, self._seed)
             # Workers that restart draw their seeds from this generator too.
             if isinstance(generator := getattr(sampler, "generator", None), torch.Generator):

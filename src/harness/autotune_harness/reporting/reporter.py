@@ -34,7 +34,7 @@ class Reporter:
         self.in_block = self.start.extent == trial.BLOCK
         self.has_failed = False
         # The block has run the whole loop, but the script has more training after it.
-        self.script_trains_on = False
+        self.more_training_follows = False
         self.steps = 0
         # The order to inspect, from its arrival until it is answered.
         self.inspect: trial.Inspect | None = None
