@@ -109,6 +109,10 @@ impl Measurements<'_> {
 
     fn model_s(&self, sample_s: f64, workers: f64) -> Quantity {
         match (self.model.and_then(self::sample_s), self.split_s(sample_s)) {
+            // The probe repeats one batch, and so misses what new shapes cost. Only workers could explain a longer step.
+            (Some(probed_s), Some((_, training_s))) if workers < 1.0 => {
+                quantity(probed_s.max(training_s), MEASURED)
+            }
             (Some(probed_s), _) => quantity(probed_s, MEASURED),
             // Workers may have taken the model's cores.
             (None, Some((_, training_s))) => {

@@ -14,6 +14,10 @@ EPOCH = "for batch in loader: learn(batch)"
 
 KNOWN = {
     "a function": "train(loader, 5)",
+    "a variable or a setting": f"""
+        import os
+        for epoch in range(int(os.environ.get("NO_SUCH", 2)) * {{"runs": 2}}.get("runs")):
+            {EPOCH}""",
     "a resumed job": f"for epoch in range(3, args.epochs + 1):\n  {EPOCH}",
     "epochs that are passed over": f"for epoch in range(9):\n  if epoch < 6: continue\n  {EPOCH}",
     "progress bars": """

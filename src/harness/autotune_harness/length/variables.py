@@ -20,7 +20,10 @@ from ..base import callsites
 from ..loop.loaders import length
 from ..patch.source import LOOPS, inside, last_name
 
-_HARMLESS_CALLS = re.compile(r"len|int|min|max|round|getattr|range|(math\.)?ceil|(tqdm\.)?trange")
+_HARMLESS_CALLS = re.compile(
+    r"len|int|float|min|max|round|getattr|range|(math\.)?(ceil|floor)|(tqdm\.)?trange"
+    r"|(os\.)?getenv"
+)
 
 
 class Variables:
@@ -37,9 +40,14 @@ class Variables:
         """Indexing a data set loads a sample, and `max` or a comprehension uses an iterator up."""
         if isinstance(node, ast.Subscript):
             return isinstance(self.value(node.value), (Mapping, Sequence))
-        if isinstance(node, ast.Call) and _HARMLESS_CALLS.fullmatch(ast.unparse(node.func)):
+        if isinstance(node, ast.Call) and self._is_harmless_function(node.func):
             return not any(isinstance(self.value(each), Iterator) for each in node.args)
         return not isinstance(node, (ast.Call, ast.comprehension))
+
+    def _is_harmless_function(self, function: ast.expr) -> bool:
+        if isinstance(function, ast.Attribute) and function.attr == "get":
+            return isinstance(self.value(function.value), Mapping)
+        return bool(_HARMLESS_CALLS.fullmatch(ast.unparse(function)))
 
     def number(self, node: ast.expr) -> float:
         """NaN for anything but a plain number."""
