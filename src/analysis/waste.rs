@@ -58,15 +58,18 @@ fn share(waste: &Waste, inspected: &Outcome) -> Option<f64> {
     let readers = Workers::of(inspected).count().max(1) as f64;
     Some(match waste.kind {
         WasteKind::FreshIterator => waited,
-        WasteKind::Padding => waste.model_share? * (1.0 - waited),
-        WasteKind::Cache | WasteKind::BatchedFetch => (waste.step_s? / readers / step_s).min(waited),
-        _ => (waste.step_s? / step_s).min(1.0 - waited),
+        kind if kind.is_in_loader() => (waste.step_s? / readers / step_s).min(waited),
+        _ => {
+            let timed = waste.step_s.map(|seconds| (seconds / step_s).min(1.0 - waited));
+            timed.or(waste.model_share.map(|share| share * (1.0 - waited)))?
+        }
     })
 }
 
 fn matters(fault: &NeedlessWork, inspected: &Outcome) -> bool {
     let least_share = match fault.waste.kind {
-        WasteKind::Cache | WasteKind::BatchedFetch => 0.3,
+        WasteKind::Cache | WasteKind::BatchedFetch | WasteKind::ResizeFirst => 0.3,
+        WasteKind::FastImages => 0.15,
         WasteKind::Padding | WasteKind::FreshIterator => 0.2,
         _ => 0.05,
     };

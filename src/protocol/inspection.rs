@@ -76,12 +76,24 @@ pub enum WasteKind {
     CleanupEveryStep,
     DetectAnomaly,
     MergeParamGroups,
+    FastImages,
+    MergeMicroBatches,
+    DdpNoSync,
+    GradientCheckpointing,
+    FreezeUntrained,
+    FusedAttention,
+    ResizeFirst,
     Padding,
     FreshIterator,
     LaunchBlocking,
 }
 
 impl WasteKind {
+    /// Whether the loader's workers do this work, if there are any.
+    pub fn is_in_loader(self) -> bool {
+        matches!(self, Self::Cache | Self::BatchedFetch | Self::FastImages | Self::ResizeFirst)
+    }
+
     /// The knob and its value that remove this work.
     pub fn fix(self) -> Option<(&'static str, Value)> {
         Some(match self {
@@ -90,6 +102,13 @@ impl WasteKind {
             Self::CleanupEveryStep => (knob::CLEANUP_EVERY_STEP, false.into()),
             Self::DetectAnomaly => (knob::DETECT_ANOMALY, false.into()),
             Self::MergeParamGroups => (knob::MERGE_PARAM_GROUPS, true.into()),
+            Self::FastImages => (knob::FAST_IMAGES, true.into()),
+            Self::MergeMicroBatches => (knob::MERGE_MICRO_BATCHES, 2.into()),
+            Self::DdpNoSync => (knob::DDP_NO_SYNC, true.into()),
+            Self::GradientCheckpointing => (knob::GRADIENT_CHECKPOINTING, false.into()),
+            Self::FreezeUntrained => (knob::FREEZE_UNTRAINED, true.into()),
+            Self::FusedAttention => (knob::FUSED_ATTENTION, true.into()),
+            Self::ResizeFirst => (knob::RESIZE_FIRST, true.into()),
             Self::Padding | Self::FreshIterator | Self::LaunchBlocking => return None,
         })
     }

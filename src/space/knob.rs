@@ -31,6 +31,13 @@ pub const BATCHED_FETCH: &str = "batched_fetch";
 pub const CLEANUP_EVERY_STEP: &str = "cleanup_every_step";
 pub const DETECT_ANOMALY: &str = "detect_anomaly";
 pub const MERGE_PARAM_GROUPS: &str = "merge_param_groups";
+pub const FAST_IMAGES: &str = "fast_images";
+pub const MERGE_MICRO_BATCHES: &str = "merge_micro_batches";
+pub const DDP_NO_SYNC: &str = "ddp_no_sync";
+pub const GRADIENT_CHECKPOINTING: &str = "gradient_checkpointing";
+pub const FREEZE_UNTRAINED: &str = "freeze_untrained";
+pub const FUSED_ATTENTION: &str = "fused_attention";
+pub const RESIZE_FIRST: &str = "resize_first";
 pub const BATCH_SIZE: &str = "batch_size";
 pub const GRAD_ACCUMULATION: &str = "grad_accumulation";
 pub const IMAGE_SIZE: &str = "image_size";
@@ -245,6 +252,83 @@ pub const TABLE: &[Knob] = &[
         memory: Memory::Unknown,
     },
     Knob {
+        name: FAST_IMAGES,
+        kind: Kind::Flag,
+        effect: Effect::Rounding,
+        part: StepPart::Loading,
+        native: false,
+        script: injected!("fast_images"),
+        candidates: candidates::off_and_on,
+        prior: Prior::WhenOn(Gains::anywhere(0.5, 0.4)),
+        memory: Memory::Negligible,
+    },
+    Knob {
+        name: MERGE_MICRO_BATCHES,
+        kind: Kind::Count { min: 1, max: 4096 },
+        effect: Effect::Rounding,
+        part: StepPart::Model,
+        native: false,
+        script: injected!("merge_micro_batches"),
+        candidates: candidates::none,
+        prior: Prior::Rising(Gains::anywhere(0.2, 0.2)),
+        memory: Memory::Grows,
+    },
+    Knob {
+        name: DDP_NO_SYNC,
+        kind: Kind::Flag,
+        effect: Effect::Rounding,
+        part: StepPart::Model,
+        native: false,
+        script: injected!("ddp_no_sync"),
+        candidates: candidates::off_and_on,
+        prior: Prior::WhenOn(Gains::anywhere(0.2, 0.2)),
+        memory: Memory::Negligible,
+    },
+    Knob {
+        name: GRADIENT_CHECKPOINTING,
+        kind: Kind::Flag,
+        effect: Effect::None,
+        part: StepPart::Passes,
+        native: false,
+        script: injected!("gradient_checkpointing"),
+        candidates: candidates::off_and_on,
+        prior: Prior::WhenOn(Gains::anywhere(-0.3, 0.1)),
+        memory: Memory::Unknown,
+    },
+    Knob {
+        name: FREEZE_UNTRAINED,
+        kind: Kind::Flag,
+        effect: Effect::None,
+        part: StepPart::Passes,
+        native: false,
+        script: injected!("freeze_untrained"),
+        candidates: candidates::off_and_on,
+        prior: Prior::WhenOn(Gains::anywhere(0.5, 0.4)),
+        memory: Memory::Unknown,
+    },
+    Knob {
+        name: FUSED_ATTENTION,
+        kind: Kind::Flag,
+        effect: Effect::Rounding,
+        part: StepPart::Passes,
+        native: false,
+        script: injected!("fused_attention"),
+        candidates: candidates::off_and_on,
+        prior: Prior::WhenOn(Gains::anywhere(0.15, 0.2)),
+        memory: Memory::Unknown,
+    },
+    Knob {
+        name: RESIZE_FIRST,
+        kind: Kind::Flag,
+        effect: Effect::Batch,
+        part: StepPart::Loading,
+        native: false,
+        script: injected!("resize_first"),
+        candidates: candidates::off_and_on,
+        prior: Prior::WhenOn(Gains::anywhere(1.0, 0.8)),
+        memory: Memory::Negligible,
+    },
+    Knob {
         name: BATCH_SIZE,
         kind: Kind::Count { min: 1, max: 1 << 24 },
         effect: Effect::Batch,
@@ -280,7 +364,20 @@ pub const TABLE: &[Knob] = &[
 ];
 
 /// The knobs that remove needless work from a script. Its default space has those whose work was detected.
-pub const FIXES: [&str; 5] = [CACHE, BATCHED_FETCH, CLEANUP_EVERY_STEP, DETECT_ANOMALY, MERGE_PARAM_GROUPS];
+pub const FIXES: [&str; 12] = [
+    CACHE,
+    BATCHED_FETCH,
+    CLEANUP_EVERY_STEP,
+    DETECT_ANOMALY,
+    MERGE_PARAM_GROUPS,
+    FAST_IMAGES,
+    MERGE_MICRO_BATCHES,
+    DDP_NO_SYNC,
+    GRADIENT_CHECKPOINTING,
+    FREEZE_UNTRAINED,
+    FUSED_ATTENTION,
+    RESIZE_FIRST,
+];
 
 /// The knobs that mean nothing while `num_workers` is 0.
 pub const NEED_WORKERS: [&str; 2] = [PREFETCH_FACTOR, PERSISTENT_WORKERS];

@@ -102,6 +102,42 @@ fn wording(fault: &NeedlessWork) -> (&'static str, String, String) {
             format!("The optimizer{at} updates its weights in {detail}."),
             "Give it one group for each set of settings. Checkpoints with the old groups then no longer load.",
         ),
+        WasteKind::FastImages => (
+            "slow-image-pipeline",
+            format!("The data set{at} {detail}."),
+            "Decode and resize with `torchvision.io` and `transforms.v2` on uint8 tensors, and convert and \
+             normalise each batch as a whole on the device.",
+        ),
+        WasteKind::ResizeFirst => (
+            "augment-before-resize",
+            format!("The data set{at} applies {detail} to whole pictures, and only then shrinks them."),
+            "Put the resize first. That is another recipe, since the pictures then differ slightly.",
+        ),
+        WasteKind::MergeMicroBatches => (
+            "small-micro-batches",
+            format!("Each update adds up the gradients of {detail}{at}."),
+            "Use larger micro-batches and fewer of them, so that an update has the same samples.",
+        ),
+        WasteKind::DdpNoSync => (
+            "exchange-every-pass",
+            format!("The ranks exchange their gradients in each of an update's {detail}{at}."),
+            "Run all but the last of them under `model.no_sync()`.",
+        ),
+        WasteKind::GradientCheckpointing => (
+            "needless-checkpointing",
+            format!("Gradient checkpointing{at} runs {detail} again in each backward pass, to save memory."),
+            "Turn it off where the longest batch then still fits.",
+        ),
+        WasteKind::FreezeUntrained => (
+            "unused-gradients",
+            format!("The backward pass computes gradients for {detail}, which no optimizer updates{at}."),
+            "Call `requires_grad_(False)` on those weights.",
+        ),
+        WasteKind::FusedAttention => (
+            "eager-attention",
+            format!("The model{at} computes its attention {detail}, and not in one fused kernel."),
+            "Load it with `attn_implementation=\"sdpa\"`, unless the script reads the attention weights.",
+        ),
         WasteKind::Padding => (
             "fixed-padding",
             format!("The model's inputs are padded to {detail}{at}."),
