@@ -52,6 +52,9 @@ class LoaderFix(Fix, LoaderKnob):
         """The loader's `FetchFix`, whether `add_to` or a patch has given it that."""
         raise NotImplementedError
 
+    def applies_to(self, loader: Any, origin: Any) -> bool:
+        return self.loop.loaders.has_training_key(loader, origin)
+
     def apply(self, value: Any, patches: MonkeyPatches) -> None:
         if value == self.fixed_value:
             patches.permanent("the loaders' hooks of standalone/fetching.py")
@@ -92,11 +95,7 @@ class LoaderFix(Fix, LoaderKnob):
 
     def _start(self, patches: MonkeyPatches, original: Call, iterator: Any, /, loader: Any) -> None:
         origin = self.loop.loaders.origin(loader)
-        if (
-            origin
-            and self.loop.loaders.has_training_key(loader, origin)
-            and not self.fix_of(loader)
-        ):
+        if origin and self.applies_to(loader, origin) and not self.fix_of(loader):
             self.add_to(loader)
             if fix := self.fix_of(loader):
                 key = type(fix), id(loader.dataset)

@@ -22,6 +22,8 @@ class FetchFix:
     """A faster way to a data set's batches. It must not keep the data set alive."""
 
     name = "the fix"
+    # Only one fix can make a loader's batches. Any others enclose that one's work.
+    makes_batches = True
     # The attributes that a spawned worker receives. It makes the others anew.
     sent: tuple[str, ...] = ("_is_off",)
 
@@ -141,8 +143,9 @@ def _hook_into_loaders() -> None:
     @functools.wraps(create_fetcher)
     def create(*arguments: Any) -> Any:
         fetcher = create_fetcher(*arguments)
-        # Only one fix can make the batches.
-        for fix in _active_fixes(fetcher.dataset)[:1]:
+        fixes = _active_fixes(fetcher.dataset)
+        makers = [fix for fix in fixes if fix.makes_batches]
+        for fix in [*makers[:1], *(fix for fix in fixes if not fix.makes_batches)]:
             fix.adapt(fetcher)
         return fetcher
 

@@ -26,6 +26,9 @@ class _SamplePickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, _PLAIN_FUNCTIONS):
             return NotImplemented
+        # Such as a picture that has yet to be converted from bytes to floats.
+        if hasattr(type(value), "reduce_compactly"):
+            return value.reduce_compactly()
         if isinstance(value, torch.Tensor):
             return self._reduce_tensor(value)
         if isinstance(value, getattr(sys.modules.get("numpy"), "ndarray", ())):
