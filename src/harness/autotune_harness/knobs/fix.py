@@ -24,6 +24,10 @@ class Fix(Knob):
         """Called once that trial's timing is over."""
         raise NotImplementedError
 
+    def ended_by(self) -> str | None:
+        """Why the fix's guard has turned it off too late for the results to stay the same."""
+        return None
+
     def evidence(self) -> Any:
         """What the fix's `edit.py` needs to know, as JSON. Called after `detect`."""
 

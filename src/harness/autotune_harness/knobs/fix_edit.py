@@ -1,4 +1,4 @@
-"""Finds the training loader in the source, and passes a value through a `standalone` function."""
+"""Writes a call of a `standalone` function: around a value, as the loader, or at the top."""
 
 import ast
 import contextlib
@@ -29,3 +29,10 @@ def wrap(editor: Editor, node: ast.expr, module: str, name: str, more: str = "")
     """Writes `autotune_fixes.NAME(node)`. `more` is the text of further arguments."""
     source = source_of(node)
     source.enclose(node, f"{fixes_file.use(editor.project, source, module, name)}(", f"{more})")
+
+
+def call_at_top(editor: Editor, module: str, name: str) -> None:
+    """Writes `autotune_fixes.NAME()` after the script's imports, for a fix of the whole process."""
+    source = editor.main_source()
+    call = f"{fixes_file.use(editor.project, source, module, name)}()"
+    source.insert_at_top(editor.unless_imported(source, source.tree, call), needs_torch=False)
