@@ -78,7 +78,22 @@ fn matters(fault: &NeedlessWork, inspected: &Outcome) -> bool {
     !is_trivial && fault.share.is_none_or(|share| share >= least_share)
 }
 
+/// Merging loads all of an update's batches before the first of them is trained on.
+fn read_ahead_obstacle(check: &DataCheck) -> Option<String> {
+    check.hazards.iter().find_map(|hazard| {
+        let state = hazard.state.as_deref().unwrap_or("the data set");
+        match hazard.kind {
+            HazardKind::ChangesBetweenSteps => Some(format!("the script changes `{state}` between steps")),
+            HazardKind::LostWrites => Some(format!("the script reads `{state}`, which loading changes")),
+            _ => None,
+        }
+    })
+}
+
 fn data_obstacle(kind: WasteKind, check: &DataCheck) -> Option<String> {
+    if kind == WasteKind::MergeMicroBatches {
+        return read_ahead_obstacle(check);
+    }
     let caches = kind == WasteKind::Cache;
     if !caches && kind != WasteKind::BatchedFetch {
         return None;

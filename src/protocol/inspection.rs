@@ -103,7 +103,7 @@ impl WasteKind {
             Self::DetectAnomaly => (knob::DETECT_ANOMALY, false.into()),
             Self::MergeParamGroups => (knob::MERGE_PARAM_GROUPS, true.into()),
             Self::FastImages => (knob::FAST_IMAGES, true.into()),
-            Self::MergeMicroBatches => (knob::MERGE_MICRO_BATCHES, 2.into()),
+            Self::MergeMicroBatches => (knob::MERGE_MICRO_BATCHES, true.into()),
             Self::DdpNoSync => (knob::DDP_NO_SYNC, true.into()),
             Self::GradientCheckpointing => (knob::GRADIENT_CHECKPOINTING, false.into()),
             Self::FreezeUntrained => (knob::FREEZE_UNTRAINED, true.into()),

@@ -264,14 +264,14 @@ pub const TABLE: &[Knob] = &[
     },
     Knob {
         name: MERGE_MICRO_BATCHES,
-        kind: Kind::Count { min: 1, max: 4096 },
+        kind: Kind::Flag,
         effect: Effect::Rounding,
         part: StepPart::Model,
         native: false,
         script: injected!("merge_micro_batches"),
-        candidates: candidates::none,
-        prior: Prior::Rising(Gains::anywhere(0.2, 0.2)),
-        memory: Memory::Grows,
+        candidates: candidates::off_and_on,
+        prior: Prior::WhenOn(Gains::anywhere(0.5, 0.4)),
+        memory: Memory::MoreWhenOn,
     },
     Knob {
         name: DDP_NO_SYNC,

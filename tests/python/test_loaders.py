@@ -54,6 +54,8 @@ def test_the_baseline_is_read_from_the_script(run, server):
         "cleanup_every_step": True,
         "detect_anomaly": False,
         "merge_param_groups": False,
+        "merge_micro_batches": False,
+        "ddp_no_sync": False,
     }
     assert set(trial.ready["inert"]) == {"pin_memory", "cudnn_benchmark", "channels_last"}
     assert trial.ready["loader"]["batch_bytes"] == 8 * 5 * 4

@@ -28,6 +28,8 @@ CONFIGS = {
         "precision": "tf32",
         "cleanup_every_step": False,
         "detect_anomaly": False,
+        "merge_micro_batches": True,
+        "ddp_no_sync": True,
     },
     "layout-fused": {"channels_last": True, "fused_optimizer": True, "merge_param_groups": True},
     "bf16": {"precision": "bf16", "cache": "memory"},

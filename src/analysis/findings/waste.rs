@@ -116,7 +116,8 @@ fn wording(fault: &NeedlessWork) -> (&'static str, String, String) {
         WasteKind::MergeMicroBatches => (
             "small-micro-batches",
             format!("Each update adds up the gradients of {detail}{at}."),
-            "Use larger micro-batches and fewer of them, so that an update has the same samples.",
+            "Use larger micro-batches and fewer of them, so that an update has the same samples. Check that the \
+             loss, the logging and the schedule do not depend on their number.",
         ),
         WasteKind::DdpNoSync => (
             "exchange-every-pass",

@@ -12,6 +12,7 @@ from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
 from ..loop.route import Route
 from ..pytorch import tensors
+from ..standalone.accumulation import UNWATCHED_GRADIENT
 from ..standalone.identity_map import IdentityMap
 
 _MOST_OUTPUTS = 8
@@ -62,13 +63,13 @@ class StandInGradients(Listener):
 
     def after_backward(self, loss: torch.Tensor | None) -> None:
         for weight in self._optimizers.weights():
-            if weight.grad is not None:
-                if weight not in self._stand_ins and not weight.grad.is_sparse:
+            if (gradient := UNWATCHED_GRADIENT.__get__(weight)) is not None:
+                if weight not in self._stand_ins and not gradient.is_sparse:
                     self._stand_ins[weight] = None
             elif weight.requires_grad and weight in self._stand_ins:
                 if (stand_in := self._stand_ins.get(weight)) is None:
                     stand_in = self._stand_ins[weight] = torch.full_like(weight, _STAND_IN_VALUE)
-                weight.grad = stand_in
+                UNWATCHED_GRADIENT.__set__(weight, stand_in)
                 self._given.append((weight, stand_in))
 
     def before_update(self, optimizer: Any) -> None:
@@ -87,9 +88,13 @@ class StandInGradients(Listener):
                 self._stand_ins[weight] = None
 
     def _take_back(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        in_place = [(weight, each) for weight, each in self._given if weight.grad is each]
+        in_place = [
+            (weight, each)
+            for weight, each in self._given
+            if UNWATCHED_GRADIENT.__get__(weight) is each
+        ]
         for weight, _ in in_place:
-            weight.grad = None
+            UNWATCHED_GRADIENT.__set__(weight, None)
         return in_place
 
 

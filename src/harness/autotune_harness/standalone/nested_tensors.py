@@ -37,5 +37,16 @@ def convert_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) 
     return result
 
 
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    found: list[torch.Tensor] = []
+
+    def note(tensor: torch.Tensor) -> torch.Tensor:
+        found.append(tensor)
+        return tensor
+
+    convert_tensors(value, note)
+    return found
+
+
 def is_dataclass_instance(value: Any) -> bool:
     return dataclasses.is_dataclass(value) and not isinstance(value, type)
