@@ -168,6 +168,9 @@ pub mod proof {
 pub mod rounding {
     /// Weights and inputs are the same if they are this close, which is a few roundings of float32.
     pub const SAME: f64 = 1e-6;
+    /// Another decoder or resizer may change pictures by this share of their deviation, which is about three
+    /// levels in 255 for photos. A shift by one pixel, or one other sample among 256, changes them by more.
+    pub const PICTURE_ROUNDING: f64 = 0.05;
     /// Other threads or kernels add in another order, and a deep network amplifies that in its gradients.
     pub const REORDERED: f64 = 0.05;
     /// Rounding can turn the gradients of a sound network far: ResNet-50's keep a cosine of 0.25 in bf16. A

@@ -161,6 +161,12 @@ pub struct Batch {
     /// The mean and the deviation of the elements of the batch's largest tensor.
     pub mean: Option<f64>,
     pub deviation: Option<f64>,
+    /// The tensors that may be pictures. Each `norm` is of the pixels less their mean.
+    #[serde(default)]
+    pub pictures: Vec<Sketch>,
+    /// Covers all but the values of those tensors.
+    #[serde(default)]
+    pub checksum_of_rest: u32,
 }
 
 /// Each is `None` if it was not seen, or was not finite.

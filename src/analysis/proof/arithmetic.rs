@@ -1,8 +1,8 @@
 //! Checks that both sides compute the same outputs and gradients from the same weights and batch.
 
-use super::{Comparison, Fault, FaultKind};
+use super::{Comparison, Fault, FaultKind, data};
 use crate::analysis::{objection, rounding};
-use crate::policy::rounding::{REORDERED, ROUNDED_NORM_FACTOR, SAME};
+use crate::policy::rounding::{PICTURE_ROUNDING, REORDERED, ROUNDED_NORM_FACTOR, SAME};
 use crate::protocol::proof::Sketch;
 use crate::space::Effect;
 
@@ -23,9 +23,10 @@ fn difference(comparison: &Comparison) -> Option<String> {
         (Some(one), Some(other)) => one.size == other.size && one.distance(other) <= most,
         _ => one == other,
     };
+    let same_inputs = if data::rounds_pictures(comparison) { PICTURE_ROUNDING } else { SAME };
     // A script that seeds itself from the clock starts from other weights in each launch.
-    let starts_alike =
-        is_close(&before.weights, &after.weights, SAME) && is_close(&before.inputs, &after.inputs, SAME);
+    let starts_alike = is_close(&before.weights, &after.weights, SAME)
+        && is_close(&before.inputs, &after.inputs, same_inputs);
     if !starts_alike || before.weights.is_none() {
         let (losses, own) = (&comparison.tuned.outcome.losses, &comparison.original.outcome.losses);
         return objection::departure(losses, own).map(|departure| departure.to_string());

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Comparison, Fault, FaultKind};
 use crate::policy::proof::{DEVIATION_FACTOR, MEAN_DEVIATIONS};
-use crate::protocol::proof::{Batch, Side};
+use crate::policy::rounding::PICTURE_ROUNDING;
+use crate::protocol::proof::{Batch, Side, Sketch};
 use crate::space::knob;
 use crate::stats::mean;
 
@@ -23,8 +24,9 @@ pub(super) fn is_the_same(comparison: &Comparison) -> Result<(), Fault> {
     // Such state is mostly a random generator of the data set's own, of which each worker has a copy.
     let has_own_state =
         comparison.record.data_check().is_some_and(|check| !check.changed_by_reading.is_empty());
+    let is_changed = if rounds_pictures(comparison) { differs_beyond_rounding } else { differs };
     for (loader, pairs) in pairs(original, tuned) {
-        let Some((first, _)) = pairs.iter().find(|pair| differs(pair)) else { continue };
+        let Some((first, _)) = pairs.iter().find(|pair| is_changed(pair)) else { continue };
         let cannot_repeat =
             has_own_state || control.get(loader).is_some_and(|pairs| pairs.iter().any(differs));
         if !cannot_repeat || !are_alike(&pairs) {
@@ -61,6 +63,18 @@ fn differs((one, other): &BatchPair) -> bool {
     one.checksum != other.checksum || one.form != other.form
 }
 
+pub(super) fn rounds_pictures(comparison: &Comparison) -> bool {
+    comparison.changes.contains_key(knob::FAST_IMAGES)
+}
+
+fn differs_beyond_rounding(pair @ (one, other): &BatchPair) -> bool {
+    let are_close = |(one, other): (&Sketch, &Sketch)| one.distance(other) <= PICTURE_ROUNDING;
+    let is_rounded = !one.pictures.is_empty()
+        && (one.checksum_of_rest, &one.form) == (other.checksum_of_rest, &other.form)
+        && one.pictures.iter().zip(&other.pictures).all(are_close);
+    differs(pair) && !is_rounded
+}
+
 /// By loader, the batches that both have checked. A script that validates on its training loader has two
 /// at one step, which come in the same order on both sides.
 fn pairs<'a>(one: &'a Side, other: &'a Side) -> BTreeMap<&'a str, Vec<BatchPair<'a>>> {
@@ -86,4 +100,30 @@ fn are_alike(pairs: &[BatchPair]) -> bool {
             && deviation.max(other) <= DEVIATION_FACTOR * deviation.min(other)
     });
     has_same_scale && pairs.iter().all(|(one, other)| one.form == other.form)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn batch(checksum: u32, checksum_of_rest: u32, sum: f64) -> Batch {
+        let pictures = vec![Sketch { size: 2, norm: 100.0, sums: vec![sum, 0.0] }];
+        Batch { checksum, checksum_of_rest, pictures, ..Batch::default() }
+    }
+
+    #[test]
+    fn only_a_small_change_of_the_pictures_is_rounding() {
+        let is_changed = |other: Batch| differs_beyond_rounding(&(&batch(1, 1, 50.0), &other));
+        assert!(!is_changed(batch(2, 1, 52.0)));
+        assert!(is_changed(batch(2, 1, 60.0)));
+        assert!(is_changed(batch(2, 2, 50.0)));
+        assert!(is_changed(Batch { form: "torch.uint8[4]".into(), ..batch(2, 1, 50.0) }));
+    }
+
+    #[test]
+    fn a_batch_without_pictures_must_be_the_same() {
+        let plain = |checksum| Batch { checksum, ..Batch::default() };
+        assert!(!differs_beyond_rounding(&(&plain(1), &plain(1))));
+        assert!(differs_beyond_rounding(&(&plain(1), &plain(2))));
+    }
 }

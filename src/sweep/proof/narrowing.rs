@@ -94,7 +94,14 @@ impl Candidate {
             // Only a one-off cost can be larger than the trials have shown.
             FaultKind::NoGain => (&knob::ONE_OFF_COSTS.map(|cost| cost.knob), false),
             FaultKind::Data => (
-                &[knob::CACHE, knob::BATCHED_FETCH, knob::PERSISTENT_WORKERS, VALIDATION, knob::NUM_WORKERS],
+                &[
+                    knob::FAST_IMAGES,
+                    knob::CACHE,
+                    knob::BATCHED_FETCH,
+                    knob::PERSISTENT_WORKERS,
+                    VALIDATION,
+                    knob::NUM_WORKERS,
+                ],
                 true,
             ),
             FaultKind::Crash if in_a_worker => {

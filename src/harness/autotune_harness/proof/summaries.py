@@ -11,28 +11,45 @@ from typing import Any
 import torch
 
 from ..protocol.proof import Batch, Sketch
-from ..pytorch import tensors
+from ..pytorch import pictures, tensors
 
 _SAMPLED_ELEMENTS = 4096
 _SUMS = 64
+# A batch with more tensors of pictures, such as one for each sample, has several in one sketch.
+_PICTURE_SKETCHES = 4
 _TEXT_AND_NUMBERS = (str, bytes, bool, int, float)
 
 
 def of_batch(batch: Any, loader: str, step: int) -> Batch:
-    dense, checksum = tensors.dense(batch), 0
+    dense, found, checksum, rest = tensors.dense(batch), [], 0, 0
     for tensor in dense:
         content = _sample(tensor, 16 * _SAMPLED_ELEMENTS)
-        checksum = zlib.crc32(repr(tuple(tensor.shape)).encode(), checksum)
-        checksum = zlib.crc32(ctypes.string_at(content.data_ptr(), content.nbytes), checksum)
+        shape = repr(tuple(tensor.shape)).encode()
+        whole = shape + ctypes.string_at(content.data_ptr(), content.nbytes)
+        is_pictures = pictures.may_be_pictures(tensor) and content.double().isfinite().all()
+        found += [tensor] if is_pictures else []
+        checksum = zlib.crc32(whole, checksum)
+        rest = zlib.crc32(shape if is_pictures else whole, rest)
     plain = [leaf for leaf in tensors.leaves(batch) if type(leaf) in _TEXT_AND_NUMBERS]
-    checksum = zlib.crc32(repr(plain).encode(errors="replace"), checksum)
+    text = repr(plain).encode(errors="replace")
+    checksum, rest = zlib.crc32(text, checksum), zlib.crc32(text, rest)
+    groups = (found[start::_PICTURE_SKETCHES] for start in range(_PICTURE_SKETCHES))
+    sketches = list(filter(None, map(_sketch_of_pictures, groups)))
     form = " ".join(sorted({f"{tensor.dtype}[{tensor.dim()}]" for tensor in dense}))
     mean = deviation = None
     if dense and (largest := max(dense, key=torch.numel)).numel() > 1:
         values = _sample(largest, _SAMPLED_ELEMENTS).double()
         if values.isfinite().all():
             mean, deviation = values.mean().item(), values.std().item()
-    return Batch(loader, step, checksum, form, mean, deviation)
+    return Batch(loader, step, checksum, form, mean, deviation, sketches, rest)
+
+
+def _sketch_of_pictures(group: list[torch.Tensor]) -> Sketch | None:
+    """An error counts against the pictures' contrast, whatever their brightness."""
+    if found := sketch(group):
+        samples = [_sample(each, _SAMPLED_ELEMENTS).double() for each in group]
+        found.norm = torch.cat([each - each.mean() for each in samples]).norm().item()
+    return found
 
 
 def sketch(values: Iterable[torch.Tensor], scale: float = 1.0) -> Sketch | None:

@@ -64,6 +64,13 @@ class Passes:
 
 
 @dataclass
+class Sketch:
+    size: int
+    norm: float
+    sums: list[float]
+
+
+@dataclass
 class Batch:
     loader: str
     step: int
@@ -71,13 +78,8 @@ class Batch:
     form: str
     mean: float | None
     deviation: float | None
-
-
-@dataclass
-class Sketch:
-    size: int
-    norm: float
-    sums: list[float]
+    pictures: list[Sketch]
+    checksum_of_rest: int
 
 
 @dataclass
