@@ -78,7 +78,7 @@ DETECTED = {
     "counting": (script("self.shift += 1\nreturn costly(i)", ENDLESS), "reading changes", ""),
     "too large": (
         "os.environ['AUTOTUNE_CACHE_BYTES'] = '100000'\n" + script("return costly(i)", ENDLESS),
-        "would not fit",
+        "would fit",
         "each sample",
     ),
 }

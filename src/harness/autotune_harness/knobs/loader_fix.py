@@ -33,6 +33,8 @@ class Saving:
     saved_s: float = 0.0
     description: str = ""
     memory_bytes: int = 0
+    # `file:line` of the work, if that is not in the data set's `__getitem__`.
+    site: str | None = None
 
 
 class LoaderFix(Fix, LoaderKnob):
@@ -81,7 +83,7 @@ class LoaderFix(Fix, LoaderKnob):
             why = "too little memory is free to check it"
             return Waste(self.name, tracked.origin.site, 0.0, obstacle=why)
         saving = in_child(functools.partial(self._check_safely, tracked.loader), Saving)
-        site = _reading_site(tracked.loader.dataset) or tracked.origin.site
+        site = saving.site or _reading_site(tracked.loader.dataset) or tracked.origin.site
         step_s = saving.saved_s * (tracked.batch_size or 1)
         return Waste(
             self.name, site, step_s, saving.description, saving.obstacle, saving.memory_bytes

@@ -26,12 +26,17 @@ from .loader_options import give_own_generator, samplers
 from .loaders import Loaders, length
 from .tracked_loader import TrackedLoader
 from .unequal_batches import UnequalBatches
-from .warm_cache import WarmCache
+from .warm_cache import KnobShare, WarmCache
 
 
 class SampleOrder:
     def __init__(
-        self, start: Start, loaders: Loaders, patches: MonkeyPatches, repeats_batches: bool = True
+        self,
+        start: Start,
+        loaders: Loaders,
+        patches: MonkeyPatches,
+        knob_share: KnobShare,
+        repeats_batches: bool = True,
     ) -> None:
         """Without `repeats_batches`, even the first batches are the trial's own."""
         self._common_steps = COMPARED_STEPS if repeats_batches else 0
@@ -39,7 +44,9 @@ class SampleOrder:
         if not repeats_batches:
             # The seed must be far from the other trials', since a loader may not shuffle.
             self._shuffle_seed = zlib.crc32(str(start.shuffle_seed).encode())
-        warm = WarmCache(start.cache, start.cache_hits, loaders) if start.cache else None
+        warm = (
+            WarmCache(start.cache, start.cache_hits, loaders, knob_share) if start.cache else None
+        )
         self.warm_cache = warm
         self.unequal = unequal = UnequalBatches(loaders)
         # For each loader, the step that its next indices are for, and how many samples it shuffles.

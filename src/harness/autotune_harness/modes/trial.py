@@ -17,6 +17,7 @@ from ..findings.inspection import Inspector
 from ..hurry import ending
 from ..hurry.shortcuts import Shortcuts, ValidationCutter, skip_first_evaluation
 from ..knobs.active import ActiveKnobs
+from ..knobs.cache.runtime import as_in_later_epochs
 from ..loop.clock import TimedStep
 from ..loop.hooks import LoopHooks
 from ..loop.iterators import Iterators, LoaderObserver
@@ -59,7 +60,9 @@ def begin(
         return ProofSide(loop, reporter, knobs, on_start, patches).iterators
     # cuDNN times its kernels once for each shape in a process, which a repeated batch would hide.
     times_kernels = reporter.in_block and loop.device.has_cudnn and torch.backends.cudnn.benchmark
-    order = SampleOrder(start, loop.loaders, patches, repeats_batches=not times_kernels)
+    order = SampleOrder(
+        start, loop.loaders, patches, as_in_later_epochs, repeats_batches=not times_kernels
+    )
     observer: LoaderObserver
     if start.probe == "validation":
         observer = ValidationProbe(loop, reporter, knobs, patches)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.utils.data import RandomSampler
 
+from ..loop.hit_mix import HitMix
 from ..loop.loader_options import give_own_generator, samplers
 from ..standalone.generators import SavedGenerators, seed_global_generators
 
@@ -32,6 +33,8 @@ class BatchOrder:
         self._seed, self._count, self._seeded, self._side = seed, count, seeded, side
         self._repeated, self._spreads = repeated, count > seeded + 1
         self._indices: Iterator[Any] | None = None
+        # Puts new samples among the repeated ones, for a cache that holds only a part of the data.
+        self.mix: HitMix | None = None
         self.drawn = 0
 
     def next_batch(self, iterator: Any, batches: int | None) -> tuple[Any, int | None]:
@@ -63,7 +66,14 @@ class BatchOrder:
             drawn = [drawn[place] for place in places + others]
         if self._repeated is not None:
             self._repeated[:] = self._repeated or drawn[: self._count]
-            drawn[: self._count] = self._repeated[: self._count]
+            # The sides compare the seeded batches, so those are the same on both.
+            count = min(self._seeded, self._count) if self.mix else self._count
+            drawn[:count] = self._repeated[:count]
+            if self.mix:
+                return itertools.chain(
+                    drawn[:count],
+                    map(self.mix.batch, itertools.chain(drawn[count:], iterator._sampler_iter)),
+                )
         return itertools.chain(drawn, iterator._sampler_iter)
 
 

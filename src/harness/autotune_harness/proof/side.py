@@ -13,10 +13,12 @@ from ..files.filetime import mark_time
 from ..hurry.hurried_pass import STOPPED, HurriedPass
 from ..hurry.shortcuts import Shortcuts
 from ..knobs.active import ActiveKnobs
-from ..knobs.cache.runtime import cached_share
+from ..knobs.cache.runtime import as_in_later_epochs, cached_share
+from ..loop.hit_mix import HitMix, joins_any_samples
 from ..loop.hooks import LoopHooks
 from ..loop.iterators import Iterators
 from ..loop.listener import Listener
+from ..loop.loader_options import samplers
 from ..loop.loaders import Origin
 from ..loop.route import Route
 from ..loop.tracked_loader import CountedLoader
@@ -200,7 +202,7 @@ class ProofSide(Listener):
                 )
             self._loading.passes[iterator] = current
             if current.real:
-                source.cached_share = cached_share(loader)
+                _time_cache_as_in_later_epochs(current, loader)
         for each in over:
             self._close(each)
         self._open.append(current)
@@ -305,3 +307,14 @@ class ProofSide(Listener):
             self._memory.append(MemoryLevel(step, level.host_bytes, level.tensor_bytes))
         if current.given == current.span.timed_until:
             self._reporter.send(SpanTimed())
+
+
+def _time_cache_as_in_later_epochs(current: Pass, loader: Any) -> None:
+    """A pass that repeats the first one's samples would find them all in the cache. It gets its
+    share of new ones, or else `autotune` is told the share and works out the time."""
+    source, order = current.source, current.order
+    filled = source.repeated[: max(min(each.given, each.real) for each in source.timed)]
+    may_mix = source.has_trained and joins_any_samples(samplers(loader._index_sampler))
+    if order and filled and may_mix and (share := as_in_later_epochs(loader)) is not None:
+        order.mix = HitMix(filled, share, len(loader.dataset), by_sample=True)
+    source.cached_share = None if order and order.mix else cached_share(loader)

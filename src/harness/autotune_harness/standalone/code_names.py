@@ -76,6 +76,10 @@ class CodeNames:
             self.all |= names
         return self._by_code[code]
 
+    def leave_out(self, code: CodeType) -> None:
+        """The names in this function will not count."""
+        self._by_code[code], self.globals[code], self.imports[code] = frozenset(), set(), set()
+
     def _read_users_code(self, code: CodeType) -> None:
         self.globals[code], self.imports[code] = set(), set()
         line, lines = code.co_firstlineno, dict(dis.findlinestarts(code))

@@ -12,7 +12,7 @@ import sys
 import weakref
 from typing import Any
 
-from torch.utils.data import IterableDataset, dataloader
+from torch.utils.data import IterableDataset, dataloader, default_collate
 
 from .shared_bytes import WORKERS_CAN_SHARE, SharedBytes
 from .state import StateReader
@@ -61,6 +61,9 @@ class FetchFix:
 
 # The fixes of this process, by the fix's class and the data set's `id`.
 FETCH_FIXES: dict[tuple[type, int], Any] = {}
+# Nothing tells when a data set of these types is gone, so it is held until nothing else holds it.
+PLAIN_SEQUENCES = (list, tuple)
+_HELD_SEQUENCES: dict[int, Any] = {}
 
 
 def fetch_obstacle(loader: Any) -> str | None:
@@ -69,7 +72,9 @@ def fetch_obstacle(loader: Any) -> str | None:
         return "the loader does not pick samples by their index"
     if loader.batch_sampler is None:
         return "the loader does not join single samples into batches"
-    if not hasattr(loader.dataset, "__weakref__"):
+    has_own_collate = loader.collate_fn is not default_collate
+    is_sequence = type(loader.dataset) in PLAIN_SEQUENCES
+    if not (hasattr(loader.dataset, "__weakref__") or (is_sequence and has_own_collate)):
         return "the samples are in memory already"
     if loader.num_workers > 0 and not WORKERS_CAN_SHARE:
         return "this system cannot share memory with the loader's workers"
@@ -86,10 +91,26 @@ def add_fetch_fix(source: Any, fix: FetchFix) -> None:
     """`source` is a loader or its data set. A data set keeps its first fix of a kind."""
     dataset = source.dataset if isinstance(source, dataloader.DataLoader) else source
     key = type(fix), id(dataset)
-    if key not in FETCH_FIXES and hasattr(dataset, "__weakref__"):
-        _hook_into_loaders()
-        FETCH_FIXES[key] = fix
+    if key in FETCH_FIXES:
+        return
+    if type(dataset) in PLAIN_SEQUENCES:
+        _HELD_SEQUENCES[id(dataset)] = dataset
+    elif hasattr(dataset, "__weakref__"):
         weakref.finalize(dataset, FETCH_FIXES.pop, key, None)
+    else:
+        return
+    _hook_into_loaders()
+    FETCH_FIXES[key] = fix
+
+
+def _release_unused_sequences() -> None:
+    # A new list in a dictionary has as many references as one that is only held here.
+    alone: dict[int, Any] = {0: []}
+    for number in list(_HELD_SEQUENCES):
+        if sys.getrefcount(_HELD_SEQUENCES[number]) <= sys.getrefcount(alone[0]):
+            del _HELD_SEQUENCES[number]
+            for key in [each for each in FETCH_FIXES if each[1] == number]:
+                del FETCH_FIXES[key]
 
 
 def _active_fixes(dataset: Any) -> list[FetchFix]:
@@ -128,6 +149,7 @@ def _hook_into_loaders() -> None:
 
     @functools.wraps(start_iterator)
     def start(iterator: Any, loader: Any) -> None:
+        _release_unused_sequences()
         for fix in _active_fixes(loader.dataset):
             try:
                 if why := fetch_obstacle(loader):

@@ -154,7 +154,7 @@ class ReadStages:
             body[-1].body = [stage.statement]
         outline.body[0].body[0].body[:0] = body
         module = compile(ast.Module([outline], []), own.co_filename, "exec")
-        code = next(each for each in _nested_code(module) if each.co_name == "__getitem__")
+        code = next(each for each in nested_code(module) if each.co_name == "__getitem__")
         closure = tuple(cells.get(name, CellType()) for name in code.co_freevars)
         return FunctionType(code, self.method.__globals__, closure=closure)
 
@@ -167,15 +167,26 @@ def function_source(function: Any) -> Any:
 
 @functools.cache
 def _definition_of(code: CodeType) -> Any:
+    nodes = ast.walk(tree) if (tree := source_tree(code)) else ()
+    definitions = (node for node in nodes if isinstance(node, ast.FunctionDef))
+    return next((each for each in definitions if each.lineno == code.co_firstlineno), None)
+
+
+def source_tree(code: CodeType) -> ast.Module | None:
+    """The syntax tree of a function's file, if that still has the function. Do not change it."""
     try:
-        tree = ast.parse("".join(linecache.getlines(code.co_filename)))
-        compiled = compile(tree, code.co_filename, "exec", dont_inherit=True)
+        tree, meanings = _parsed_file(
+            code.co_filename, "".join(linecache.getlines(code.co_filename))
+        )
     except (SyntaxError, ValueError):
         return None
-    if _meaning(code) not in map(_meaning, _nested_code(compiled)):
-        return None
-    definitions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
-    return next((each for each in definitions if each.lineno == code.co_firstlineno), None)
+    return tree if _meaning(code) in meanings else None
+
+
+@functools.lru_cache(8)
+def _parsed_file(file: str, text: str) -> tuple[ast.Module, list[Any]]:
+    tree = ast.parse(text)
+    return tree, [*map(_meaning, nested_code(compile(tree, file, "exec", dont_inherit=True)))]
 
 
 def _meaning(code: CodeType) -> Any:
@@ -183,11 +194,11 @@ def _meaning(code: CodeType) -> Any:
     return code.co_firstlineno, code.co_code, code.co_names, code.co_varnames, constants
 
 
-def _nested_code(code: CodeType) -> Iterator[CodeType]:
+def nested_code(code: CodeType) -> Iterator[CodeType]:
     for each in code.co_consts:
         if isinstance(each, CodeType):
             yield each
-            yield from _nested_code(each)
+            yield from nested_code(each)
 
 
 def _can_be_split(code: CodeType, definition: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import enum
 import io
 import pickle
 import sys
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 
 _PLAIN_FUNCTIONS = (type, type(len), type(lambda: None))
+_UNCHANGING = (*_PLAIN_FUNCTIONS, enum.Enum)
 
 
 class _SamplePickler(pickle.Pickler):
@@ -80,8 +82,8 @@ class _SamplePickler(pickle.Pickler):
 
 
 class _ComparingPickler(_SamplePickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, decodes_images=True)
+    def __init__(self, file: io.BytesIO, decodes_images: bool = True) -> None:
+        super().__init__(file, decodes_images)
         # Without this, the bytes would tell two equal strings from one that is used twice.
         self.fast = True
 
@@ -108,9 +110,41 @@ def sample_to_bytes(value: Any, decodes_images: bool = True) -> bytes | None:
     except Exception:
         return None
     # A change in place reaches all views of the same memory, but only one of their copies.
-    spans = sorted(pickler.spans)
-    overlap = any(later[0] < earlier[1] for earlier, later in zip(spans, spans[1:]))
-    return None if overlap else file.getvalue()
+    return None if _overlap(pickler.spans) else file.getvalue()
+
+
+def _overlap(spans: list[tuple[int, int]]) -> bool:
+    spans = sorted(spans)
+    return any(later[0] < earlier[1] for earlier, later in zip(spans, spans[1:]))
+
+
+def share_memory(one: Any, other: Any) -> bool:
+    """Whether a change in place to one of these values, which can be saved, can reach the other."""
+    first, second = (_SamplePickler(io.BytesIO(), decodes_images=False) for _ in range(2))
+    try:
+        first.dump(one)
+        second.dump(other)
+    except Exception:
+        return True
+    met, also_met = first.memo.copy(), second.memo.copy()
+    common = (met[each][1] for each in met.keys() & also_met.keys())
+    if any(not isinstance(each, _UNCHANGING) and _can_change(each) for each in common):
+        return True
+    return any(_overlap([own, theirs]) for own in first.spans for theirs in second.spans)
+
+
+def _can_change(value: Any) -> bool:
+    return isinstance(value, (list, dict, set, bytearray)) or hasattr(value, "__dict__")
+
+
+def comparable_bytes(value: Any) -> bytes | None:
+    """Equal only for values that are the same in their content, types and memory layout."""
+    file = io.BytesIO()
+    try:
+        _ComparingPickler(file, decodes_images=False).dump(value)
+    except Exception:
+        return None
+    return file.getvalue()
 
 
 def same_samples(one: Any, other: Any) -> bool:

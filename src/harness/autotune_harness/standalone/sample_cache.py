@@ -2,7 +2,8 @@
 
 It fills as samples are read, and all workers share it. It keeps each sample's work up to the first
 step that draws a random number or has an effect, and the rest runs anew. A sample is read again
-when one of its files changes, and the cache is emptied when the data set changes.
+when one of its files changes, and the cache is emptied when the data set changes. What the collate
+function computes for each sample is kept too. Once the memory is used up, the rest is not cached.
 """
 
 from __future__ import annotations
@@ -15,12 +16,11 @@ from typing import Any
 
 from torch.utils.data import Subset, get_worker_info
 
+from .collate_cache import CachedCollate, CollateCode
 from .dataset_watch import CHECK_PERIOD_OVER_COST, DatasetWatch, are_handles, steady_digests
-from .fetching import FETCH_FIXES, FetchFix, add_fetch_fix, read_samples
-from .read_effects import file_version
+from .fetching import FETCH_FIXES, PLAIN_SEQUENCES, FetchFix, add_fetch_fix, read_samples
 from .read_stages import locate_sample
 from .sample_store import SampleStore, StoredSample, cache_room_bytes
-from .state import StateReader
 from .watched_read import WatchedReads, is_stored_as
 from .worker_copy import start_method, unpickled_contents
 
@@ -61,26 +61,37 @@ class SampleCache(FetchFix):
         self._names_in_code: set[str] = set()
         # The state that a spawned worker makes for itself, as the training process has it.
         self._unpickled: dict[str, int] = {}
+        self._collate_code: CollateCode | None = None
 
     def before_workers(self, loader: Any) -> None:
         dataset, before = loader.dataset, self._whole_state
+        if self._collate_code is None:
+            self._collate_code = CollateCode(loader.collate_fn)
+            self._names_in_code = set(self._collate_code.names)
+        if type(dataset) in PLAIN_SEQUENCES and not hasattr(self, "store"):
+            self._make_store(dataset)
+            self.store.skip_samples()
+        if hasattr(self, "store") and self.store.skips_samples:
+            return
         self.note_state(dataset)
         if loader.num_workers > 0 and start_method(loader) != "fork":
             self._unpickled = unpickled_contents({"dataset": dataset})
         if before is None:
-            collating = StateReader()
-            collating.read({"collate_fn": loader.collate_fn})
-            self._names_in_code = set(collating.members.names.lines)
             self._make_store(dataset)
         elif before != self._whole_state or self.store.length != len(dataset):
             self.empty(dataset, "the script keeps changing the data set")
         elif self.store.replaced > self.store.samples // 2:
             self.empty(dataset, "the data set's files keep changing")
         elif not self.store.samples and self.store.misses > 2 * len(dataset):
-            self.turn_off("no part of a sample can be kept")
+            if self.store.collated:
+                self.store.skip_samples()
+            else:
+                self.turn_off("no part of a sample can be kept")
 
     def after_unpickling(self, dataset: Any) -> None:
         """All processes fill and read one store, so all must have the same data set."""
+        if self.store.skips_samples:
+            return
         own = unpickled_contents({"dataset": dataset})
         if paths := [path for path, content in self._unpickled.items() if own.get(path) != content]:
             self.turn_off(f"`{paths[0]}` is not the same in a spawned worker")
@@ -88,8 +99,14 @@ class SampleCache(FetchFix):
         self.reads = WatchedReads(self._names_in_code)
 
     def adapt(self, fetcher: Any) -> None:
-        if self._whole_state is not None and fetcher.auto_collation:
+        if not (hasattr(self, "store") and fetcher.auto_collation):
+            return
+        if not self.store.skips_samples:
             fetcher.dataset = CachedDataset(fetcher.dataset, self)
+        if self.store.result_slots:
+            # A spawned worker has its own functions.
+            self._collate_code = self._collate_code or CollateCode(fetcher.collate_fn)
+            fetcher.collate_fn = CachedCollate(fetcher.collate_fn, self._collate_code, self)
 
     def note_state(self, dataset: Any) -> None:
         self._whole_state = steady_digests(self.state_reader.read({"dataset": dataset}, whole=True))
@@ -107,6 +124,7 @@ class SampleCache(FetchFix):
 
     def turn_off(self, why: str | None) -> None:
         super().turn_off(why)
+        self._collate_code = None
         vars(self).pop("store", None)
 
     def _make_store(self, dataset: Any) -> None:
@@ -114,7 +132,8 @@ class SampleCache(FetchFix):
         taken = sum(
             each.store.size_bytes for each in FETCH_FIXES.values() if hasattr(each, "store")
         )
-        self.store = SampleStore(len(dataset), cache_room_bytes(self._limit_bytes, taken))
+        room_bytes, code = cache_room_bytes(self._limit_bytes, taken), self._collate_code
+        self.store = SampleStore(len(dataset), room_bytes, bool(code and code.may_repeat_work))
         self._names_in_code.update(self.state_reader.members.names.lines)
         self.reads = WatchedReads(self._names_in_code)
         # Forked workers inherit the plan, and need not make it in each epoch.
@@ -136,8 +155,6 @@ class CachedDataset:
         while type(dataset) is Subset:
             dataset = dataset.dataset
         self._reads_together = callable(getattr(dataset, "__getitems__", None))
-        # The versions of the files that have been looked at for this batch.
-        self._versions: dict[str, Any] = {}
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -147,6 +164,10 @@ class CachedDataset:
 
     def __getitems__(self, indices: list[Any]) -> Any:
         cache = self._cache
+        if cache.is_active and cache.store.collated and cache.reads.are_trivial():
+            cache.store.skip_samples()
+        if cache.is_active and cache.store.skips_samples:
+            return read_samples(self.dataset, indices)
         if cache.is_active and (self._store() is not cache.store or self._watch.may_have_changed()):
             self._follow_changes()
         if not cache.is_active:
@@ -158,7 +179,6 @@ class CachedDataset:
         if not (are_numbers and 0 <= min(indices, default=-1) <= max(indices) < store.length):
             store.count(0, len(indices))
             return read_samples(self.dataset, indices)
-        self._versions = {}
         cache.reads.begin_batch()
         if self._reads_together:
             samples = self._read_together(indices, store, fresh)
@@ -173,7 +193,7 @@ class CachedDataset:
         cache, dataset, samples, hits = self._cache, self.dataset, [], 0
         compares = time.monotonic() >= self._comparison_due
         for index in indices:
-            stored = self._current(store.get(index)) if cache.is_active else None
+            stored = cache.reads.current(store.get(index)) if cache.is_active else None
             if stored is not None and compares:
                 began, compares = time.monotonic(), False
                 sample, is_same = cache.reads.read_and_compare(dataset, index, stored)
@@ -191,7 +211,7 @@ class CachedDataset:
 
     def _read_together(self, indices: list[Any], store: SampleStore, fresh: Any) -> Any:
         reads, dataset = self._cache.reads, self.dataset
-        before: list[Any] = [self._current(store.get(index)) for index in indices]
+        before: list[Any] = [reads.current(store.get(index)) for index in indices]
         if all(before) and time.monotonic() < self._comparison_due:
             store.count(len(indices), 0)
             return [reads.resume(dataset, *each) for each in zip(indices, before)]
@@ -210,19 +230,10 @@ class CachedDataset:
         fresh.update((index, stored) for index, stored in (new or {}).items() if stored)
         return samples
 
-    def _current(self, stored: StoredSample | None) -> StoredSample | None:
-        """The stored sample, or `None` if one of its files has changed."""
-        for path, version in stored.files.items() if stored else ():
-            if path not in self._versions:
-                self._versions[path] = file_version(path)
-            if self._versions[path] != version:
-                return None
-        return stored
-
     def _end_comparison(self, is_same: bool, stored: StoredSample, began: float) -> None:
         # The file may have changed during the read.
-        self._versions = {}
-        if not is_same and self._current(stored):
+        self._cache.reads.begin_batch()
+        if not is_same and self._cache.reads.current(stored):
             self._cache.turn_off("the data set now gives other samples")
         elif self._watch.may_have_changed():
             self._is_unchanged()

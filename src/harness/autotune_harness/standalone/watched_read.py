@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import pickle
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from .dataset_watch import DatasetWatch
-from .read_effects import ReadEffects, files_held_open
+from .read_effects import ReadEffects, file_version, files_held_open
 from .read_stages import Paused, ReadStages, locate_sample
 from .sample_bytes import same_samples, sample_to_bytes
 from .sample_store import StoredSample
@@ -20,6 +22,7 @@ WHOLE_SAMPLE = 0
 _REPEATED_READS = 3
 # Paths are followed until so many reads in a row have had no need of it.
 _FOLLOWED_READS = 4
+_TRIVIAL_READ_S = 50e-6
 # These functions map a file from compiled code, which the count of bytes read does not show.
 _FILE_MAPPERS = {"read_file", "read_image", "decode_image", "from_file", "safe_open", "memory_map"}
 # These methods make Pillow decode an image in another way, unless it is decoded already.
@@ -36,6 +39,8 @@ class ReadPlan:
         # The cuts whose values have differed in a second read.
         self.refused: set[int] = set()
         self.last_was_stored = False
+        # The least time for a second read that has needed no file.
+        self.quickest_s = math.inf
 
     def cuts_to_try(self) -> list[int]:
         """Trying every cut is slow, so that is done only while none is known to work."""
@@ -53,6 +58,8 @@ class WatchedReads:
         self._reads_to_follow = _FOLLOWED_READS
         self._plans: dict[int, ReadPlan] = {}
         self._open_files: dict[str, bool] | None = None
+        # The versions of the files that have been looked at for this batch.
+        self._versions: dict[str, Any] = {}
 
     def plan_of(self, dataset: Any) -> ReadPlan:
         if id(dataset) not in self._plans:
@@ -60,7 +67,27 @@ class WatchedReads:
         return self._plans[id(dataset)]
 
     def begin_batch(self) -> None:
-        self._open_files = None
+        self._open_files, self._versions = None, {}
+
+    def current(self, stored: StoredSample | None) -> StoredSample | None:
+        """The stored sample, or `None` if one of its files has changed."""
+        for path, version in stored.files.items() if stored else ():
+            if path not in self._versions:
+                self._versions[path] = file_version(path)
+            if self._versions[path] != version:
+                return None
+        return stored
+
+    def are_trivial(self) -> bool:
+        """Whether the samples so far came from memory about as quickly as from a cache."""
+        return all(plan.quickest_s < _TRIVIAL_READ_S for plan in self._plans.values())
+
+    def call(self, compute: Callable[[], Any], watch: DatasetWatch) -> Any:
+        """A call's result, and that as it can be stored if the call need not be repeated."""
+        with self._watching(watch) as effects:
+            value = compute()
+            is_steady = not effects.must_be_repeated()
+            return value, self._saved(value, WHOLE_SAMPLE, effects) if is_steady else None
 
     def resume(self, outer: Any, index: Any, stored: StoredSample) -> Any:
         """The sample, from what is stored of it."""
@@ -172,8 +199,10 @@ class WatchedReads:
         if not is_unchanged():
             return False
         with contextlib.suppress(Exception), watch.generators.as_in_another_epoch():
-            before = watch.generators.states()
+            before, began = watch.generators.states(), time.perf_counter()
             _, is_same = _read_up_to(stages, dataset, index, stored)
+            if not stored.files:
+                plan.quickest_s = min(plan.quickest_s, time.perf_counter() - began)
             if is_same and before == watch.generators.states():
                 plan.repeated[cut] += 1
                 return True

@@ -18,38 +18,48 @@ from ...standalone.sample_store import cache_room_bytes
 from ...standalone.state import StateReader
 from ...standalone.watched_read import WHOLE_SAMPLE
 from ..loader_fix import Saving, some_indices
+from . import collating
 
 # The estimate of the memory leaves room for samples that are larger than those seen.
 _HEADROOM = 1.5
 _FEWEST_SAMPLES, _MOST_SAMPLES, _ENOUGH_S = 3, 33, 0.2
-_TOO_LARGE = "it would not fit in the cache's memory limit"
+# A smaller part of the data is not worth the memory, which the files' page cache could use.
+_LEAST_KEPT_SHARE = 0.1
+_TOO_LARGE = "too little of it would fit in the cache's memory limit"
 
 
 def check(loader: Any, limit_bytes: int | None) -> Saving:
     """Changes the data set and the process, so it must run in a fork."""
-    dataset, cache = loader.dataset, SampleCache(limit_bytes)
+    # The samples are measured whatever the limit is.
+    dataset, cache = loader.dataset, SampleCache()
     # The result says why the cache has turned itself off.
     with contextlib.redirect_stderr(io.StringIO()):
         try:
             cache.before_workers(loader)
         except MemoryError:
             return Saving(_TOO_LARGE)
-        empty_bytes = cache.store.size_bytes
         become_worker(loader, 0, 1)
-        indices = _fill(CachedDataset(dataset, cache))
+        reader = CachedDataset(dataset, cache)
+        indices = _fill(reader)
+        in_collate = None
+        if cache.is_active and cache.store.result_slots:
+            in_collate = collating.check(loader, cache, reader, indices)
     if not cache.is_active:
         return Saving(cache.why_off)
-    if not (held := [index for index in indices if cache.store.get(index)]):
+    held = [] if cache.store.skips_samples else [*filter(cache.store.get, indices)]
+    parts = [in_collate] if in_collate and in_collate.saved_s > 0 else []
+    if held:
+        if (saved_s := _saved_s(dataset, cache, held)) is None:
+            return Saving("its samples differ from one reading to the next")
+        parts.append(Saving(None, saved_s, _what_is_kept(dataset, cache, held[-1])))
+    if not parts:
         return Saving(_TOO_LARGE if cache.store.is_full else "no part of a sample can be kept")
-    if (saved_s := _saved_s(dataset, cache, held)) is None:
-        return Saving("its samples differ from one reading to the next")
-    needed_bytes = empty_bytes + (cache.store.size_bytes - empty_bytes) * len(dataset) // len(held)
-    room_bytes = cache_room_bytes(limit_bytes)
-    saving = Saving(None, saved_s, _what_is_kept(dataset, cache, held[-1]), needed_bytes)
-    if needed_bytes > room_bytes:
+    saving = max(parts, key=lambda part: part.saved_s)
+    saving.saved_s = sum(part.saved_s for part in parts)
+    needed_bytes, room_bytes = cache.store.needed_bytes, cache_room_bytes(limit_bytes)
+    saving.memory_bytes = max(min(round(_HEADROOM * needed_bytes), room_bytes), needed_bytes)
+    if room_bytes < _LEAST_KEPT_SHARE * needed_bytes:
         saving.obstacle = _TOO_LARGE
-    else:
-        saving.memory_bytes = min(round(_HEADROOM * needed_bytes), room_bytes)
     return saving
 
 

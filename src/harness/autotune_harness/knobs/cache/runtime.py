@@ -28,7 +28,19 @@ def _cache_of(loader: Any) -> Any:
 def cached_share(loader: Any) -> float | None:
     """The share of its samples for which the loader's cache has room, once it holds some."""
     store = getattr(_cache_of(loader), "store", None)
-    return store.share_that_fits if store and store.samples else None
+    return store.share_that_fits if store and (store.samples or store.collated) else None
+
+
+def as_in_later_epochs(loader: Any) -> float | None:
+    """Lets a cache that cannot hold everything act as if it were full, and gives its share of hits.
+    `None` if repeating the batches that filled it is already true to the later epochs."""
+    if (share := cached_share(loader)) is None:
+        return None
+    store = _cache_of(loader).store
+    if share < 1:
+        store.stop_filling()
+    # A result of the collate function may be found only while its batch stays together.
+    return share if share < 1 or store.collated else None
 
 
 class Cache(LoaderFix):

@@ -1,0 +1,146 @@
+"""Keeps each text's tokens where a collate function tokenizes a whole batch in one call.
+
+It acts on `encode_batch` of the `tokenizers` library, which those of `transformers` call too. A
+text is stored without padding, and each batch is padded anew by the tokenizer's own settings.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from .call_state import key_of
+from .sample_bytes import comparable_bytes
+from .sample_store import StoredSample
+from .stored_encoding import Padding, StoredEncoding, encoding_to_bytes, inputs_to_tensors
+from .stored_results import BatchResults, ResultUse
+
+# Code that uses one of these names may hand an `Encoding` to compiled code, which needs a real one.
+NEEDS_REAL_ENCODINGS = {"Encoding", "post_process", "post_processor"}
+
+
+class CachedTokens:
+    """For one epoch in one process."""
+
+    def __init__(self, results: BatchResults, use: ResultUse) -> None:
+        self._results, self._use = results, use
+
+    @contextlib.contextmanager
+    def in_place(self) -> Iterator[None]:
+        """Other threads go on using the libraries' own methods."""
+        thread, replaced = threading.get_ident(), []
+
+        def replace(kind: Any, name: str, method: Any) -> None:
+            original = getattr(kind, name)
+
+            def call(*arguments: Any, **options: Any) -> Any:
+                if threading.get_ident() != thread or self._results.is_computing:
+                    return original(*arguments, **options)
+                return method(original, *arguments, **options)
+
+            setattr(kind, name, call)
+            replaced.append((kind, name, original))
+
+        base = sys.modules.get("transformers.tokenization_utils_base")
+        # A version of a library may lack one of these, or refuse to have it replaced.
+        with contextlib.suppress(AttributeError, TypeError):
+            if self._use.is_wanted:
+                replace(sys.modules["tokenizers"].Tokenizer, "encode_batch", self._encode)
+                if base is not None:
+                    replace(base.BatchEncoding, "convert_to_tensors", _convert_to_tensors)
+                replace(sys.modules["tokenizers"].Tokenizer, "encode_batch_fast", self._encode)
+        try:
+            yield
+        finally:
+            for kind, name, original in replaced:
+                setattr(kind, name, original)
+
+    def _encode(self, encode: Any, tokenizer: Any, input: Any, *rest: Any, **options: Any) -> Any:
+        def plainly(texts: Any) -> Any:
+            return encode(tokenizer, texts, *rest, **options)
+
+        results, digest = self._results, self._results.tokenizers.of(tokenizer)
+        if digest is None or type(input) not in (list, tuple) or not input:
+            return plainly(input)
+        settings = tokenizer.truncation, tokenizer.encode_special_tokens
+        start = key_of(ascii([digest, encode.__name__, settings, rest, options]).encode())
+        table = results.texts.table(results.store, start)
+        found = [table.get(each) if type(each) is str else None for each in input]
+        self._use.count_hits(len(found) - found.count(None))
+        try:
+            pairs = [known or self._find(start, text, table) for known, text in zip(found, input)]
+        except TypeError:
+            return plainly(input)
+        missing = [text for text, (_, content) in zip(input, pairs) if content is None]
+        with _without_padding(tokenizer) if missing else contextlib.nullcontext():
+            fresh = iter(plainly(missing) if missing else ())
+        encodings = [
+            self._keep(key, next(fresh)) if content is None else StoredEncoding(key, content)
+            for key, content in pairs
+        ]
+        if len(missing) < len(pairs) and self._use.is_comparison_due:
+            place = next(place for place, (_, content) in enumerate(pairs) if content is not None)
+            if not self._compare(tokenizer, plainly, input[place], encodings[place]):
+                return plainly(input)
+        return _padded(encodings, tokenizer.padding)
+
+    def _find(self, start: bytes, text: Any, table: dict[Any, Any]) -> tuple[bytes, Any]:
+        """The key of a text, a pair of texts or a list of words, and what is stored for it."""
+        is_text = type(text) is str
+        content = b"s" + text.encode(errors="surrogatepass") if is_text else comparable_bytes(text)
+        if content is None:
+            raise TypeError("the tokenizer's input has no key")
+        key = key_of(start + content)
+        if (stored := self._results.find(key, self._use)) is None:
+            return key, None
+        if is_text:
+            self._results.texts.add(table, text, (key, stored.content))
+        return key, stored.content
+
+    def _keep(self, key: bytes, real: Any) -> StoredEncoding:
+        has_room = self._results.has_room
+        content = encoding_to_bytes(real, with_state=has_room)
+        if has_room:
+            self._use.fresh[key] = StoredSample(0, {}, content)
+        return StoredEncoding(key, content, real)
+
+    def _compare(self, tokenizer: Any, plainly: Any, text: Any, stored: StoredEncoding) -> bool:
+        with self._use.comparing():
+            pair = plainly([text])[0], _padded([stored], tokenizer.padding)[0]
+            real, own = ([e.ids, e.type_ids, e.attention_mask, e.special_tokens_mask] for e in pair)
+        if real != own:
+            self._results.turn_off("the tokenizer now gives other tokens")
+        return real == own
+
+
+@contextlib.contextmanager
+def _without_padding(tokenizer: Any) -> Iterator[None]:
+    if (settings := tokenizer.padding) is not None:
+        tokenizer.no_padding()
+    try:
+        yield
+    finally:
+        if settings is not None:
+            tokenizer.enable_padding(**settings)
+
+
+def _padded(encodings: list[StoredEncoding], settings: Any) -> list[StoredEncoding]:
+    if settings is not None:
+        length, multiple = settings["length"], settings["pad_to_multiple_of"] or 1
+        if length is None:
+            length = max(each.unpadded_length() for each in encodings)
+        padding = Padding(length + -length % multiple, *map(settings.get, Padding._fields[1:]))
+        for each in encodings:
+            each.pad_as(padding)
+    return encodings
+
+
+def _convert_to_tensors(
+    convert: Any, batch: Any, tensor_type: Any = None, prepend_batch_axis: bool = False
+) -> Any:
+    if tensor_type == "pt" and not prepend_batch_axis:
+        inputs_to_tensors(batch.data, vars(batch).get("_encodings"))
+    return convert(batch, tensor_type, prepend_batch_axis)

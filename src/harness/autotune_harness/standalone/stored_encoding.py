@@ -1,0 +1,169 @@
+"""Stands in for the `Encoding` of a Hugging Face tokenizer, which takes long to unpickle."""
+
+from __future__ import annotations
+
+import array
+import marshal
+import pickle
+import sys
+import zlib
+from multiprocessing import reduction
+from typing import Any, NamedTuple
+
+import torch
+
+# The methods that change an `Encoding` in place.
+_EDITING_METHODS = {"pad", "truncate", "set_sequence_id"}
+# The field of an `Encoding` for each of a model's inputs.
+_FIELD_OF_INPUT = {
+    "input_ids": "ids",
+    "token_type_ids": "type_ids",
+    "attention_mask": "attention_mask",
+    "special_tokens_mask": "special_tokens_mask",
+}
+
+
+class Padding(NamedTuple):
+    """The arguments of `Encoding.pad`."""
+
+    length: int
+    direction: str
+    pad_id: int
+    pad_type_id: int
+    pad_token: str
+
+
+def encoding_to_bytes(encoding: Any, with_state: bool) -> bytes:
+    """Of an encoding that is not padded. The state has all the rest, such as the offsets."""
+    names = "ids", "type_ids", "special_tokens_mask"
+    record: dict[str, Any] = {name: _packed(getattr(encoding, name)) for name in names}
+    record.update(attention_mask=b"\x01" * len(encoding), n_sequences=encoding.n_sequences)
+    record.update(state=zlib.compress(encoding.__getstate__(), 1) if with_state else None)
+    return marshal.dumps(record)
+
+
+def _packed(values: list[int]) -> bytes:
+    """Takes one byte for each value where that is enough, and else four."""
+    return bytes(values) if max(values, default=0) < 256 else array.array("i", values).tobytes()
+
+
+def _listed_field(name: str) -> Any:
+    return property(lambda own: own.listed(name).copy() if own.key else getattr(own.real(), name))
+
+
+class StoredEncoding:
+    """Gives the usual fields from their bytes, and makes the real `Encoding` for anything else."""
+
+    padding: Padding | None = None
+    _record: Any = None
+    _lists: Any = None
+    _is_padded = False
+    ids, type_ids, attention_mask, special_tokens_mask = map(
+        _listed_field, _FIELD_OF_INPUT.values()
+    )
+
+    def __init__(self, key: bytes | None, content: Any, real: Any = None) -> None:
+        """`key` tells this encoding from all others with the same padding, until it is edited.
+        `content` is from `encoding_to_bytes`, and needs no state if `real` is given."""
+        self.key, self._content, self._real = key, content, real
+
+    def __len__(self) -> int:
+        if self.key is None:
+            return len(self.real())
+        return max(self.unpadded_length(), self.padding.length if self.padding else 0)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if name in _EDITING_METHODS:
+            self.key = None
+        is_stored = self.key is not None and name == "n_sequences"
+        return self._loaded()[name] if is_stored else getattr(self.real(), name)
+
+    def __repr__(self) -> str:
+        return repr(self.real())
+
+    def __reduce__(self) -> Any:
+        return pickle.loads, (pickle.dumps(self.real()),)
+
+    def pad_as(self, padding: Padding) -> None:
+        """Before the encoding is handed to the script."""
+        self.padding, self._lists = padding, None
+
+    def unpadded_length(self) -> int:
+        return len(self._loaded()["attention_mask"])
+
+    def real(self) -> Any:
+        if self._real is None:
+            kind = sys.modules["tokenizers"].Encoding
+            self._real = kind.__new__(kind)
+            self._real.__setstate__(zlib.decompress(self._loaded()["state"]))
+        if self.padding and not self._is_padded:
+            options = self.padding._asdict()
+            self._real.pad(options.pop("length"), **options)
+            self._is_padded = True
+        return self._real
+
+    def listed(self, name: str) -> Any:
+        """A field as a list, which the caller must not change."""
+        lists = self._lists = self._lists or {}
+        if name not in lists:
+            values = self._padded(name)
+            lists[name] = values.tolist(), values
+        return lists[name][0]
+
+    def packed(self, name: str) -> Any:
+        """A field as an `array`, if it has been listed."""
+        return self._lists[name][1]
+
+    def for_another_process(self) -> Any:
+        if self.key is None or self._loaded()["state"] is None:
+            return self.__reduce__()
+        return _received_encoding, (self.key, bytes(self._content), self.padding)
+
+    def _padded(self, name: str) -> Any:
+        record, padding = self._loaded(), self.padding
+        count = len(record["attention_mask"])
+        values = array.array("B" if len(record[name]) == count else "i", record[name])
+        if padding is None or padding.length <= count:
+            return values
+        fills = {"ids": padding.pad_id, "type_ids": padding.pad_type_id, "special_tokens_mask": 1}
+        if (fill := fills.get(name, 0)) > 255 and values.typecode == "B":
+            values = array.array("i", values)
+        margin = array.array(values.typecode, [fill]) * (padding.length - count)
+        return margin + values if padding.direction == "left" else values + margin
+
+    def _loaded(self) -> Any:
+        if self._record is None:
+            self._record = marshal.loads(self._content)
+        return self._record
+
+
+def _received_encoding(key: bytes, content: bytes, padding: Padding | None) -> StoredEncoding:
+    encoding = StoredEncoding(key, content)
+    encoding.padding = padding
+    return encoding
+
+
+# A worker sends its batch on without making the real encodings.
+reduction.ForkingPickler.register(StoredEncoding, StoredEncoding.for_another_process)
+
+
+def inputs_to_tensors(inputs: dict[str, Any], encodings: Any) -> None:
+    """Does what `torch.tensor` would, but far faster, for the inputs that are still just the fields
+    of these encodings."""
+    are_stored = type(encodings) is list and all(type(e) is StoredEncoding for e in encodings)
+    if not (are_stored and all(each.key for each in encodings)):
+        return
+    for name, field in _FIELD_OF_INPUT.items():
+        rows: Any = inputs.get(name)
+        is_field = type(rows) is list and rows == [each.listed(field) for each in encodings]
+        if is_field and len(set(map(len, rows))) == 1 and rows[0]:
+            inputs[name] = _stacked([each.packed(field) for each in encodings])
+
+
+def _stacked(rows: list[Any]) -> torch.Tensor:
+    if is_wide := any(row.typecode == "i" for row in rows):
+        rows = [row if row.typecode == "i" else array.array("i", row) for row in rows]
+    flat = torch.frombuffer(bytearray().join(rows), dtype=torch.int32 if is_wide else torch.uint8)
+    return torch.empty(len(rows), len(rows[0]), dtype=torch.int64).copy_(flat.view(len(rows), -1))
