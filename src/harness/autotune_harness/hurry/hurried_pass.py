@@ -57,7 +57,7 @@ class HurriedPass:
             return self.skips and wants_skip() and self.shortcuts.take(SKIP_MODEL)
 
         def skip(route: Route) -> None:
-            route.wrap("skipping", SkippedModel(route, bool(loop.optimizers), may_skip), patches)
+            route.wrap("skipping", SkippedModel(route, loop.optimizers, may_skip), patches)
 
         loop.models.for_each(skip, patches)
         if self.skips:

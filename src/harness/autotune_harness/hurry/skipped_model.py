@@ -10,6 +10,7 @@ import torch
 from ..base.monkey_patches import Call
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
+from ..loop.optimizers import Optimizers
 from ..loop.route import Route
 from ..pytorch import tensors
 from ..standalone.accumulation import UNWATCHED_GRADIENT
@@ -24,11 +25,14 @@ class SkippedModel:
     """A wrapper for a `Route`. The output depends on one weight, so the backward pass and the
     optimizer still have something to do. `may_skip` is asked before each call that could be."""
 
-    def __init__(self, route: Route, has_optimizer: bool, may_skip: Callable[[], bool]) -> None:
+    def __init__(self, route: Route, optimizers: Optimizers, may_skip: Callable[[], bool]) -> None:
         self._module, self._may_skip = route.module, may_skip
         trained = [weight for weight in route.module.parameters() if weight.requires_grad]
+        # A weight that no optimizer has may be frozen later.
+        owned = set(map(id, optimizers.weights()))
+        smallest = min(trained, key=lambda each: (id(each) not in owned, each.numel()))
         # An optimizer passes over a weight with no gradient, and an update by hand would not.
-        self._weights = [min(trained, key=torch.numel)] if has_optimizer else trained
+        self._weights = [smallest] if optimizers else trained
         # The model's outputs, by the shapes of its inputs.
         self._outputs: dict[tuple[Any, ...], Any] = {}
 
