@@ -54,6 +54,9 @@ def test_the_baseline_is_read_from_the_script(run, server):
         "cleanup_every_step": True,
         "detect_anomaly": False,
         "merge_param_groups": False,
+        "gradient_checkpointing": True,
+        "freeze_untrained": False,
+        "fused_attention": False,
         "merge_micro_batches": False,
         "ddp_no_sync": False,
     }

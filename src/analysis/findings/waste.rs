@@ -127,12 +127,16 @@ fn wording(fault: &NeedlessWork) -> (&'static str, String, String) {
         WasteKind::GradientCheckpointing => (
             "needless-checkpointing",
             format!("Gradient checkpointing{at} runs {detail} again in each backward pass, to save memory."),
-            "Turn it off where the longest batch then still fits.",
+            "Turn it off where the longest batch then still fits, and the recomputed layers keep no statistics, as \
+             BatchNorm does.",
         ),
         WasteKind::FreezeUntrained => (
             "unused-gradients",
-            format!("The backward pass computes gradients for {detail}, which no optimizer updates{at}."),
-            "Call `requires_grad_(False)` on those weights.",
+            format!(
+                "The backward pass computes gradients that the optimizer{at} does not use, for {detail}."
+            ),
+            "Call `requires_grad_(False)` on those weights for as long as nothing trains them, or reads or clips \
+             their gradients.",
         ),
         WasteKind::FusedAttention => (
             "eager-attention",

@@ -9,6 +9,7 @@ import torch
 
 from ..base.monkey_patches import Call, MonkeyPatches
 from ..knobs.active import ActiveKnobs
+from ..knobs.fused_attention.runtime import fusers
 from ..loop.hooks import LoopHooks
 from ..loop.listener import Listener
 from ..loop.optimizers import is_fused
@@ -16,13 +17,14 @@ from ..loop.route import Route
 from ..protocol.trial import Rounding
 from ..pytorch import errors
 from ..reporting.reporter import Reporter
-from . import compiled, value_range
+from . import attention, compiled, value_range
 from .fused import UpdateCheck
 from .model_call import ModelCall
 from .precision import PrecisionCheck
 from .targets import TargetWatch
 
 PRECISION, COMPILE, FUSED = "precision", "compile", "fused_optimizer"
+ATTENTION = "fused_attention"
 
 
 class RoundingCheck(Listener):
@@ -49,6 +51,10 @@ class RoundingCheck(Listener):
         self._has_news, self._took_s = False, dict.fromkeys(self._asked, 0.0)
         if PRECISION in self._asked or COMPILE in self._asked:
             loop.models.for_each(self._wait_for_call, patches)
+        # The classes of the attention layers that have been checked.
+        self._layers: set[type] = set()
+        for fuser in fusers() if ATTENTION in self._asked else ():
+            patches.wrap(fuser, "fused", self._check_attention)
         loop.subscribe(self, patches)
 
     def before_backward(self) -> None:
@@ -59,7 +65,7 @@ class RoundingCheck(Listener):
         if latest is not None and latest.is_cured and self._targets.furthest is not None:
             latest.check_targets(self._targets.furthest)
         self._has_news, self._targets.furthest = False, None
-        for knob in self._asked.keys() - {FUSED}:
+        for knob in self._asked.keys() - {FUSED, ATTENTION}:
             self._report(knob)
 
     def before_update(self, optimizer: Any) -> None:
@@ -77,6 +83,17 @@ class RoundingCheck(Listener):
             if update is not None:
                 self._harms[FUSED] = self._harms.get(FUSED) or update.harm()
             self._report(FUSED)
+
+    def _check_attention(
+        self, fused: Call, eager: Call, layer: Any, inputs: tuple[Any, ...], /, **options: Any
+    ) -> Any:
+        if type(layer) not in self._layers:
+            self._layers.add(type(layer))
+            with self._checking(ATTENTION):
+                harm = attention.harm(fused, eager, layer, inputs, options)
+                self._harms[ATTENTION] = self._harms.get(ATTENTION) or harm
+            self._report(ATTENTION)
+        return fused(eager, layer, inputs, **options)
 
     def _wait_for_call(self, route: Route) -> None:
         once = self._patches.part("the check of rounding")

@@ -95,6 +95,9 @@ class GradientWatch:
     def __init__(self, weights: Iterable[torch.Tensor], on_use: Callable[[], None]) -> None:
         self.weight_ids, self.on_use = set(map(id, weights)), on_use
 
+    def before_use(self, weight: torch.Tensor, is_read: bool) -> None:
+        self.on_use()
+
     def start(self) -> None:
         if not _gradient_watches:
             parameter_class: Any = nn.Parameter
@@ -115,7 +118,7 @@ _gradient_watches: list[GradientWatch] = []
 def _use_gradient(access: Callable[..., Any], weight: torch.Tensor, *value: Any) -> Any:
     for watch in list(_gradient_watches):
         if id(weight) in watch.weight_ids:
-            watch.on_use()
+            watch.before_use(weight, access == UNWATCHED_GRADIENT.__get__)
     return access(weight, *value)
 
 

@@ -1,0 +1,11 @@
+"""Calls `freeze_untrained_weights` at the top of the script."""
+
+from typing import Any
+
+from ...patch.editor import Editor
+from ..fix_edit import call_at_top
+
+
+def edit(editor: Editor, _knob: str, value: Any) -> None:
+    if value:
+        call_at_top(editor, "unused_gradients", "freeze_untrained_weights")
