@@ -16,7 +16,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,10 +30,10 @@ def plain(script: Path, workers: int) -> list[str]:
     return [sys.executable, str(script), "--workers", str(workers)]
 
 
-def epoch_rate(command: Sequence[str], give_up_s: float = 900) -> float:
+def epoch_rate(command: Sequence[str], give_up_s: float = 900, skips_first: bool = False) -> float:
     """The rate over whole epochs after the first, or 0 if an epoch is not done in `give_up_s`.
 
-    A first epoch that is long enough to hide its start-up counts instead.
+    A first epoch that is long enough to hide its start-up counts instead, unless `skips_first`.
     """
     lines: queue.Queue[str] = queue.Queue()
     with tempfile.TemporaryDirectory() as folder:
@@ -54,7 +54,7 @@ def epoch_rate(command: Sequence[str], give_up_s: float = 900) -> float:
 
         threading.Thread(target=read, daemon=True).start()
         try:
-            return _collect(lines, give_up_s)
+            return _collect(lines, give_up_s, skips_first)
         except queue.Empty:
             return 0.0
         finally:
@@ -62,7 +62,7 @@ def epoch_rate(command: Sequence[str], give_up_s: float = 900) -> float:
             process.wait()
 
 
-def _collect(lines: queue.Queue[str], give_up_s: float) -> float:
+def _collect(lines: queue.Queue[str], give_up_s: float, skips_first: bool) -> float:
     rates: list[float] = []
     launched = first_done = time.monotonic()
     while line := lines.get(timeout=give_up_s):
@@ -70,7 +70,7 @@ def _collect(lines: queue.Queue[str], give_up_s: float) -> float:
             rates.append(float(found[1]))
             if len(rates) == 1:
                 first_done = time.monotonic()
-                if first_done - launched > 3 * TIMED_S:
+                if first_done - launched > 3 * TIMED_S and not skips_first:
                     return rates[0]
             elif time.monotonic() - first_done >= TIMED_S:
                 return statistics.harmonic_mean(rates[1:])
@@ -88,12 +88,12 @@ def screen(commands: dict[str, list[str]]) -> dict[str, float]:
     return rates
 
 
-def interleave(commands: dict[str, list[str]]) -> dict[str, float]:
+def interleave(commands: dict[str, list[str]], skips_first: bool = False) -> dict[str, float]:
     """Each command's mean rate, over rounds of alternating order."""
     rates: dict[str, list[float]] = {name: [] for name in commands}
     for repeat in range(REPEATS):
         for name in list(commands)[:: -1 if repeat % 2 else 1]:
-            rates[name].append(epoch_rate(commands[name]))
+            rates[name].append(epoch_rate(commands[name], skips_first=skips_first))
     return {name: statistics.mean(values) for name, values in rates.items()}
 
 
@@ -103,14 +103,20 @@ class Sweep(NamedTuple):
 
 
 def tune(
-    autotune: Path, script: Path, out: Path, *flags: str, arguments: Sequence[str] = ()
+    autotune: Path,
+    script: Path,
+    out: Path,
+    *flags: str,
+    arguments: Sequence[str] = (),
+    launcher: Sequence[str] = (sys.executable,),
+    variables: Mapping[str, str] | None = None,
 ) -> Sweep:
     """A default `tune`, with a cold compiler cache."""
-    command = [autotune, "tune", "--quiet", *flags, "--out", out, "--", sys.executable, script]
+    command = [autotune, "tune", "--quiet", *flags, "--out", out, "--", *launcher, script]
     command += arguments
     with tempfile.TemporaryDirectory() as cache:
         began = time.monotonic()
-        environment = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": cache}
+        environment = {**os.environ, **(variables or {}), "TORCHINDUCTOR_CACHE_DIR": cache}
         process = subprocess.run(
             list(map(str, command)), cwd=out.parent, env=environment, stdout=subprocess.DEVNULL
         )

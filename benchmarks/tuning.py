@@ -8,6 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import waste
+
 WORKLOADS = Path(__file__).with_name("workloads")
 LOADER_BOUND = ["slow_storage.py", "photos_starved.py"]
 FIVE = [*LOADER_BOUND, "small_table.py", "ragged_text.py", "photos_cnn.py"]
@@ -21,7 +23,7 @@ DEFAULT_SCRIPTS = {
     "diagnoses": FIVE,
     "growth": ["slow_start.py"],
     "grids": FIVE,
-    "waste": ["wasteful.py"],
+    "waste": ["wasteful.py", *dict.fromkeys(case.workload for case in waste.CASES)],
     "promises": [
         "../../tests/scripts/late.py",
         *LOADER_BOUND,

@@ -1,12 +1,15 @@
-"""Checks the costly line of each kind of needless work, and `run` against the fix by hand."""
+"""Checks the costly line of each kind of needless work, and each fix against the fix by hand or
+against the plain script."""
 
 from __future__ import annotations
 
 import json
+import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import epochs
 
@@ -17,10 +20,67 @@ MIXED = ("anomaly", "groups")
 LEAST_OF_FIXED, MOST_SHARE_ERROR = 0.8, 0.1
 
 
+class Case(NamedTuple):
+    """A run of a workload that is tuned, patched and then timed beyond its first epoch."""
+
+    workload: str
+    arguments: str
+    # The target as a multiple of the plain rate. Without one, it is `LEAST_OF_FIXED` of the rate
+    # with `--fixed`.
+    least_gain: float | None = None
+    launcher: Sequence[str] = (sys.executable,)
+    # Environment variables for `tune`.
+    variables: dict[str, str] | None = None
+
+
+CASES = [
+    Case("wasteful_model.py", "checkpoints"),
+    Case("wasteful_model.py", "unfrozen"),
+    Case("wasteful_model.py", "attention"),
+]
+
+
 def run(autotune: Path, scripts: list[Path], scratch: Path) -> bool:
-    (script,) = scripts
-    met = [check(autotune, script, kind, scratch / kind) for kind in (*WITH_A_FIX, *ADVICE_ONLY)]
+    met = []
+    for script in scripts:
+        cases = [each for each in CASES if each.workload == script.name]
+        for number, case in enumerate(cases):
+            met.append(check_patch(autotune, script, case, scratch / f"{script.stem}-{number}"))
+        for kind in () if cases else (*WITH_A_FIX, *ADVICE_ONLY):
+            met.append(check(autotune, script, kind, scratch / kind))
     return all(met)
+
+
+def check_patch(autotune: Path, script: Path, case: Case, folder: Path) -> bool:
+    patched, arguments = (
+        shutil.copytree(script.parent, folder) / script.name,
+        case.arguments.split(),
+    )
+    summary = epochs.tune(
+        autotune,
+        patched,
+        folder / "results",
+        arguments=arguments,
+        launcher=case.launcher,
+        variables=case.variables,
+    ).summary
+    plain = [*case.launcher, str(script), *arguments]
+    commands = {"patched": plain, "rival": plain if case.least_gain else [*plain, "--fixed"]}
+    if summary["adoption"]:
+        subprocess.check_output([autotune, "apply", folder / "results"], cwd=folder)
+        commands["patched"] = summary["adoption"]["command"]
+    rates = epochs.interleave(commands, skips_first=True)
+    ratio = rates["patched"] / rates["rival"]
+    met = ratio >= (case.least_gain or LEAST_OF_FIXED)
+    settings = [f"{name}={value}" for name, value in (case.variables or {}).items()]
+    print(
+        f"{' '.join([*settings, script.name, *arguments])}:",
+        f"{epochs.changes(summary['best_same_recipe'])} ran at {ratio:.2f} times the rate",
+        f"{'of the plain script' if case.least_gain else 'of the fix by hand'};",
+        "met" if met else "MISSED",
+        flush=True,
+    )
+    return met
 
 
 def summary_of(autotune: Path, script: Path, kind: str, out: Path) -> Any:
