@@ -1,0 +1,117 @@
+"""Makes a DataLoader's pictures with less work: the same crops and flips, and the same pixels up to
+rounding. Indexing a data set directly is not affected.
+
+A large JPEG is decoded at a reduced scale where it is shrunk anyway, torch's resizer stands in for
+Pillow's, and pictures stay bytes until a whole batch is converted. Now and then a picture is
+compared with Pillow's own, and if they are too far apart the loader goes back to that.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from torch.utils.data import DataLoader, get_worker_info
+
+from .fast_resize import squared_error
+from .fetching import FETCH_FIXES, FetchFix, add_fetch_fix, fetch_obstacle
+from .generators import SavedGenerators
+from .nested_tensors import convert_tensors
+from .pending_floats import for_training, keep_pending_in_loaders
+from .picture_hooks import PictureHooks
+from .shared_bytes import SharedBytes
+
+# The most by which resized pictures may differ from Pillow's: the RMS, in levels out of 255.
+_MOST_PIXEL_ERROR = 3.0
+# One finely patterned photo is no reason to stop, so that error is a moving average.
+_WEIGHT_OF_A_PICTURE = 0.2
+# Comparing pictures takes one part in so many of the time.
+_COMPARISON_PERIOD_OVER_COST = 200
+# The hooks are the whole process's, so one thread at a time has them.
+_HOOKS_IN_USE = threading.Lock()
+
+
+@functools.cache
+def speed_up_images() -> None:
+    """Applies to every DataLoader of this process that picks its samples by index."""
+    loader_class: Any = DataLoader
+    start_epoch = loader_class._get_iterator
+
+    @functools.wraps(start_epoch)
+    def start(loader: Any) -> Any:
+        add_fast_images(loader)
+        return start_epoch(loader)
+
+    loader_class._get_iterator = start
+
+
+def add_fast_images(loader: Any) -> None:
+    if fetch_obstacle(loader) is None and fast_images_of(loader) is None:
+        add_fetch_fix(loader, FastImages())
+
+
+def fast_images_of(loader: Any) -> FastImages | None:
+    return FETCH_FIXES.get((FastImages, id(getattr(loader, "dataset", None))))
+
+
+class FastImages(FetchFix):
+    name = "the faster image pipeline"
+    sent = (*FetchFix.sent, "_comparisons")
+    makes_batches = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        # For all workers together: when the next comparison is due, and the mean squared error.
+        self._comparisons = SharedBytes(16)
+        # Other batches, which may hold long lists, are not searched for pending floats.
+        self._defers_floats = False
+
+    def before_workers(self, loader: Any) -> None:
+        """There is nothing to prepare, since nothing is kept from one batch to the next."""
+
+    def adapt(self, fetcher: Any) -> None:
+        keep_pending_in_loaders()
+        hooks = PictureHooks(self.compare_when_due, fetcher.collate_fn)
+        # A fetcher that referred to itself would keep its data set alive until the next collection.
+        fetcher.fetch = functools.partial(self.fetch, hooks, copy.copy(fetcher).fetch)
+
+    def fetch(self, hooks: PictureHooks, fetch_plainly: Callable[[Any], Any], indices: Any) -> Any:
+        """A batch that fails is read again without the hooks. The script then meets a bad file at
+        the line where it is prepared for one."""
+        if not self.is_active or not _HOOKS_IN_USE.acquire(blocking=False):
+            return fetch_plainly(indices)
+        generators, failure = SavedGenerators(), None
+        try:
+            with hooks.installed():
+                batch = fetch_plainly(indices)
+                self._defers_floats |= "convert" in hooks.done
+                if self._defers_floats and get_worker_info() is None:
+                    batch = convert_tensors(batch, for_training)
+            if not hooks.has_bad_file:
+                return batch
+        except Exception as error:
+            if not (hooks.done or hooks.has_bad_file):
+                raise
+            failure = repr(error)
+        finally:
+            _HOOKS_IN_USE.release()
+        generators.restore()
+        batch = fetch_plainly(indices)
+        if not hooks.has_bad_file:
+            self.turn_off(f"a batch failed with it ({failure})")
+        return batch
+
+    def compare_when_due(self, quickly: Callable[[], Any], exactly: Callable[[], Any]) -> None:
+        began, figures = time.monotonic(), self._comparisons.view.cast("d")
+        if began < figures[0]:
+            return
+        # Other workers need not compare in the meantime.
+        figures[0] = began + 1
+        figures[1] += _WEIGHT_OF_A_PICTURE * (squared_error(quickly(), exactly()) - figures[1])
+        figures[0] = began + _COMPARISON_PERIOD_OVER_COST * (time.monotonic() - began)
+        if figures[1] > _MOST_PIXEL_ERROR**2:
+            self.turn_off("its pictures differ from Pillow's by more than rounding")
