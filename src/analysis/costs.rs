@@ -25,7 +25,7 @@ impl Costs {
 pub(super) struct Filling {
     cost: OneOffCost,
     pub bytes: u64,
-    /// The time to fill in one sample, with one worker on each rank.
+    /// What filling adds to the mean sample, with one worker on each rank.
     sample_s: f64,
     /// More workers would only take turns on the cores.
     useful_workers: f64,
@@ -40,9 +40,9 @@ impl Filling {
         let fillings = found.waste.iter().filter_map(|waste| {
             Some(Self {
                 cost: knob::one_off_cost(waste.kind.fix()?.0).filter(|cost| cost.fills_memory)?,
-                bytes: waste.memory_bytes * ranks,
+                bytes: waste.memory_bytes.min(waste.limit_bytes) * ranks,
                 // Each rank has to read every sample once, which takes it as many epochs as there are ranks.
-                sample_s: waste.step_s? / inspected.samples_per_step()? * ranks as f64,
+                sample_s: waste.kept_share() * waste.step_s? / inspected.samples_per_step()? * ranks as f64,
                 useful_workers: (cores as f64 / ranks as f64 / computing).max(1.0),
             })
         });

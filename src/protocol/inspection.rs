@@ -67,6 +67,17 @@ pub struct Waste {
     pub limit_bytes: u64,
 }
 
+impl Waste {
+    /// The share of the samples for which a cache has room.
+    pub fn kept_share(&self) -> f64 {
+        if self.memory_bytes > self.limit_bytes {
+            self.limit_bytes as f64 / self.memory_bytes as f64
+        } else {
+            1.0
+        }
+    }
+}
+
 /// A kind of needless work. A kind that has a fix is named after that knob.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from autotune_harness.knobs.cache.size import share_that_fits
 from autotune_harness.patch import joined_modules
 from tokenizers import Encoding, Tokenizer, models, pre_tokenizers, processors, trainers
 from torch.nn.utils.rnn import pad_sequence
@@ -25,6 +26,7 @@ from torch.utils.data import DataLoader, Dataset
 # The cache reads bytecode and syntax trees, which differ between versions of Python.
 pytestmark = pytest.mark.newest_python
 
+MODULES = {"sample_cache", "cached_sites", "cached_tokens"}
 LENGTH, EPOCHS = 64, 6
 _SOURCE = random.Random(0)
 WORDS = ["".join(_SOURCE.choices("abcdefghijklmnop", k=_SOURCE.randint(2, 7))) for _ in range(500)]
@@ -38,12 +40,13 @@ SHIFT = 0
 @pytest.fixture(scope="module")
 def fixes(tmp_path_factory):
     path = tmp_path_factory.mktemp("project") / "autotune_fixes.py"
-    path.write_text(joined_modules.join({"sample_cache"}))
+    path.write_text(joined_modules.join(MODULES))
     spec = importlib.util.spec_from_file_location(path.stem, path)
     module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     # Nothing is decided by the clock, so the counts of calls do not depend on the machine.
-    module.CHECK_PERIOD_OVER_COST, module._TRIVIAL_READ_S = 1e9, 1e9
+    module.CHECK_PERIOD_OVER_COST = module._RESULT_CHECK_PERIOD_OVER_COST = 1e9
+    module._TRIVIAL_READ_S = 1e9
     module._LEAST_CALL_S = module._LEAST_SPEEDUP = 0
     # The checks would outweigh a data set as small as these.
     module._REPEATED_CALLS = 4
@@ -54,6 +57,16 @@ def fixes(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def no_earlier_cache(fixes):
     fixes.FETCH_FIXES.clear()
+
+
+def cached(fixes, loader, limit_bytes=None):
+    for add in (fixes.cache_samples, fixes.cache_tokens, fixes.cache_collate_calls):
+        add(loader, limit_bytes)
+    return loader
+
+
+def collate_cache(fixes, loader):
+    return fixes.FETCH_FIXES[fixes.CollateCache, id(loader.dataset)]
 
 
 def encode(text):
@@ -100,7 +113,8 @@ def compare(fixes, monkeypatch):
             collate, seen = make(), []
             loader = DataLoader(data, 8, shuffle=True, collate_fn=collate, **options)
             if is_cached:
-                compare.cache = fixes.cache_of(fixes.cache_samples(loader, limit_bytes))
+                compare.cache = collate_cache(fixes, cached(fixes, loader, limit_bytes))
+                compare.samples = fixes.cache_of(loader)
             os.lseek(COUNTER, 0, os.SEEK_SET)
             for epoch in range(EPOCHS):
                 for step, batch in enumerate(loader):
@@ -109,8 +123,8 @@ def compare(fixes, monkeypatch):
                         at_step(collate, (epoch, step))
             calls = os.lseek(COUNTER, 0, os.SEEK_CUR)
             runs.append(([seen, digest(getattr(collate, "log", None))], calls))
-        (plain, plain_calls), (cached, calls) = runs
-        assert cached == plain
+        (plain, plain_calls), (with_cache, calls) = runs
+        assert with_cache == plain
         assert Tokenizer.encode_batch is counted
         return calls / max(plain_calls, 1)
 
@@ -261,7 +275,7 @@ def test_the_steady_field_of_a_random_sample_is_enough(compare):
 
 def test_texts_that_are_in_memory_already_are_not_stored_as_samples(compare):
     assert compare(lambda: in_a_loop, torch.utils.data.Subset(ROWS, range(LENGTH))) < 0.35
-    assert compare.cache.store.samples == 8
+    assert not compare.samples.is_active and compare.samples.why_off is None
 
 
 class GrowsVocabulary(Collator):
@@ -377,7 +391,7 @@ def test_random_numbers_that_no_generator_shows_are_not_kept(fixes):
     def collate(batch):
         return [hash((text, time.perf_counter_ns())) for text, _ in batch]
 
-    loader = fixes.cache_samples(DataLoader(ROWS, 8, collate_fn=collate))
+    loader = cached(fixes, DataLoader(ROWS, 8, collate_fn=collate))
     assert len({each for _ in range(3) for batch in loader for each in batch}) == 3 * LENGTH
 
 
@@ -416,7 +430,7 @@ def test_a_result_is_computed_again_once_its_file_changes(compare, tmp_path):
 
 def test_an_error_has_the_users_line_and_the_functions_are_left_as_they_were(fixes):
     code = in_a_loop.__code__
-    loader = fixes.cache_samples(DataLoader([*ROWS[:12], (None, 0)], 8, collate_fn=in_a_loop))
+    loader = cached(fixes, DataLoader([*ROWS[:12], (None, 0)], 8, collate_fn=in_a_loop))
     with pytest.raises(TypeError) as error:
         list(loader)
     lines = [str(each.statement) for each in error.traceback if each.name == "in_a_loop"]
@@ -425,9 +439,9 @@ def test_an_error_has_the_users_line_and_the_functions_are_left_as_they_were(fix
 
 
 def test_a_list_that_the_script_has_dropped_loses_its_cache(fixes):
-    loader = fixes.cache_samples(DataLoader(list(ROWS), 8, collate_fn=in_a_loop))
+    loader = cached(fixes, DataLoader(list(ROWS), 8, collate_fn=in_a_loop))
     list(loader)
-    key = fixes.SampleCache, id(loader.dataset)
+    key = fixes.CollateCache, id(loader.dataset)
     list(DataLoader(ROWS, 8))
     assert key in fixes.FETCH_FIXES
     del loader
@@ -457,6 +471,7 @@ class Tokenizes:
         self.tokenizer = transformers.PreTrainedTokenizerFast(
             tokenizer_object=self.backend, pad_token="_", mask_token="#", **settings
         )
+        self.length = 8
         self.masking = transformers.DataCollatorForLanguageModeling(self.tokenizer)
 
     def __call__(self, batch):
@@ -534,7 +549,7 @@ def test_a_workers_batch_keeps_its_encodings(compare, persistent):
 
 
 def test_a_batch_that_is_saved_holds_real_encodings(fixes):
-    loader = fixes.cache_samples(DataLoader(ROWS, 8, collate_fn=Tokenizes(with_masking)))
+    loader = cached(fixes, DataLoader(ROWS, 8, collate_fn=Tokenizes(with_masking)))
     batch = [*loader, *loader][-1]
     assert b"autotune" not in (saved := pickle.dumps(batch))
     assert digest(pickle.loads(saved).encodings) == digest(batch.encodings)
@@ -550,6 +565,50 @@ def test_a_change_to_the_tokenizer_reaches_the_next_batch(compare, case):
     assert compare(lambda: Tokenizes(TOKENIZING[case]), at_step=change) < 0.55
 
 
+def with_collator(make):
+    def work(own, texts):
+        rows = own.tokenizer(texts, truncation=True, max_length=own.length)
+        return make(own.tokenizer)([{"input_ids": ids, "labels": ids} for ids in rows["input_ids"]])
+
+    return work
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        with_collator(transformers.DataCollatorForSeq2Seq),
+        lambda own, texts: own.masking(
+            [own.tokenizer(text, truncation=True, max_length=own.length) for text in texts]
+        ),
+    ],
+)
+def test_a_length_that_grows_in_a_late_epoch_reaches_the_librarys_collators(compare, work):
+    def grow(own, place):
+        own.length = 20 if place >= (2, 3) else 8
+
+    assert compare(lambda: Tokenizes(work), at_step=grow) < 0.55
+
+
+@pytest.mark.parametrize("singly", [False, True])
+def test_dropout_that_is_turned_on_late_takes_effect_in_the_next_batch(fixes, singly):
+    tokenizer = Tokenizer.from_str(TRAINED)
+
+    def collate(batch):
+        if singly:
+            return [tokenizer.encode(text).tokens for text, _ in batch]
+        return [code.tokens for code in tokenizer.encode_batch([text for text, _ in batch])]
+
+    loader = cached(fixes, DataLoader(ROWS, 8, collate_fn=collate))
+    batches = iter([*loader, *loader] and loader)
+    before = next(batches)
+    # This leaves out every merge.
+    tokenizer.model.dropout = 1.0
+    lengths = [
+        {len(token) for row in rows for token in row} for rows in (before, *batches, *loader)
+    ]
+    assert max(lengths[0]) > 1 and lengths[1:] == [{1}] * 15
+
+
 @pytest.mark.parametrize("singly", [False, True])
 def test_a_tokenizer_with_dropout_is_not_cached(fixes, singly):
     tokenizer = Tokenizer.from_str(TRAINED)
@@ -561,8 +620,8 @@ def test_a_tokenizer_with_dropout_is_not_cached(fixes, singly):
             return [tokenizer.encode(text).ids for text, _ in batch]
         return [code.ids for code in tokenizer.encode_batch([text for text, _ in batch])]
 
-    loader = fixes.cache_samples(DataLoader(ROWS, 8, collate_fn=collate))
-    assert len([*loader, *loader]) == 16 and fixes.cache_of(loader).store.collated == 0
+    loader = cached(fixes, DataLoader(ROWS, 8, collate_fn=collate))
+    assert len([*loader, *loader]) == 16 and collate_cache(fixes, loader).store.samples == 0
 
 
 def test_compiled_code_gets_real_encodings(compare):
@@ -573,15 +632,59 @@ def test_compiled_code_gets_real_encodings(compare):
 def test_the_part_that_fits_is_kept(compare, work):
     compare(lambda: Tokenizes(work))
     whole = compare.cache.store.size_bytes
-    empty = compare.cache.store._numbers.nbytes
+    empty = compare.cache.store.table_bytes
     left = compare(lambda: Tokenizes(work), limit_bytes=(empty + whole) // 2)
-    assert 0.45 < left < 0.8 and compare.cache.store.share_that_fits == pytest.approx(0.5, abs=0.15)
+    assert 0.45 < left < 0.8 and share_that_fits([compare.cache.store]) == pytest.approx(
+        0.5, abs=0.15
+    )
+
+
+class Long(Dataset):
+    def __len__(self):
+        return LENGTH
+
+    def __getitem__(self, index):
+        return TEXTS[index] * 20, 0
+
+
+def test_samples_and_results_share_one_limit(compare, fixes, monkeypatch):
+    monkeypatch.setattr(fixes, "_TRIVIAL_READ_S", 0)
+    compare(lambda: in_a_loop, Long(), limit_bytes=150_000)
+    stores = [compare.cache.store, compare.samples.store]
+    assert 140_000 < sum(each.size_bytes for each in stores) <= 150_000
+    for each in stores:
+        assert each.samples / LENGTH == pytest.approx(share_that_fits(stores), abs=0.1)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_caches_give_their_memory_back_when_the_job_needs_it(
+    compare, fixes, monkeypatch, workers
+):
+    monkeypatch.setattr(fixes, "_TRIVIAL_READ_S", 0)
+    monkeypatch.setattr(fixes, "_LOOK_AT_MEMORY_EVERY_S", 0)
+    free, stores = torch.zeros(1).share_memory_(), []
+    monkeypatch.setattr(fixes, "host_memory", lambda: fixes.HostMemory(4_000_000, int(free)))
+
+    def make():
+        free[0] = 3_000_000
+        return in_a_loop
+
+    def grow(_collate, place):
+        if place == (2, 0):
+            stores.extend(each.store for each in fixes.FETCH_FIXES.values())
+            free[0] = 100_000
+
+    compare(make, Long(), at_step=grow, num_workers=workers)
+    assert len(stores) == 2 and not compare.cache.is_active and not compare.samples.is_active
+    for store in stores:
+        held_bytes = 512 * os.fstat(store._block.descriptor).st_blocks
+        assert held_bytes < store.size_bytes / 4
 
 
 SPAWNS = """
 import multiprocessing, re, time
 from torch.utils.data import DataLoader
-from autotune_fixes import cache_samples
+from autotune_fixes import cache_collate_calls
 LEFT_OUT, WORD = {"a", "of", "the"}, re.compile(r"\\w+")
 class Collator:
     def __init__(self):
@@ -596,15 +699,15 @@ if __name__ == "__main__":
     import autotune_fixes
     multiprocessing.set_start_method("spawn")
     texts, collate = [f"the {n}" for n in range(32)], Collator()
-    loader = cache_samples(DataLoader(texts, 8, num_workers=1, collate_fn=collate))
+    loader = cache_collate_calls(DataLoader(texts, 8, num_workers=1, collate_fn=collate))
     for collate.shift in (0, 0, 5):
         assert [n for rows in loader for (n,) in rows] == [n + collate.shift for n in range(32)]
-        print(autotune_fixes.cache_of(loader).store.collated)
+        print(autotune_fixes.caches_of(loader)[0].store.samples)
 """
 
 
 def test_spawned_workers_find_the_results_of_earlier_ones_unless_the_state_differs(tmp_path):
-    (tmp_path / "autotune_fixes.py").write_text(joined_modules.join({"sample_cache"}))
+    (tmp_path / "autotune_fixes.py").write_text(joined_modules.join(MODULES))
     (tmp_path / "train.py").write_text(SPAWNS)
     output = subprocess.check_output([sys.executable, "train.py"], cwd=tmp_path, text=True)
     assert [*map(int, output.split())] == pytest.approx([32, 32, 64], abs=2)

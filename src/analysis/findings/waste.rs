@@ -20,6 +20,8 @@ const SLOW_LINE_SHARE: f64 = 0.2;
 const SLOW_LINE_S: f64 = 0.5e-3;
 /// Validation within epochs is too frequent from this share of the time on.
 const VALIDATION_SHARE: f64 = 0.4;
+/// A cache with room for this share of the samples is said to hold them all.
+const WHOLE_CACHE_SHARE: f64 = 0.99;
 /// No gain is said to be larger than this.
 const LARGEST_GAIN: f64 = 100.0;
 
@@ -74,10 +76,18 @@ fn wording(fault: &NeedlessWork) -> (&'static str, String, String) {
         WasteKind::Cache => {
             let [needed, limit] = [waste.memory_bytes, waste.limit_bytes].map(ByteSize);
             let cause =
-                format!("In every epoch, the data set{at} computes {detail} again, with the same result.");
+                format!("In every epoch, the loader{at} computes {detail} again, with the same result.");
+            let room = if waste.kept_share() < WHOLE_CACHE_SHARE {
+                format!(
+                    "All of them need about {needed} and AUTOTUNE_CACHE_LIMIT allows {limit}, so there is room to \
+                     keep {} of the samples. The others are computed in every epoch.",
+                    percent(waste.kept_share())
+                )
+            } else {
+                format!("That needs up to {needed}, and AUTOTUNE_CACHE_LIMIT allows {limit}.")
+            };
             let rewrite = format!(
-                "Do that work once before training, or keep its results in memory with cache=memory. That needs \
-                 up to {needed}, and AUTOTUNE_CACHE_LIMIT allows {limit}."
+                "Do that work once before training, or keep its results in memory with cache=memory. {room}"
             );
             return ("repeated-loading", cause, rewrite);
         }
@@ -203,4 +213,22 @@ fn frequent_validation(input: &FindingInput, lines: &[HotLine]) -> Option<Findin
         steps.saturating_mul(10)
     );
     (share >= VALIDATION_SHARE).then(|| finding("frequent-validation", message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cache_that_cannot_hold_everything_is_said_to_keep_its_share() {
+        let rewrite = |limit_bytes: u64| {
+            let waste = serde_json::json!(
+                {"kind": "cache", "detail": "", "memory_bytes": 1000, "limit_bytes": limit_bytes}
+            );
+            let waste = &serde_json::from_value(waste).unwrap();
+            wording(&NeedlessWork { waste, share: None, obstacle: None }).2
+        };
+        assert!(rewrite(400).contains("room to keep 40% of the samples"), "{}", rewrite(400));
+        assert!(rewrite(4000).ends_with("AUTOTUNE_CACHE_LIMIT allows 3.9 KiB."), "{}", rewrite(4000));
+    }
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import random
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..base import callsites
@@ -35,12 +35,16 @@ class Saving:
     memory_bytes: int = 0
     # `file:line` of the work, if that is not in the data set's `__getitem__`.
     site: str | None = None
+    # The `standalone` functions that a patch must call, where a fix has several.
+    calls: list[str] = field(default_factory=list)
 
 
 class LoaderFix(Fix, LoaderKnob):
     """`plain_values` has the value that turns the fix off, and `fixed_value` the other one."""
 
     fixed_value: Any
+    # What `detect` has found.
+    saving: Saving | None = None
 
     def check(self, loader: Any) -> Saving:
         """Tries the fix on a few samples, in a fork."""
@@ -83,6 +87,7 @@ class LoaderFix(Fix, LoaderKnob):
             why = "too little memory is free to check it"
             return Waste(self.name, tracked.origin.site, 0.0, obstacle=why)
         saving = in_child(functools.partial(self._check_safely, tracked.loader), Saving)
+        self.saving = saving
         site = saving.site or _reading_site(tracked.loader.dataset) or tracked.origin.site
         step_s = saving.saved_s * (tracked.batch_size or 1)
         return Waste(
@@ -98,10 +103,10 @@ class LoaderFix(Fix, LoaderKnob):
     def _start(self, patches: MonkeyPatches, original: Call, iterator: Any, /, loader: Any) -> None:
         origin = self.loop.loaders.origin(loader)
         if origin and self.applies_to(loader, origin) and not self.fix_of(loader):
+            before = set(fetching.FETCH_FIXES)
             self.add_to(loader)
-            if fix := self.fix_of(loader):
-                key = type(fix), id(loader.dataset)
-                patches.on_undo(f"the fetching of {self.name}", lambda: _remove(key))
+            for key in fetching.FETCH_FIXES.keys() - before:
+                patches.on_undo(f"the fetching of {self.name}", functools.partial(_remove, key))
         original(iterator, loader)
 
 

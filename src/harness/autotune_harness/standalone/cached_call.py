@@ -14,21 +14,20 @@ import operator
 import pickle
 import time
 from collections.abc import Callable
-from types import BuiltinMethodType, CodeType, MethodType, ModuleType
+from types import BuiltinMethodType, MethodType, ModuleType
 from typing import Any
 
 import torch
 
 from .call_sites import narrowed
-from .call_state import CallState, key_of
+from .call_state import CallState
 from .code_names import is_users_class
+from .result_store import key_of
 from .sample_bytes import comparable_bytes, same_samples, share_memory
 from .sample_store import StoredSample
-from .state import StateReader
-from .stored_encoding import StoredEncoding
-from .stored_results import BatchResults, ResultUse
+from .stored_results import BatchResults, KeyedValue
 from .tokenizer_state import length_settings
-from .watched_read import is_stored_as
+from .watched_read import WatchedReads, is_stored_as
 
 _PLAIN_TYPES = {str, bytes, int, float, bool, type(None)}
 # Compiled code can draw random numbers unseen, so this many results are computed twice.
@@ -49,18 +48,11 @@ Compute = Callable[[], Any]
 class CachedCall:
     """For one epoch in one process."""
 
-    def __init__(
-        self,
-        name: str,
-        use: ResultUse,
-        results: BatchResults,
-        reader: StateReader,
-        held: set[int],
-        originals: dict[int, CodeType],
-    ) -> None:
-        """`held` has the `id` of each object that the collate function keeps."""
-        self._name, self.use, self._results = name.encode(errors="replace"), use, results
-        self._reader, self._held, self._originals = reader, held, originals
+    def __init__(self, name: str, results: BatchResults, reads: WatchedReads, sites: Any) -> None:
+        """`sites` are the `CallSites` of the collate function."""
+        self._name, self._results, self._reads = name.encode(errors="replace"), results, reads
+        self.use = results.add_use(sites.kinds[name])
+        self._reader, self._held, self._originals = sites.readers[name], sites.held, sites.originals
         self._state: Any = None
         self._state_digest: bytes | None = None
         # What each key begins with, and the batch for which that was last checked.
@@ -79,16 +71,17 @@ class CachedCall:
         is_checked = self._checked_batch == results.batches and not use.is_comparison_due
         text = _only_text(inputs) if self._texts is not None else None
         if text and is_checked and (load := self._texts.get(text)):
-            use.count_hits(1)
+            use.count(1, 1)
             return load()
         if (key := self._key(inputs, compute)) is None:
             self._note_failure()
             return compute()
-        stored = results.find(key, use)
+        stored = self._reads.current(results.store.get_result(key))
+        use.count(1, stored is not None)
         if stored is not None and not use.is_comparison_due:
             load = _loader_of(stored)
             if text and self._texts is not None and not stored.files:
-                results.texts.add(self._texts, text, load)
+                results.texts.add(self._texts, text, load, len(stored.content))
             return load()
         results.is_computing = True
         try:
@@ -141,9 +134,9 @@ class CachedCall:
             kind = type(value)
             if kind in _PLAIN_TYPES:
                 data.append(value)
-            elif kind is StoredEncoding and value.key:
+            elif issubclass(kind, KeyedValue) and value.key:
                 data.append(value.key)
-                data += value.padding or ()
+                data += value.variant or ()
             elif id(value) in held or (by_attributes and id(path[0]) in held) or _is_code(value):
                 data.append(Ellipsis)
                 objects.append(value)
@@ -162,6 +155,9 @@ class CachedCall:
             self._state_digest = self._state.digest()
             # A function that is defined anew for each batch is no change.
             self._changes += is_again or before not in (None, self._state_digest)
+            if before != self._state_digest:
+                # The new state may have turned on random numbers in compiled code.
+                self._repeated = 0
         self._checked_batch = results.batches
         tokenizers = self._state.tokenizers_digest(results.tokenizers)
         if self._state_digest is None or tokenizers is None or self._changes > _MOST_SETBACKS:
@@ -170,11 +166,11 @@ class CachedCall:
         else:
             self._start = key_of(self._name + self._state_digest + tokenizers)
             if not (objects or tokenizers):
-                self._texts = results.texts.table(results.store, self._start)
+                self._texts = results.texts.table(self._start)
 
     def _watched(self, key: bytes, inputs: Compute, compute: Compute) -> Any:
         watch = self._state.watch
-        value, stored = self._results.reads.call(compute, watch)
+        value, stored = self._reads.call(compute, watch)
         # A call that changes anything must not be made twice, so a closer look comes before that.
         may_repeat = stored is not None and self._repeated < _REPEATED_CALLS
         if watch.changes() if may_repeat else self._state.has_changed():
@@ -219,8 +215,8 @@ class CachedCall:
             value = compute()
             is_same = same_samples(value, _loader_of(stored)())
         # A file may have changed during the call.
-        self._results.reads.begin_batch()
-        if not is_same and self._results.reads.current(stored):
+        self._reads.begin_batch()
+        if not is_same and self._reads.current(stored):
             self.use.is_wanted = False
             self._results.turn_off("the collate function now gives other results")
         return value
@@ -253,7 +249,7 @@ def _loader_of(stored: StoredSample) -> Compute:
     if not stored.cut:
         return functools.partial(pickle.loads, stored.content)
     # torch warns of a buffer that it could not write to.
-    content = bytearray(stored.content) if type(stored.content) is bytes else stored.content
+    content = bytearray(stored.content)
     vector: torch.Tensor = torch.frombuffer(content, dtype=_VECTOR_TYPES[stored.cut])
     return vector.clone
 
@@ -267,8 +263,8 @@ def _only_text(inputs: Compute) -> Any:
     value = path[0]
     if len(path) > 2 or (len(path) == 2 and type(path[1]) is not str):
         return None
-    if type(value) is StoredEncoding:
-        return None if value.padding else value.key
+    if issubclass(type(value), KeyedValue):
+        return None if value.variant else value.key
     return value if type(value) is str else None
 
 

@@ -7,26 +7,45 @@ text is stored without padding, and each batch is padded anew by the tokenizer's
 from __future__ import annotations
 
 import contextlib
+import marshal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from .call_state import key_of
-from .sample_bytes import comparable_bytes
+from .collate_cache import CollatePart, add_collate_part
+from .result_store import key_of
 from .sample_store import StoredSample
+from .state import Snapshot
 from .stored_encoding import Padding, StoredEncoding, encoding_to_bytes, inputs_to_tensors
-from .stored_results import BatchResults, ResultUse
+from .stored_results import BatchResults
 
+TOKENS_KIND = 0
 # Code that uses one of these names may hand an `Encoding` to compiled code, which needs a real one.
-NEEDS_REAL_ENCODINGS = {"Encoding", "post_process", "post_processor"}
+_NEEDS_REAL_ENCODINGS = {"Encoding", "post_process", "post_processor"}
+
+
+def cache_tokens(loader: Any, limit_bytes: int | None = None) -> Any:
+    """Gives the same loader, whose collate function now tokenizes each text only once. Where a
+    framework builds the loader, pass the data set instead. All caches together take at most
+    `limit_bytes`, by default a quarter of the memory."""
+    add_collate_part(loader, Tokens, limit_bytes)
+    return loader
+
+
+class Tokens(CollatePart):
+    def __init__(self, state: Snapshot, names: set[str]) -> None:
+        self.applies = "tokenizers" in sys.modules and names.isdisjoint(_NEEDS_REAL_ENCODINGS)
+
+    def begin_epoch(self, results: BatchResults) -> Callable[[], Any]:
+        return CachedTokens(results).in_place
 
 
 class CachedTokens:
     """For one epoch in one process."""
 
-    def __init__(self, results: BatchResults, use: ResultUse) -> None:
-        self._results, self._use = results, use
+    def __init__(self, results: BatchResults) -> None:
+        self._results, self._use = results, results.add_use(TOKENS_KIND)
 
     @contextlib.contextmanager
     def in_place(self) -> Iterator[None]:
@@ -67,12 +86,13 @@ class CachedTokens:
             return plainly(input)
         settings = tokenizer.truncation, tokenizer.encode_special_tokens
         start = key_of(ascii([digest, encode.__name__, settings, rest, options]).encode())
-        table = results.texts.table(results.store, start)
+        table = results.texts.table(start)
         found = [table.get(each) if type(each) is str else None for each in input]
-        self._use.count_hits(len(found) - found.count(None))
+        known_count = len(found) - found.count(None)
+        self._use.count(known_count, known_count)
         try:
             pairs = [known or self._find(start, text, table) for known, text in zip(found, input)]
-        except TypeError:
+        except ValueError:
             return plainly(input)
         missing = [text for text, (_, content) in zip(input, pairs) if content is None]
         with _without_padding(tokenizer) if missing else contextlib.nullcontext():
@@ -89,15 +109,13 @@ class CachedTokens:
 
     def _find(self, start: bytes, text: Any, table: dict[Any, Any]) -> tuple[bytes, Any]:
         """The key of a text, a pair of texts or a list of words, and what is stored for it."""
-        is_text = type(text) is str
-        content = b"s" + text.encode(errors="surrogatepass") if is_text else comparable_bytes(text)
-        if content is None:
-            raise TypeError("the tokenizer's input has no key")
-        key = key_of(start + content)
-        if (stored := self._results.find(key, self._use)) is None:
+        key = key_of(start + marshal.dumps(_plain(text), 2))
+        stored = self._results.store.get_result(key)
+        self._use.count(1, stored is not None)
+        if stored is None:
             return key, None
-        if is_text:
-            self._results.texts.add(table, text, (key, stored.content))
+        if type(text) is str:
+            self._results.texts.add(table, text, (key, stored.content), len(stored.content))
         return key, stored.content
 
     def _keep(self, key: bytes, real: Any) -> StoredEncoding:
@@ -114,6 +132,15 @@ class CachedTokens:
         if real != own:
             self._results.turn_off("the tokenizer now gives other tokens")
         return real == own
+
+
+def _plain(text: Any) -> Any:
+    """Takes a subclass, such as NumPy's string, for the text that it is."""
+    if isinstance(text, str):
+        return str.__str__(text)
+    if type(text) not in (list, tuple):
+        raise ValueError("the tokenizer's input has no key")
+    return type(text)(map(_plain, text))
 
 
 @contextlib.contextmanager

@@ -7,7 +7,6 @@ goes by content wherever it can, so that workers agree on it however they were s
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import pickle
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -15,17 +14,13 @@ from typing import Any
 from .code_names import is_users_class
 from .dataset_watch import DatasetWatch
 from .digests import is_array, is_scalar
-from .sample_store import KEY_BYTES
+from .result_store import key_of
 from .state import Piece, StateReader
 from .tokenizer_state import TokenizerDigests, is_tokenizer
 from .walk import CONTAINERS, is_a, items_of
 
 # So much of the state's containers is compared for every batch.
 _COMPARED_STATE_BYTES = 256 << 10
-
-
-def key_of(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()[:KEY_BYTES]
 
 
 class CallState:

@@ -24,6 +24,8 @@ class FetchFix:
     name = "the fix"
     # Only one fix can make a loader's batches. Any others enclose that one's work.
     makes_batches = True
+    # It wraps the collate function, so it comes before the fixes that enclose a batch's work.
+    wraps_collate = False
     # The attributes that a spawned worker receives. It makes the others anew.
     sent: tuple[str, ...] = ("_is_off",)
 
@@ -62,7 +64,7 @@ class FetchFix:
 # The fixes of this process, by the fix's class and the data set's `id`.
 FETCH_FIXES: dict[tuple[type, int], Any] = {}
 # Nothing tells when a data set of these types is gone, so it is held until nothing else holds it.
-PLAIN_SEQUENCES = (list, tuple)
+PLAIN_SEQUENCES = (list, tuple, range)
 _HELD_SEQUENCES: dict[int, Any] = {}
 
 
@@ -87,9 +89,13 @@ def read_samples(dataset: Any, indices: list[Any]) -> Any:
     return read_many(indices) if read_many else [dataset[index] for index in indices]
 
 
+def dataset_of(source: Any) -> Any:
+    return source.dataset if isinstance(source, dataloader.DataLoader) else source
+
+
 def add_fetch_fix(source: Any, fix: FetchFix) -> None:
     """`source` is a loader or its data set. A data set keeps its first fix of a kind."""
-    dataset = source.dataset if isinstance(source, dataloader.DataLoader) else source
+    dataset = dataset_of(source)
     key = type(fix), id(dataset)
     if key in FETCH_FIXES:
         return
@@ -165,7 +171,7 @@ def _hook_into_loaders() -> None:
     @functools.wraps(create_fetcher)
     def create(*arguments: Any) -> Any:
         fetcher = create_fetcher(*arguments)
-        fixes = _active_fixes(fetcher.dataset)
+        fixes = sorted(_active_fixes(fetcher.dataset), key=lambda fix: not fix.wraps_collate)
         makers = [fix for fix in fixes if fix.makes_batches]
         for fix in [*makers[:1], *(fix for fix in fixes if not fix.makes_batches)]:
             fix.adapt(fetcher)

@@ -2,8 +2,8 @@
 
 It fills as samples are read, and all workers share it. It keeps each sample's work up to the first
 step that draws a random number or has an effect, and the rest runs anew. A sample is read again
-when one of its files changes, and the cache is emptied when the data set changes. What the collate
-function computes for each sample is kept too. Once the memory is used up, the rest is not cached.
+when one of its files changes, and the cache is emptied when the data set changes. Once its memory
+is used up, the other samples are read as they were without it.
 """
 
 from __future__ import annotations
@@ -16,11 +16,12 @@ from typing import Any
 
 from torch.utils.data import Subset, get_worker_info
 
-from .collate_cache import CachedCollate, CollateCode
+from .cache_fix import CacheFix
 from .dataset_watch import CHECK_PERIOD_OVER_COST, DatasetWatch, are_handles, steady_digests
-from .fetching import FETCH_FIXES, PLAIN_SEQUENCES, FetchFix, add_fetch_fix, read_samples
+from .fetching import FETCH_FIXES, PLAIN_SEQUENCES, add_fetch_fix, dataset_of, read_samples
 from .read_stages import locate_sample
-from .sample_store import SampleStore, StoredSample, cache_room_bytes
+from .sample_store import SampleStore, StoredSample
+from .state import StateReader
 from .watched_read import WatchedReads, is_stored_as
 from .worker_copy import start_method, unpickled_contents
 
@@ -34,7 +35,8 @@ def cache_samples(loader: Any, limit_bytes: int | None = None) -> Any:
     """Gives the same loader, whose samples now come through a cache. Where a framework builds the
     loader, pass the data set instead. All caches together take at most `limit_bytes`, by default a
     quarter of the memory, and never more than half of what is free."""
-    add_fetch_fix(loader, SampleCache(limit_bytes))
+    if type(dataset_of(loader)) not in PLAIN_SEQUENCES:
+        add_fetch_fix(loader, SampleCache(limit_bytes))
     return loader
 
 
@@ -42,15 +44,14 @@ def cache_of(loader: Any) -> SampleCache | None:
     return FETCH_FIXES.get((SampleCache, id(getattr(loader, "dataset", None))))
 
 
-class SampleCache(FetchFix):
+class SampleCache(CacheFix):
     name = "the sample cache"
-    sent = (*FetchFix.sent, "store", "_names_in_code", "_unpickled")
-    store: SampleStore
+    sent = (*CacheFix.sent, "_names_in_code", "_unpickled")
     reads: WatchedReads
 
     def __init__(self, limit_bytes: int | None = None) -> None:
-        super().__init__()
-        self._limit_bytes, self._useless_fills = limit_bytes, 0
+        super().__init__(limit_bytes)
+        self._useless_fills = 0
         # The weights of a model that the data set calls are part of its state.
         self.state_reader.members.may_call_models = True
         # The digests of the state that the stored samples were made from: of all of it, and of
@@ -61,37 +62,26 @@ class SampleCache(FetchFix):
         self._names_in_code: set[str] = set()
         # The state that a spawned worker makes for itself, as the training process has it.
         self._unpickled: dict[str, int] = {}
-        self._collate_code: CollateCode | None = None
 
     def before_workers(self, loader: Any) -> None:
         dataset, before = loader.dataset, self._whole_state
-        if self._collate_code is None:
-            self._collate_code = CollateCode(loader.collate_fn)
-            self._names_in_code = set(self._collate_code.names)
-        if type(dataset) in PLAIN_SEQUENCES and not hasattr(self, "store"):
-            self._make_store(dataset)
-            self.store.skip_samples()
-        if hasattr(self, "store") and self.store.skips_samples:
-            return
         self.note_state(dataset)
         if loader.num_workers > 0 and start_method(loader) != "fork":
             self._unpickled = unpickled_contents({"dataset": dataset})
         if before is None:
+            collating = StateReader()
+            collating.read({"collate_fn": loader.collate_fn})
+            self._names_in_code = set(collating.members.names.lines)
             self._make_store(dataset)
         elif before != self._whole_state or self.store.length != len(dataset):
             self.empty(dataset, "the script keeps changing the data set")
         elif self.store.replaced > self.store.samples // 2:
             self.empty(dataset, "the data set's files keep changing")
         elif not self.store.samples and self.store.misses > 2 * len(dataset):
-            if self.store.collated:
-                self.store.skip_samples()
-            else:
-                self.turn_off("no part of a sample can be kept")
+            self.turn_off("no part of a sample can be kept")
 
     def after_unpickling(self, dataset: Any) -> None:
         """All processes fill and read one store, so all must have the same data set."""
-        if self.store.skips_samples:
-            return
         own = unpickled_contents({"dataset": dataset})
         if paths := [path for path, content in self._unpickled.items() if own.get(path) != content]:
             self.turn_off(f"`{paths[0]}` is not the same in a spawned worker")
@@ -99,14 +89,8 @@ class SampleCache(FetchFix):
         self.reads = WatchedReads(self._names_in_code)
 
     def adapt(self, fetcher: Any) -> None:
-        if not (hasattr(self, "store") and fetcher.auto_collation):
-            return
-        if not self.store.skips_samples:
+        if self._whole_state is not None and fetcher.auto_collation:
             fetcher.dataset = CachedDataset(fetcher.dataset, self)
-        if self.store.result_slots:
-            # A spawned worker has its own functions.
-            self._collate_code = self._collate_code or CollateCode(fetcher.collate_fn)
-            fetcher.collate_fn = CachedCollate(fetcher.collate_fn, self._collate_code, self)
 
     def note_state(self, dataset: Any) -> None:
         self._whole_state = steady_digests(self.state_reader.read({"dataset": dataset}, whole=True))
@@ -122,18 +106,16 @@ class SampleCache(FetchFix):
         else:
             self._make_store(dataset)
 
-    def turn_off(self, why: str | None) -> None:
-        super().turn_off(why)
-        self._collate_code = None
-        vars(self).pop("store", None)
+    def is_needless(self) -> bool:
+        """Whether the loader's work is all in its collate function, which has its own cache."""
+        is_trivial = self.reads.are_trivial() or (
+            not self.store.samples and self.store.misses > self.store.length
+        )
+        return is_trivial and any(store.samples for store in self.sibling_stores())
 
     def _make_store(self, dataset: Any) -> None:
         vars(self).pop("store", None)
-        taken = sum(
-            each.store.size_bytes for each in FETCH_FIXES.values() if hasattr(each, "store")
-        )
-        room_bytes, code = cache_room_bytes(self._limit_bytes, taken), self._collate_code
-        self.store = SampleStore(len(dataset), room_bytes, bool(code and code.may_repeat_work))
+        self.store = SampleStore(len(dataset), self.room_bytes())
         self._names_in_code.update(self.state_reader.members.names.lines)
         self.reads = WatchedReads(self._names_in_code)
         # Forked workers inherit the plan, and need not make it in each epoch.
@@ -164,10 +146,9 @@ class CachedDataset:
 
     def __getitems__(self, indices: list[Any]) -> Any:
         cache = self._cache
-        if cache.is_active and cache.store.collated and cache.reads.are_trivial():
-            cache.store.skip_samples()
-        if cache.is_active and cache.store.skips_samples:
-            return read_samples(self.dataset, indices)
+        cache.look_at_memory()
+        if cache.is_active and cache.is_needless():
+            cache.turn_off(None)
         if cache.is_active and (self._store() is not cache.store or self._watch.may_have_changed()):
             self._follow_changes()
         if not cache.is_active:

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .stored_results import KeyedValue
+
 # The methods that change an `Encoding` in place.
 _EDITING_METHODS = {"pad", "truncate", "set_sequence_id"}
 # The field of an `Encoding` for each of a model's inputs.
@@ -51,7 +53,7 @@ def _listed_field(name: str) -> Any:
     return property(lambda own: own.listed(name).copy() if own.key else getattr(own.real(), name))
 
 
-class StoredEncoding:
+class StoredEncoding(KeyedValue):
     """Gives the usual fields from their bytes, and makes the real `Encoding` for anything else."""
 
     padding: Padding | None = None
@@ -66,6 +68,10 @@ class StoredEncoding:
         """`key` tells this encoding from all others with the same padding, until it is edited.
         `content` is from `encoding_to_bytes`, and needs no state if `real` is given."""
         self.key, self._content, self._real = key, content, real
+
+    @property
+    def variant(self) -> Padding | None:
+        return self.padding
 
     def __len__(self) -> int:
         if self.key is None:
@@ -119,7 +125,7 @@ class StoredEncoding:
     def for_another_process(self) -> Any:
         if self.key is None or self._loaded()["state"] is None:
             return self.__reduce__()
-        return _received_encoding, (self.key, bytes(self._content), self.padding)
+        return _received_encoding, (self.key, self._content, self.padding)
 
     def _padded(self, name: str) -> Any:
         record, padding = self._loaded(), self.padding

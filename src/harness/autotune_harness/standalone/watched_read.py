@@ -80,7 +80,8 @@ class WatchedReads:
 
     def are_trivial(self) -> bool:
         """Whether the samples so far came from memory about as quickly as from a cache."""
-        return all(plan.quickest_s < _TRIVIAL_READ_S for plan in self._plans.values())
+        times_s = (plan.quickest_s for plan in self._plans.values())
+        return max(times_s, default=math.inf) < _TRIVIAL_READ_S
 
     def call(self, compute: Callable[[], Any], watch: DatasetWatch) -> Any:
         """A call's result, and that as it can be stored if the call need not be repeated."""
@@ -221,5 +222,5 @@ def _read_up_to(stages: ReadStages, dataset: Any, index: Any, stored: StoredSamp
 def is_stored_as(value: Any, stored: StoredSample) -> bool:
     if (content := sample_to_bytes(value)) is None:
         return False
-    old = bytes(stored.content)
+    old = stored.content
     return content == old or same_samples(pickle.loads(content), pickle.loads(old))

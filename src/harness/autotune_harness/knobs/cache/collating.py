@@ -1,38 +1,54 @@
-"""Tries the cache on the loader's collate function, to find the work that it repeats."""
+"""Tries the collate cache on the loader's collate function, to find the work that it repeats."""
 
 from __future__ import annotations
 
 import functools
 import os
 import sys
+from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
 
+from torch.utils.data import default_collate
+
 from ...base import callsites
 from ...base.monkey_patches import Call, MonkeyPatches
-from ...standalone.collate_cache import CachedCollate, CollateCode
+from ...standalone.cached_sites import CallSites
+from ...standalone.cached_tokens import TOKENS_KIND, Tokens
+from ...standalone.collate_cache import CachedCollate, CollateCache
 from ...standalone.fetching import read_samples
-from ...standalone.sample_cache import SampleCache
 from ..loader_fix import Saving
+from .size import needed_bytes
 
-_GROUP_SAMPLES, _ENOUGH_S = 8, 0.2
+_GROUP_SAMPLES, _ENOUGH_S = 8, 0.1
 
 
-def check(loader: Any, cache: SampleCache, reader: Any, indices: list[int]) -> Saving | None:
+def start(loader: Any) -> CollateCache:
+    cache = CollateCache()
+    cache.kinds = [] if loader.collate_fn is default_collate else [Tokens, CallSites]
+    try:
+        cache.before_workers(loader)
+    except Exception:
+        cache.turn_off(None)
+    return cache
+
+
+def check(loader: Any, cache: CollateCache, reader: Any, indices: list[int]) -> Saving | None:
     """Must run in a fork. `reader` gives the samples. `None` if no work can be kept."""
     # The threads of a tokenizer do not survive a fork.
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    code, read = CollateCode(loader.collate_fn), functools.partial(read_samples, reader)
-    cached, tokenizing_sites = CachedCollate(loader.collate_fn, code, cache), _watch_tokenizers()
+    read, tokenizing_sites = functools.partial(read_samples, reader), _watch_tokenizers()
     began, filled = perf_counter(), list[int]()
     try:
-        for start in range(0, len(indices), _GROUP_SAMPLES):
-            cached(read(group := indices[start : start + _GROUP_SAMPLES]))
+        cached = CachedCollate(loader.collate_fn, cache)
+        for first in range(0, len(indices), _GROUP_SAMPLES):
+            cached(read(group := indices[first : first + _GROUP_SAMPLES]))
             filled += group
-            if not cache.is_active or not cache.store.collated:
+            if not cache.is_active or not cache.store.samples:
                 return None
             if perf_counter() - began > _ENOUGH_S:
                 break
+        # The second reading also stores what the first batch only timed.
         cached(read(filled[:_GROUP_SAMPLES]))
         # No two epochs have the same batches.
         orders = filled[::-1], filled[1:]
@@ -43,14 +59,26 @@ def check(loader: Any, cache: SampleCache, reader: Any, indices: list[int]) -> S
     except Exception:
         # The function may need a whole batch. The data set's part of the check still counts.
         return None
-    if cached.token_use.hits:
-        site = next(filter(None, tokenizing_sites), None)
-        return Saving(None, plain_s - cached_s, "each text's tokens", site=site)
-    used = [code.sites[name] for name, call in sorted(cached.calls.items()) if call.use.hits]
-    if not used:
+    found = list(_work_found(cache, cached, tokenizing_sites)) if cache.is_active else []
+    if not found or cached_s >= plain_s:
         return None
-    what = "what its collate function makes of each sample"
-    return Saving(None, plain_s - cached_s, what, site=callsites.place(used[0].file, used[0].line))
+    _, what, site = found[0]
+    calls = [*dict.fromkeys(call for call, _, _ in found)]
+    return Saving(None, plain_s - cached_s, what, needed_bytes(cache.store), site, calls)
+
+
+def _work_found(
+    cache: CollateCache, cached: CachedCollate, tokenizing_sites: list[str | None]
+) -> Iterator[tuple[str, str, str | None]]:
+    """For each kind of result in the last batch: the function that a patch calls to keep it, what
+    it is, and its line."""
+    kinds = {use.kind for use in cached.results.uses if use.hits}
+    if TOKENS_KIND in kinds:
+        yield "cache_tokens", "each text's tokens", next(filter(None, tokenizing_sites), None)
+    for part in (each for each in cache.parts or () if isinstance(each, CallSites)):
+        for site in (part.sites[name] for name, kind in part.kinds.items() if kind in kinds):
+            what = "what its collate function makes of each sample"
+            yield "cache_collate_calls", what, callsites.place(site.file, site.line)
 
 
 def _sample_s(collate: Call, samples: list[Any]) -> float:

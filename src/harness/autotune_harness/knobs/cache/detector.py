@@ -1,4 +1,4 @@
-"""Tries the sample cache on a few samples, to find what it would save and how large it would be."""
+"""Tries the caches on a few samples, to find what they would save and how large they would be."""
 
 from __future__ import annotations
 
@@ -9,22 +9,26 @@ from typing import Any
 
 from ...base import callsites
 from ...datasets.forking import become_worker
+from ...standalone.cache_fix import cache_room_bytes
 from ...standalone.dataset_watch import DatasetWatch
-from ...standalone.fetching import read_samples
+from ...standalone.fetching import PLAIN_SEQUENCES, read_samples
 from ...standalone.read_stages import locate_sample
 from ...standalone.sample_bytes import same_samples
 from ...standalone.sample_cache import CachedDataset, SampleCache
-from ...standalone.sample_store import cache_room_bytes
 from ...standalone.state import StateReader
 from ...standalone.watched_read import WHOLE_SAMPLE
 from ..loader_fix import Saving, some_indices
 from . import collating
+from .size import needed_bytes
 
 # The estimate of the memory leaves room for samples that are larger than those seen.
 _HEADROOM = 1.5
 _FEWEST_SAMPLES, _MOST_SAMPLES, _ENOUGH_S = 3, 33, 0.2
 # A smaller part of the data is not worth the memory, which the files' page cache could use.
 _LEAST_KEPT_SHARE = 0.1
+# A cache that saves less than this share of what another does is left out of the patch.
+_LEAST_PART_SHARE = 0.1
+_NOTHING_TO_KEEP = "no part of a sample can be kept"
 _TOO_LARGE = "too little of it would fit in the cache's memory limit"
 
 
@@ -32,35 +36,45 @@ def check(loader: Any, limit_bytes: int | None) -> Saving:
     """Changes the data set and the process, so it must run in a fork."""
     # The samples are measured whatever the limit is.
     dataset, cache = loader.dataset, SampleCache()
-    # The result says why the cache has turned itself off.
+    # The result says why a cache has turned itself off.
     with contextlib.redirect_stderr(io.StringIO()):
         try:
-            cache.before_workers(loader)
+            if type(dataset) in PLAIN_SEQUENCES:
+                cache.turn_off(None)
+            else:
+                cache.before_workers(loader)
         except MemoryError:
             return Saving(_TOO_LARGE)
+        collate_cache = collating.start(loader)
         become_worker(loader, 0, 1)
         reader = CachedDataset(dataset, cache)
         indices = _fill(reader)
-        in_collate = None
-        if cache.is_active and cache.store.result_slots:
-            in_collate = collating.check(loader, cache, reader, indices)
-    if not cache.is_active:
-        return Saving(cache.why_off)
-    held = [] if cache.store.skips_samples else [*filter(cache.store.get, indices)]
-    parts = [in_collate] if in_collate and in_collate.saved_s > 0 else []
-    if held:
-        if (saved_s := _saved_s(dataset, cache, held)) is None:
-            return Saving("its samples differ from one reading to the next")
-        parts.append(Saving(None, saved_s, _what_is_kept(dataset, cache, held[-1])))
-    if not parts:
-        return Saving(_TOO_LARGE if cache.store.is_full else "no part of a sample can be kept")
-    saving = max(parts, key=lambda part: part.saved_s)
+        parts = [_in_samples(dataset, cache, indices)]
+        if collate_cache.is_active:
+            parts += filter(None, [collating.check(loader, collate_cache, reader, indices)])
+    saving = max(parts, key=lambda part: (part.obstacle is None, part.saved_s))
+    if saving.obstacle:
+        return saving
+    least_s = _LEAST_PART_SHARE * saving.saved_s
+    parts = [part for part in parts if part.obstacle is None and part.saved_s >= least_s]
+    saving.calls = [call for part in parts for call in part.calls]
     saving.saved_s = sum(part.saved_s for part in parts)
-    needed_bytes, room_bytes = cache.store.needed_bytes, cache_room_bytes(limit_bytes)
-    saving.memory_bytes = max(min(round(_HEADROOM * needed_bytes), room_bytes), needed_bytes)
-    if room_bytes < _LEAST_KEPT_SHARE * needed_bytes:
+    needed, room = sum(part.memory_bytes for part in parts), cache_room_bytes(limit_bytes)
+    saving.memory_bytes = max(min(round(_HEADROOM * needed), room), needed)
+    if room < _LEAST_KEPT_SHARE * needed:
         saving.obstacle = _TOO_LARGE
     return saving
+
+
+def _in_samples(dataset: Any, cache: SampleCache, indices: list[int]) -> Saving:
+    if not cache.is_active:
+        return Saving(cache.why_off or _NOTHING_TO_KEEP)
+    if not (held := [*filter(cache.store.get, indices)]):
+        return Saving(_TOO_LARGE if cache.store.is_full else _NOTHING_TO_KEEP)
+    if (saved_s := _saved_s(dataset, cache, held)) is None:
+        return Saving("its samples differ from one reading to the next")
+    what = _what_is_kept(dataset, cache, held[-1])
+    return Saving(None, saved_s, what, needed_bytes(cache.store), calls=["cache_samples"])
 
 
 def _fill(reader: CachedDataset) -> list[int]:

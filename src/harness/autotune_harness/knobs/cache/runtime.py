@@ -5,13 +5,18 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from torch.utils.data import default_collate
+
 from ...base import env
 from ...protocol.inspection import Waste
-from ...standalone import sample_cache
-from ...standalone.sample_store import cache_room_bytes
+from ...standalone import cache_fix
+from ...standalone.cached_sites import cache_collate_calls
+from ...standalone.cached_tokens import cache_tokens
+from ...standalone.sample_cache import cache_samples
 from ..fix import copies_of
 from ..loader_fix import LoaderFix, Saving
 from . import detector
+from .size import share_that_fits
 
 
 def _limit_bytes() -> int | None:
@@ -20,27 +25,30 @@ def _limit_bytes() -> int | None:
     return None if given is None else int(given)
 
 
-def _cache_of(loader: Any) -> Any:
-    found = (find(loader) for find in copies_of(sample_cache, "cache_of"))
-    return next(filter(None, found), None)
+def _caches_of(loader: Any) -> list[Any]:
+    return [each for find in copies_of(cache_fix, "caches_of") for each in find(loader)]
+
+
+def _used_caches(loader: Any) -> list[Any]:
+    return [each for each in _caches_of(loader) if hasattr(each, "store") and each.store.samples]
 
 
 def cached_share(loader: Any) -> float | None:
-    """The share of its samples for which the loader's cache has room, once it holds some."""
-    store = getattr(_cache_of(loader), "store", None)
-    return store.share_that_fits if store and (store.samples or store.collated) else None
+    """The share of its samples for which the loader's caches have room, once they hold some."""
+    stores = [each.store for each in _used_caches(loader)]
+    return share_that_fits(stores) if stores else None
 
 
 def as_in_later_epochs(loader: Any) -> float | None:
-    """Lets a cache that cannot hold everything act as if it were full, and gives its share of hits.
-    `None` if repeating the batches that filled it is already true to the later epochs."""
+    """Lets caches that cannot hold everything act as if they were full, and gives their share of
+    hits. `None` if repeating the batches that filled them is already true to the later epochs."""
     if (share := cached_share(loader)) is None:
         return None
-    store = _cache_of(loader).store
-    if share < 1:
-        store.stop_filling()
+    caches = _used_caches(loader)
+    for each in caches if share < 1 else ():
+        each.store.stop_filling()
     # A result of the collate function may be found only while its batch stays together.
-    return share if share < 1 or store.collated else None
+    return share if share < 1 or any(each.wraps_collate for each in caches) else None
 
 
 class Cache(LoaderFix):
@@ -51,15 +59,18 @@ class Cache(LoaderFix):
         return detector.check(loader, _limit_bytes())
 
     def add_to(self, loader: Any) -> None:
-        sample_cache.cache_samples(loader, _limit_bytes())
+        """A patch has only those that the detector found to be of use. The others do nothing."""
+        cache_samples(loader, _limit_bytes())
+        if loader.collate_fn is not default_collate:
+            cache_collate_calls(cache_tokens(loader, _limit_bytes()), _limit_bytes())
 
     def fix_of(self, loader: Any) -> Any:
-        return _cache_of(loader)
+        return max(_caches_of(loader), key=lambda each: each.is_active, default=None)
 
     def detect(self, waits_for_data: bool) -> Waste | None:
         if waste := super().detect(waits_for_data):
-            waste.limit_bytes = cache_room_bytes(_limit_bytes())
+            waste.limit_bytes = cache_fix.cache_room_bytes(_limit_bytes())
         return waste
 
     def evidence(self) -> Any:
-        return _limit_bytes()
+        return {"limit_bytes": _limit_bytes(), "calls": self.saving and self.saving.calls}
