@@ -18,6 +18,7 @@ ADVICE_ONLY = ("metric", "iterator")
 # The kinds whose costly line also does needed work, so that the fix saves less than its share.
 MIXED = ("anomaly", "groups")
 LEAST_OF_FIXED, MOST_SHARE_ERROR = 0.8, 0.1
+NO_CACHE = {"AUTOTUNE_CACHE_LIMIT": "0"}
 
 
 class Case(NamedTuple):
@@ -34,6 +35,9 @@ class Case(NamedTuple):
 
 
 CASES = [
+    Case("image_pipeline.py", "photos", least_gain=3),
+    Case("image_pipeline.py", "photos", least_gain=1.4, variables=NO_CACHE),
+    Case("image_pipeline.py", "large", least_gain=5, variables=NO_CACHE),
     Case("wasteful_model.py", "checkpoints"),
     Case("wasteful_model.py", "unfrozen"),
     Case("wasteful_model.py", "attention"),

@@ -313,6 +313,14 @@ def test_a_batch_that_fails_only_with_the_fix_is_read_again_without_it(capsys):
     assert "off from here on, since a batch failed with it" in capsys.readouterr().err
 
 
+def test_two_pictures_that_are_converted_apart_are_still_flipped_together():
+    convert, flip = v2_floats(v2.CenterCrop(48), v2.ToImage()), v2.RandomHorizontalFlip(1)
+    loader = DataLoader(Pictures(lambda image: flip(convert(image), convert(image))), 2)
+    plain = epoch(loader)[0]
+    add_fast_images(loader)
+    assert Difference().add(plain, epoch(loader)[0]).is_none
+
+
 def stripes():
     """A reduced decoder turns these into coarse stripes, where Pillow gives an even grey."""
     row = 127 + 127 * np.sin(np.arange(1280) * 2 * np.pi / 4.8)

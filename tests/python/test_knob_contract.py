@@ -24,6 +24,7 @@ VALUES = {
     "cudnn_benchmark": [True],
     "ddp_no_sync": [True],
     "detect_anomaly": [True],
+    "fast_images": [True],
     "freeze_untrained": [True],
     "fused_attention": [True],
     "fused_optimizer": [True],

@@ -54,6 +54,7 @@ def test_the_baseline_is_read_from_the_script(run, server):
         "cleanup_every_step": True,
         "detect_anomaly": False,
         "merge_param_groups": False,
+        "fast_images": False,
         "gradient_checkpointing": True,
         "freeze_untrained": False,
         "fused_attention": False,

@@ -31,6 +31,7 @@ CONFIGS = {
         "gradient_checkpointing": False,
         "freeze_untrained": True,
         "fused_attention": True,
+        "fast_images": True,
         "merge_micro_batches": True,
         "ddp_no_sync": True,
     },

@@ -115,7 +115,7 @@ fn wording(fault: &NeedlessWork) -> (&'static str, String, String) {
         WasteKind::FastImages => (
             "slow-image-pipeline",
             format!("The data set{at} {detail}."),
-            "Decode and resize with `torchvision.io` and `transforms.v2` on uint8 tensors, and convert and \
+            "Resize uint8 tensors with `transforms.v2`, call `Image.draft` on a large JPEG, and convert and \
              normalise each batch as a whole on the device.",
         ),
         WasteKind::ResizeFirst => (

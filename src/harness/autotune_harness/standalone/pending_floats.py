@@ -116,8 +116,12 @@ def _stack_pending(tensors: Any, stack: Any) -> Any:
 def _still_pending(name: str, pending: PendingFloats, *others: Any) -> PendingFloats | None:
     """The result of a method that can do without the floats."""
     pixels, operations = pending.pixels, pending.operations
-    if name in ("clone", "pin_memory") and not others:
-        return PendingFloats(pixels if name == "clone" else pixels.pin_memory(), operations)
+    if name == "pin_memory":
+        return PendingFloats(pixels.pin_memory(*others), operations)
+    if name == "clone" and not others:
+        return PendingFloats(pixels, operations)
+    if not others and (name == "float" or (name == "contiguous" and pixels.is_contiguous())):
+        return pending
     if name.removesuffix("_") not in _ARITHMETIC or len(others) != 1:
         return None
     if (operand := _for_each_channel(others[0], pixels.shape[-3])) is None:

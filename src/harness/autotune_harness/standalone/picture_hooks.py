@@ -45,7 +45,8 @@ class PictureHooks:
         self._check, self._stacks_samples = check, collate_fn is default_collate
         self._thread: int | None = None
         # What the hooks have done since they were last installed: `resize`, `convert`, `reduce`
-        # for a JPEG at a reduced scale, and `defer` for any work that was put off.
+        # for a JPEG at a reduced scale, `unwrap` for a `tv_tensors.Image` that has become a plain
+        # tensor, and `defer` for any work that was put off.
         self.done: set[str] = set()
         # A file has failed to decode, and later than it would have without the hooks.
         self.has_bad_file = False
@@ -83,6 +84,7 @@ class PictureHooks:
             yield v2.ToDtype, "forward", self._to_dtype
             yield v2.ConvertImageDtype, "forward", self._to_dtype
             yield v2.Compose, "forward", self._compose
+            yield v2.Transform, "_needs_transform_list", self._refuse_lost_class
 
     def _with_hook(self, original: Any, hook: Any) -> Any:
         @functools.wraps(original)
@@ -198,7 +200,16 @@ class PictureHooks:
         scales = is_library_class and getattr(transform, "scale", True)
         if not scales or not _converts_bytes(inputs[0], transform.dtype):
             return None
+        if type(inputs[0]) is not torch.Tensor:
+            self.done.add("unwrap")
         return self._pending(inputs[0].as_subclass(torch.Tensor).clone(), _SCALING_V2)
+
+    def _refuse_lost_class(self, _transform: Any, inputs: list[Any]) -> None:
+        """Among several inputs, a transform may pass over a picture that is a plain tensor."""
+        if len(inputs) > 1 and "unwrap" in self.done:
+            kinds = [type(each) for each in inputs if getattr(each, "dtype", None) is torch.float32]
+            if torch.Tensor in kinds or PendingFloats in kinds:
+                raise TypeError("a transform needs the class `tv_tensors.Image`")
 
     def _pending(self, pixels: torch.Tensor, scaling: Operation) -> PendingFloats:
         self.done.add("convert")
