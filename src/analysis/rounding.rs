@@ -44,11 +44,15 @@ pub fn failure(record: &Record, config: &Config) -> Option<String> {
     })
 }
 
-/// The caution that goes with a winner of another recipe, for its rounding or for its batches.
+/// The caution that goes with a winner of another recipe, for its rounding, its pictures or its batch size.
 pub fn recipe_change(record: &Record, space: &Space, config: &Config) -> String {
-    let resizes = space.point(config).is_none_or(|point| !space.keeps_batches(&point));
+    let point = space.point(config);
+    let resizes = point.as_ref().is_none_or(|point| !space.keeps_steps(point));
     let learning_rate = resizes.then(|| "the learning rate needs a look".to_owned());
-    let reasons: Vec<String> = failure(record, config).into_iter().chain(learning_rate).collect();
+    let pictures = point.is_some_and(|point| space.changes_samples(&point));
+    let pictures = pictures.then(|| "the model sees other pictures, so check its accuracy".to_owned());
+    let reasons: Vec<String> =
+        failure(record, config).into_iter().chain(pictures).chain(learning_rate).collect();
     format!("This changes the recipe: {}.", reasons.join("; "))
 }
 

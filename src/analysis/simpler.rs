@@ -59,5 +59,5 @@ pub fn gain(standings: &Standings, entry: &Entry, simpler: &Entry) -> AddedGain 
 /// Whether a change of this knob alters results or adds code.
 pub fn is_costly(axis: &Axis) -> bool {
     let adds_code = knob::FIXES.contains(&axis.name.as_str()) && axis.name != knob::DETECT_ANOMALY;
-    adds_code || (axis.effect > Effect::None && axis.effect < Effect::Batch)
+    adds_code || (axis.effect > Effect::None && axis.effect < Effect::Samples)
 }

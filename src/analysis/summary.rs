@@ -73,7 +73,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// The winner to train with. Only the user can allow a change of the batch size.
+    /// The winner to train with. Only the user can allow a change of the recipe.
     pub fn recommended(&self, allow_recipe_change: bool) -> &Winner {
         if allow_recipe_change { &self.best } else { &self.best_same_recipe }
     }
@@ -81,7 +81,7 @@ impl Summary {
     pub fn new(record: &Record, standings: &Standings) -> Self {
         let results = Results { record, standings, validation: Validation::new(record) };
         let best_same_recipe = results.winner(Scope::SameRecipe);
-        let best = better(results.winner(Scope::SameWork), &best_same_recipe);
+        let best = better(results.winner(Scope::AnyRecipe), &best_same_recipe);
         let findings =
             findings::collect(record, standings, &[&best_same_recipe.setting.config, &best.setting.config]);
         let device = &record.environment.device;
@@ -158,7 +158,7 @@ impl Results<'_> {
         let space = &self.standings.space;
         let finalist = self.record.finalists.as_ref().map(|(finalists, _)| match scope {
             Scope::SameRecipe => &finalists.same_recipe,
-            Scope::SameWork => &finalists.best,
+            Scope::AnyRecipe => &finalists.best,
         });
         // A journal may hold a finalist that was ranked in steps, and rates in steps do not compare.
         let may_win = |config: &&Config| {
@@ -205,7 +205,7 @@ impl Results<'_> {
     /// What the trials say. For a script that holds only until its proof.
     fn by_trials(&self, point: &Point, verdict: Verdict, speedup: Option<Speedup>) -> Winner {
         let space = &self.standings.space;
-        let job = self.standings.job.filter(|job| job.counts_epochs || space.keeps_batches(point));
+        let job = self.standings.job.filter(|job| job.counts_epochs || space.keeps_steps(point));
         let job = job.zip(self.costs(space.baseline(), false).zip(self.costs(point, true)));
         let is_script = self.record.plan.workload.is_script();
         Winner {
@@ -231,8 +231,7 @@ impl Results<'_> {
                     || gain.saw_the_end && self.validation == Validation::NoneSeen
                     || self.standings.job.is_some_and(|job| job.rounds_per_sample.is_some());
                 let is_known = counts_validation
-                    && (space.keeps_batches(&point)
-                        || self.standings.job.is_some_and(|job| job.counts_epochs));
+                    && (space.keeps_steps(&point) || self.standings.job.is_some_and(|job| job.counts_epochs));
                 Winner {
                     setting: Setting { config: space.config(&point), samples_per_s: Some(gain.per_s) },
                     verdict: Verdict::Faster,

@@ -1,6 +1,8 @@
 //! Picks the configuration to recommend: the least invasive of those that tie for first, without the
 //! changes that have shown no gain.
 
+use std::cmp::Reverse;
+
 use super::simpler::{self, AddedGain};
 use super::{Entry, Standings};
 use crate::policy::ranking::{LEAST_GAIN, WIDEST_TIE};
@@ -11,15 +13,15 @@ use crate::stats::Rate;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     SameRecipe,
-    /// The batch size and accumulation too.
-    SameWork,
+    /// Also the batch size, accumulation, the order of the transforms, and an image size that a patch can set.
+    AnyRecipe,
 }
 
 impl Scope {
     pub fn admits(self, space: &Space, point: &Point) -> bool {
         match self {
             Self::SameRecipe => space.keeps_recipe(point),
-            Self::SameWork => space.same_work(point, space.baseline()),
+            Self::AnyRecipe => space.may_be_best(point),
         }
     }
 }
@@ -30,7 +32,7 @@ pub fn pick(standings: &Standings, scope: Scope) -> Option<&Entry> {
 
 /// The current winners other than the baseline, the one that keeps the recipe first.
 pub fn candidates(standings: &Standings) -> Vec<&Entry> {
-    let picks = [Scope::SameRecipe, Scope::SameWork].into_iter().filter_map(|scope| pick(standings, scope));
+    let picks = [Scope::SameRecipe, Scope::AnyRecipe].into_iter().filter_map(|scope| pick(standings, scope));
     let mut picks: Vec<&Entry> = picks.filter(|entry| entry.point != *standings.space.baseline()).collect();
     picks.dedup_by_key(|entry| entry.trial.id);
     picks
@@ -64,8 +66,8 @@ fn ties(rate: Rate, top: Rate) -> bool {
         || top.interval.is_some() && (gap <= LEAST_GAIN || gap <= WIDEST_TIE && rate.high() >= top.low())
 }
 
-/// Orders ties, least invasive first: by the strongest effect on training, then memory filled, workers added,
-/// changes, workers and memory.
+/// Orders ties, least invasive first: by the strongest effect on training, then the largest pictures, memory filled,
+/// workers added, changes, workers and memory.
 fn invasiveness(space: &Space, entry: &Entry) -> impl Ord + use<> {
     let changed = changed_axes(space, &entry.point);
     let effect = changed.iter().map(|&axis| space.axes()[axis].effect).max().unwrap_or(Effect::None);
@@ -74,7 +76,8 @@ fn invasiveness(space: &Space, entry: &Entry) -> impl Ord + use<> {
     let added = workers(&entry.point).max(workers(space.baseline()));
     let (fills_memory, memory) =
         (knob::fills_memory(&entry.trial.config), (usage.peak_gpu_bytes, usage.peak_host_bytes));
-    (effect, fills_memory, added, changed.len(), workers(&entry.point), memory)
+    let image_size = Reverse(space.value(&entry.point, knob::IMAGE_SIZE).and_then(Value::as_int));
+    (effect, image_size, fills_memory, added, changed.len(), workers(&entry.point), memory)
 }
 
 pub fn changed_axes(space: &Space, point: &Point) -> Vec<usize> {

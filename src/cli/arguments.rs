@@ -48,7 +48,8 @@ Repeating a command resumes it.")]
     #[command(after_help = "Examples:
   autotune tune --budget 2m -- python train.py
   autotune tune --knob num_workers=0,2,4,8 --knob precision=fp32,bf16 -- python train.py
-  autotune tune --knob image_size=128,224 -- python train.py --size {image_size}
+  autotune tune --knob image_size=128,224 -- python train.py
+  autotune tune --knob seq_len=128,256 -- python train.py --len {seq_len}
   autotune tune --devices cuda:0,cuda:1 -- python train.py
   autotune tune -- torchrun --nproc-per-node 2 train.py
   autotune tune train.ipynb --python .venv/bin/python")]

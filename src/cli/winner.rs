@@ -13,7 +13,7 @@ pub struct WinnerArguments {
     /// The results folder of a sweep
     #[arg(value_name = "DIR")]
     pub folder: PathBuf,
-    /// Use the best settings even if they change the recipe, such as the batch size
+    /// Use the best settings even if they change the recipe, such as the batch or image size
     #[arg(long)]
     pub allow_recipe_change: bool,
     /// The folder to run the command in, where moving or copying has left that in doubt

@@ -45,7 +45,7 @@ fn sweep_file(machine: &Machine, has_gpu: bool) -> String {
             setting("cudnn_benchmark = [false, true]", "not deterministic"),
             setting("compile = [false, true]", "costs time at the start of a run"),
             setting("batch_size = [64, 128, 256]", "changes the recipe"),
-            setting("image_size = [224]", "a script takes it as {image_size}, or remove it"),
+            setting("image_size = [224]", "changes the recipe; remove it for a script with no pictures"),
         ]
     } else {
         vec![
@@ -55,7 +55,7 @@ fn sweep_file(machine: &Machine, has_gpu: bool) -> String {
             ),
             setting(r#"precision = ["fp32", "bf16"]"#, "fp16 is very slow on most CPUs"),
             setting("batch_size = [32, 64, 128]", "changes the recipe"),
-            setting("image_size = [32]", "a script takes it as {image_size}, or remove it"),
+            setting("image_size = [32]", "changes the recipe; remove it for a script with no pictures"),
         ]
     });
     let (model, limit) = if has_gpu { ("resnet50", "gpu_memory = \"90%\"\n") } else { ("resnet18", "") };

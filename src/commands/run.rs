@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 
 use super::results;
 use crate::analysis::endurance::{LongRun, RealRun, VerifyVerdict};
+use crate::analysis::image_size::Resizing;
 use crate::analysis::patch::PatchSummary;
 use crate::analysis::{Standings, Summary, Winner, Workers, rounding};
 use crate::error::bad_input;
@@ -81,7 +82,11 @@ impl<'a> RealTraining<'a> {
     pub fn run(&self, show_finding: fn(&Finding)) -> Result<(ExitStatus, Result<()>)> {
         let (plan, config) = (&self.record.plan, &self.winner.setting.config);
         let schedule = self.record.schedule();
+        let Resizing { own_size, arguments } = Resizing::of(self.record, config);
+        let script =
+            Script { command: [&self.script.command[..], &arguments].concat(), ..self.script.clone() };
         let settings = Settings {
+            own_image_size: own_size,
             config: plan.to_apply(config),
             workers: Workers::change(self.record, config),
             data_is_checked: self.record.data_check().is_some(),
@@ -92,7 +97,7 @@ impl<'a> RealTraining<'a> {
         };
         let mut monitor = Monitor { out: self.out, show_finding, snapshot: None, shown: BTreeSet::new() };
         let (status, timeline) =
-            script::run_for_real(self.script, &plan.device, settings, self.baseline, &mut |timeline| {
+            script::run_for_real(&script, &plan.device, settings, self.baseline, &mut |timeline| {
                 monitor.update(timeline)
             })?;
         let Some(timeline) = timeline else { return Ok((status, Ok(()))) };

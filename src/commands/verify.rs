@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::results;
+use crate::analysis::image_size::Resizing;
 use crate::analysis::{Standings, Summary, Winner, rounding};
 use crate::error::bad_input;
 use crate::journal::{Event, Journal, Purpose, Record, Trial};
@@ -53,6 +54,8 @@ pub fn verify(
     check_device(&record.environment.device, &survey.device)?;
     request.sustain = Some(length);
     request.script.check_data = true;
+    let Resizing { own_size, arguments } = Resizing::of(record, config);
+    (request.script.own_image_size, request.arguments) = (own_size, arguments);
     request.script.float32_layers = rounding::float32_layers(record, config);
     request.timeouts = Timeouts { total: Duration::MAX, ..request.timeouts };
     request.shuffle_seed = request.shuffle_seed.wrapping_add(1);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::device::DeviceId;
 use crate::protocol::trial::Finding;
 use crate::search::StrategyName;
-use crate::space::{Axis, Config, Point, Space};
+use crate::space::{Axis, Config, Point, Space, knob};
 use crate::workload::Workload;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,7 +69,14 @@ impl Plan {
     pub fn space(&self) -> Space {
         let level =
             |axis: &Axis| self.baseline.get(&axis.name).and_then(|value| axis.level_of(value)).unwrap_or(0);
-        Space::new(self.axes.clone(), Point(self.axes.iter().map(level).collect()))
+        let mut space = Space::new(self.axes.clone(), Point(self.axes.iter().map(level).collect()));
+        space.may_resize = self.sets_image_size();
+        space
+    }
+
+    /// Whether the user has listed image sizes for a script whose command has no placeholder for them.
+    pub fn sets_image_size(&self) -> bool {
+        self.baseline.contains_key(knob::IMAGE_SIZE) && self.workload.injects(knob::IMAGE_SIZE)
     }
 
     /// The knobs that neither the script nor a placeholder sets as `config` has them.

@@ -25,6 +25,8 @@ pub struct Settings {
     pub validation_keys: Vec<String>,
     /// The layers that stay in float32 under the precision of `config`.
     pub float32_layers: Layers,
+    /// See [`super::trial::ScriptOptions::own_image_size`].
+    pub own_image_size: Option<i64>,
 }
 
 /// The steps since the previous entry.

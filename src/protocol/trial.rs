@@ -104,6 +104,10 @@ pub struct ScriptOptions {
     pub check_rounding: Config,
     /// The layers that stay in float32 under the trial's precision.
     pub float32_layers: Layers,
+    /// Check that the script can get these image sizes, and answer in [`Ready`].
+    pub image_sizes: Vec<i64>,
+    /// The size from which the transforms are scaled to the trial's `image_size`. With `None` they stay as they are.
+    pub own_image_size: Option<i64>,
 }
 
 /// How much of a script a trial runs.
@@ -292,6 +296,23 @@ pub struct Ready {
     /// The layers of all models that are kept in float32 under autocast.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub float32_layers: Vec<String>,
+    /// Where scaling the transforms cannot give the [`ScriptOptions::image_sizes`], the options that may.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub size_options: Vec<SizeOption>,
+}
+
+/// An option of the script's command that gives a length in pixels, such as `--img-size` or Hydra's `data.crop`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SizeOption {
+    pub name: String,
+    pub length: i64,
+}
+
+impl SizeOption {
+    /// The words that change the image size from `own` to `wanted`. They override earlier words for the same options.
+    pub fn arguments(options: &[Self], own: i64, wanted: i64) -> Vec<String> {
+        options.iter().map(|it| format!("{}={}", it.name, (it.length * wanted + own / 2) / own)).collect()
+    }
 }
 
 /// A loop that collects data with its model, and then trains on it for many steps. The step that holds

@@ -9,6 +9,7 @@ mod diff;
 pub mod endurance;
 mod explanation;
 mod html;
+mod image_sizes;
 mod obstacle;
 pub mod patch;
 mod remedies;

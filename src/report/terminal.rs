@@ -9,7 +9,7 @@ use console::{style, truncate_str};
 use super::explanation::{self, Explanation};
 use super::table::table;
 use super::wording::{self, Answer, Tone};
-use super::{Report, coverage, endurance, obstacle};
+use super::{Report, coverage, endurance, image_sizes, obstacle};
 use crate::analysis::Verdict;
 use crate::figures;
 use crate::journal::folder::{self, BEST, REPORT};
@@ -96,7 +96,8 @@ fn cautions(report: &Report) -> Vec<String> {
     let is_warning =
         |found: &&Finding| has_failed || WARNINGS.into_iter().chain(objection).any(|code| code == found.code);
     let warnings = summary.findings.iter().filter(is_warning).map(finding);
-    other_recipe.into_iter().chain(verified).chain(warnings).collect()
+    let sizes = image_sizes::line(report).map(|line| printable(&line));
+    other_recipe.into_iter().chain(sizes).chain(verified).chain(warnings).collect()
 }
 
 /// The blocks that `diagnose` prints.

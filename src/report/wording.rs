@@ -99,11 +99,13 @@ pub fn epochs(count: f64) -> String {
 /// What a script's headline leaves open about its job.
 fn job_caveat(report: &Report, winner: &Winner, length_is_unknown: bool) -> Option<String> {
     let gains = winner.verdict == Verdict::Faster && report.record.plan.workload.is_script();
+    let space = &report.standings.space;
+    let point = space.point(&winner.setting.config);
     match winner.job_speedup {
         Some(_) if gains && length_is_unknown => {
             Some("The job's length is unknown, so its gain leaves out start-up.".to_owned())
         }
-        None if gains && winner.changes_recipe => {
+        None if gains && point.is_some_and(|point| !space.keeps_steps(&point)) => {
             Some("The job's gain is unknown, since it depends on how the script counts its steps.".to_owned())
         }
         None if gains => Some("The job's gain is unknown, since its validation was not reached.".to_owned()),
@@ -143,13 +145,22 @@ fn headline(report: &Report, winner: &Winner, is_proven: bool, length_is_unknown
             None => format!("{} {unit}", figures::rate(rate)),
         },
     };
-    let title = match rounding::failure(&report.record, &winner.setting.config) {
-        _ if !winner.changes_recipe => "Best",
-        Some(_) => "With another recipe",
-        None => "With another batch size",
-    };
     let (tone, doubt) = if is_proven { (Tone::Good, "") } else { (Tone::Unsure, ", but not proven") };
-    (tone, format!("{title}: {gain}{doubt}."))
+    (tone, format!("{}: {gain}{doubt}.", title(report, winner)))
+}
+
+fn title(report: &Report, winner: &Winner) -> String {
+    let (space, config) = (&report.standings.space, &winner.setting.config);
+    let mut of_recipe = report.record.plan.changes(config);
+    of_recipe.retain(|name, _| knob::find(name).is_some_and(|knob| knob.effect >= Effect::Samples));
+    match rounding::failure(&report.record, config) {
+        _ if !winner.changes_recipe => "Best".to_owned(),
+        _ if space.point(config).is_some_and(|point| space.changes_samples(&point)) => {
+            format!("With another recipe ({})", describe(&of_recipe))
+        }
+        Some(_) => "With another recipe".to_owned(),
+        None => "With another batch size".to_owned(),
+    }
 }
 
 /// The rates and the interval behind the headline.

@@ -84,6 +84,8 @@ pub struct Request {
     pub times_exit: bool,
     /// Launch this command on a patched copy of the project, in place of the user's own.
     pub patched: Option<Patch>,
+    /// Words to add to a script's command.
+    pub arguments: Vec<String>,
     /// Where the trial's own output goes.
     pub log: PathBuf,
 }

@@ -46,6 +46,7 @@ fn request(rival: Option<Rival>) -> Request {
         cold: false,
         times_exit: false,
         patched: None,
+        arguments: Vec::new(),
         log: "no log".into(),
     }
 }

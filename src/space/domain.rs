@@ -120,11 +120,13 @@ pub struct Space {
     rows: Option<Vec<Point>>,
     /// The axes and levels that change the recipe although their knob as a whole does not.
     other_recipe: BTreeSet<Level>,
+    /// The winner with another recipe may have another image size.
+    pub may_resize: bool,
 }
 
 impl Space {
     pub fn new(axes: Vec<Axis>, baseline: Point) -> Self {
-        Self { axes, baseline, rows: None, other_recipe: BTreeSet::new() }
+        Self { axes, baseline, rows: None, other_recipe: BTreeSet::new(), may_resize: false }
     }
 
     /// The same space with no points but `rows`.
@@ -195,7 +197,24 @@ impl Space {
 
     /// Whether `point` trains on the baseline's batches.
     pub fn keeps_batches(&self, point: &Point) -> bool {
-        self.differences(point, &self.baseline).all(|axis| axis.effect < Effect::Batch)
+        self.differences(point, &self.baseline).all(|axis| axis.effect < Effect::Samples)
+    }
+
+    /// Whether `point` makes as many steps of an epoch as the baseline.
+    pub fn keeps_steps(&self, point: &Point) -> bool {
+        self.differences(point, &self.baseline).all(|axis| axis.effect != Effect::Batch)
+    }
+
+    /// Whether the samples of `point` hold something else than the baseline's.
+    pub fn changes_samples(&self, point: &Point) -> bool {
+        self.differences(point, &self.baseline)
+            .any(|axis| matches!(axis.effect, Effect::Samples | Effect::Work))
+    }
+
+    /// Whether `point` may be the winner with another recipe.
+    pub fn may_be_best(&self, point: &Point) -> bool {
+        let is_open = |axis: &Axis| self.may_resize && axis.name == knob::IMAGE_SIZE;
+        self.differences(point, &self.baseline).all(|axis| axis.effect < Effect::Work || is_open(axis))
     }
 
     /// Marks a value whose rounding harms this model.

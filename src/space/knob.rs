@@ -320,7 +320,7 @@ pub const TABLE: &[Knob] = &[
     Knob {
         name: RESIZE_FIRST,
         kind: Kind::Flag,
-        effect: Effect::Batch,
+        effect: Effect::Samples,
         part: StepPart::Loading,
         native: false,
         script: injected!("resize_first"),
@@ -356,7 +356,7 @@ pub const TABLE: &[Knob] = &[
         effect: Effect::Work,
         part: StepPart::All,
         native: true,
-        script: InScript::Placeholder,
+        script: injected!("image_size"),
         candidates: candidates::none,
         prior: Prior::Power(gain(-1.7, 0.5), gain(-0.5, 0.5)),
         memory: Memory::Grows,

@@ -40,6 +40,15 @@ pub(super) fn parse(path: &Path, text: &str, folder: &Path) -> Result<Spec> {
     let fixed =
         knob_list(&sections.entries_of("baseline")?, &known_knobs, |entry| Ok(vec![entry.scalar()?]))?;
     let baseline: Config = fixed.iter().map(|knob| (knob.name.clone(), knob.values[0].clone())).collect();
+    if let Some(entry) = sections
+        .entries_of("baseline")?
+        .iter()
+        .find(|entry| knob::normal_name(entry.name) == knob::IMAGE_SIZE && workload.injects(knob::IMAGE_SIZE))
+    {
+        return Err(entry.error(
+            "the baseline has the script's own size; change that, or put {image_size} in the command",
+        ));
+    }
     // A table's other columns keep all their values, and the default space has its own lists.
     if !knobs.is_empty() && !matches!(workload, Workload::Replay { .. }) {
         let unlisted: Vec<KnobSpec> =

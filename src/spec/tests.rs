@@ -114,7 +114,8 @@ fn a_bad_file_is_refused_with_its_line_key_and_fix() {
         ("[workload]\ncommand = \"python a.py | tee log\"", "", "`|` needs a shell"),
         ("[workload]\ncommand = [\"a\", \"{status}\"]\n", "[space]\nstatus = 1", "a column of trials.csv"),
         (SCRIPT, "", "line 2: workload.command: the placeholder {seq_len} has no values"),
-        (SCRIPT, "[space]\nimage_size = [32]", "put {image_size} in the command"),
+        (SCRIPT, "[space]\ngrad_accumulation = [2]", "put {grad_accumulation} in the command"),
+        (SCRIPT, "[baseline]\nimage_size = 32", "put {image_size} in the command"),
         (SCRIPT, "[space]\nseq_len = 1\n[knobs.batch_size]\neffect = \"none\"", "only knobs of your own"),
     ] {
         let error = parse(&format!("{head}{rest}")).unwrap_err();

@@ -112,7 +112,7 @@ fn add_knobs(plan: &mut Plan, spec: &Spec, survey: &Survey, inspected: Option<&O
     if knobs.is_empty() {
         knobs = default_space::knobs(survey, machine, &given, native);
         knobs.retain(|knob| !passed.contains(&knob.name) && !survey.inert.contains_key(&knob.name));
-        knobs.retain(|knob| !is_needless(&knob.name));
+        knobs.retain(|knob| !is_needless(&knob.name) && (native || knob.effect < Effect::Work));
         let unlisted: Vec<KnobSpec> = given
             .iter()
             .filter(|(name, _)| knobs.iter().all(|knob| knob.name != **name))

@@ -31,6 +31,11 @@ impl Workload {
         self.script().is_some()
     }
 
+    /// Whether this is a script, and no placeholder passes `knob` to it.
+    pub fn injects(&self, knob: &str) -> bool {
+        self.script().is_some_and(|script| !script.placeholders().contains(knob))
+    }
+
     /// The `{name}` placeholders of a script.
     pub fn placeholders(&self) -> BTreeSet<String> {
         self.script().map(Script::placeholders).unwrap_or_default()

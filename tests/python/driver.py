@@ -28,11 +28,13 @@ FREE_FORM = {"config", "effective", "inert", "sites", "cadence", "fork", "layout
 FREE_FORM |= {"recipe", "validation", "check_rounding"}
 LOADER_KNOBS = {"num_workers", "prefetch_factor", "persistent_workers", "pin_memory", "batch_size"}
 LOADER_KNOBS |= {"cache", "batched_fetch"}
+LOADER_KNOBS |= {"resize_first"}
 PATIENCE_S = 300
 SHORTCUTS = ["cut-validation", "short-epochs", "skip-model"]
 SCRIPT_OPTIONS = {"check_data": False, "cache": None, "batch_size": None, "shortcuts": SHORTCUTS}
 SCRIPT_OPTIONS |= {"loader_key": None, "extent": "script", "schedule_is_known": False}
 SCRIPT_OPTIONS |= {"cache_hits": None, "proof": None, "check_rounding": {}, "float32_layers": []}
+SCRIPT_OPTIONS |= {"image_sizes": [], "own_image_size": None}
 SPAN = {"warm_up": 4, "lap": 2, "laps": 2, "batches": 12}
 PROOF = {"training": SPAN, "others": SPAN, "timed_steps": 0, "short_epoch": 2, "whole_steps": 0}
 PROOF |= {"checked_passes": 64, "repeats_samples": False, "hurry_s": 1e6, "least_steps": 0}
@@ -44,7 +46,7 @@ ENDS_OF_A_BLOCK = ("failed", "finished", "loop_ended")
 # What a real run's settings hold when a sweep has found nothing to add to them.
 SAME_WORKERS = {"starts": False, "persists": False, "data_may_change": False}
 NOTHING_FOUND = {"workers": SAME_WORKERS, "validation_config": {}, "validation_keys": []}
-NOTHING_FOUND |= {"data_is_checked": True, "float32_layers": []}
+NOTHING_FOUND |= {"data_is_checked": True, "float32_layers": [], "own_image_size": None}
 
 # Most scripts here have no `__main__` guard, which workers need from Python 3.14 on.
 HOST = """

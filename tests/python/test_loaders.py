@@ -51,6 +51,7 @@ def test_the_baseline_is_read_from_the_script(run, server):
         "fused_optimizer": False,
         "cache": "none",
         "batched_fetch": False,
+        "resize_first": False,
         "cleanup_every_step": True,
         "detect_anomaly": False,
         "merge_param_groups": False,

@@ -79,7 +79,9 @@ def outcome(host, tmp_path_factory):
 
 
 def test_every_knob_is_in_the_table():
-    assert {name for config in CONFIGS.values() for name in config} == KINDS.keys()
+    # These change the pictures, and so rightly the outcome.
+    same_recipe = KINDS.keys() - {"image_size", "resize_first"}
+    assert {name for config in CONFIGS.values() for name in config} == same_recipe
 
 
 @pytest.mark.parametrize("config", CONFIGS)

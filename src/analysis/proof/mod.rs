@@ -109,9 +109,11 @@ impl<'a> Comparison<'a> {
 
     fn judge(&self) -> Result<ProvenGain, Fault> {
         recipe::settings_took_effect(self)?;
-        // Another batch size gives other batches, and the script may derive more of its recipe from it.
+        // The script may derive more of its recipe from another batch or image size.
         if self.strongest_effect() < Effect::Batch {
             recipe::is_the_same(self)?;
+        }
+        if self.strongest_effect() < Effect::Samples {
             data::is_the_same(self)?;
             data::spares_unchecked_streams(self)?;
         }
@@ -152,7 +154,7 @@ impl<'a> Comparison<'a> {
             || self.changed_axes().any(|axis| axis.stage != Some(Stage::Model));
         let goes_on =
             self.trains_after_the_loop() || changes_loading && last_batches(tuned) > last_batches(original);
-        if original.ending == SideEnd::Loop && goes_on && self.strongest_effect() < Effect::Batch {
+        if original.ending == SideEnd::Loop && goes_on && self.strongest_effect() < Effect::Samples {
             return Err(
                 FaultKind::NoOriginal.because("the original could not be run beyond its training loop")
             );
@@ -166,7 +168,7 @@ impl<'a> Comparison<'a> {
         let fails_check = rounding::failure(self.record, &self.patched.config).is_some();
         let is_default =
             self.record.finalists.as_ref().is_some_and(|(it, _)| it.same_recipe == self.attempt.finalist);
-        self.strongest_effect() < Effect::Batch && (is_default || !fails_check)
+        self.strongest_effect() < Effect::Samples && (is_default || !fails_check)
     }
 
     /// What the changes may do to training.

@@ -43,8 +43,10 @@ fn knobs(comparison: &Comparison) -> Option<String> {
     {
         return Some(changes("the card", format!("GPU-{own}"), format!("GPU-{other}")));
     }
-    let affects_results =
-        |name: &str| knob::find(name).is_some_and(|knob| knob.effect >= Effect::NotDeterministic);
+    // The image size is that of the first batch, which a script may draw at random.
+    let affects_results = |name: &str| {
+        knob::find(name).is_some_and(|knob| (Effect::NotDeterministic..Effect::Work).contains(&knob.effect))
+    };
     before.effective.iter().find_map(|(name, own)| {
         let other = after.effective.get(name).filter(|other| *other != own)?;
         (affects_results(name) && !comparison.changes.contains_key(name)).then(|| changes(name, own, other))

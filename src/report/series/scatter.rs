@@ -2,7 +2,6 @@
 
 use super::Landscape;
 use crate::analysis::Entry;
-use crate::analysis::winners::Scope;
 
 /// A cost and a rate.
 pub type Dot = (f64, f64);
@@ -58,8 +57,10 @@ pub fn progress(landscape: &Landscape) -> Option<Scatter> {
 /// `None` with fewer than two dots, which show nothing.
 fn scatter(landscape: &Landscape, cost: Cost) -> Option<Scatter> {
     let standings = &landscape.report.standings;
-    let (shown, others): (Vec<&Entry>, Vec<&Entry>) =
-        standings.entries().iter().partition(|entry| Scope::SameWork.admits(&standings.space, &entry.point));
+    let (shown, others): (Vec<&Entry>, Vec<&Entry>) = standings
+        .entries()
+        .iter()
+        .partition(|entry| standings.space.same_work(&entry.point, standings.space.baseline()));
     let dot = |entry: &Entry| Some((cost.of(entry)?, entry.rate()?.per_s));
     let mut front: Vec<Dot> = shown
         .iter()

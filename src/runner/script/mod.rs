@@ -40,7 +40,7 @@ use super::{Request, Runner, Survey, log};
 use crate::device::DeviceId;
 use crate::error::bad_input;
 use crate::protocol::data_check::Cache;
-use crate::protocol::trial::{Extent, Probe, ScriptOptions, Shortcut, Start};
+use crate::protocol::trial::{Extent, Probe, Ready, ScriptOptions, Shortcut, SizeOption, Start};
 use crate::space::{Config, Stage, Value, knob};
 use crate::trial::meter::Effort;
 use crate::trial::{Outcome, Status};
@@ -58,7 +58,7 @@ pub struct ScriptRunner {
 impl Runner for ScriptRunner {
     fn survey(&mut self, baseline: &Request) -> Result<Survey> {
         self.known.baseline = Some(baseline.config.clone());
-        let attempt = self.measure(baseline)?;
+        let mut attempt = self.measure(baseline)?;
         let (script, workspace) = (self.script.filled(&baseline.config).0, &self.launches.workspace);
         let Some(ready) = attempt.outcome.ready.as_deref().filter(|_| attempt.outcome.rate.is_some()) else {
             return Err(explain::baseline_failed(&script, &attempt, &baseline.log, &workspace.protection));
@@ -76,11 +76,24 @@ impl Runner for ScriptRunner {
         let (mut current, mut inert) = (ready.effective.clone(), ready.inert.clone());
         current.retain(|name, _| !passed.contains(name) || !inert.contains_key(name));
         inert.retain(|name, _| !passed.contains(name));
+        let (device, protection) = (used.clone(), Some(workspace.protection.describe()));
+        if let Some(request) = with_size_options(baseline, ready) {
+            let outcome = self.measure(&request)?.outcome;
+            attempt.outcome.launches += outcome.launches;
+            // A size that needs too much memory says nothing about the others.
+            if let Some(why) =
+                outcome.message.filter(|_| matches!(outcome.status, Status::Crashed | Status::Unsupported))
+            {
+                let why =
+                    format!("the script takes one size only (with {}: {why})", request.arguments.join(" "));
+                inert.insert(knob::IMAGE_SIZE.to_owned(), why);
+            }
+        }
         Ok(Survey {
-            device: used.clone(),
+            device,
             current,
             inert,
-            protection: Some(workspace.protection.describe()),
+            protection,
             findings: self.known.fresh_processes(self.launches.fork_obstacle()).into_iter().collect(),
             baseline: Some(attempt.outcome),
             machine: None,
@@ -98,6 +111,23 @@ impl Runner for ScriptRunner {
     fn free_device(&mut self) {
         self.launches.end_trainings();
     }
+}
+
+/// A brief trial that shows whether the script's options give another image size, if the survey has offered any. The
+/// search goes on to use its launch.
+fn with_size_options(survey: &Request, ready: &Ready) -> Option<Request> {
+    let own = ready.effective.get(knob::IMAGE_SIZE)?.as_int().filter(|_| !ready.size_options.is_empty())?;
+    let size = survey.script.image_sizes.iter().copied().filter(|&size| size != own).min()?;
+    let mut request = Request {
+        arguments: SizeOption::arguments(&ready.size_options, own, size),
+        inspect: false,
+        script: ScriptOptions::default(),
+        effort: Effort::PROBE,
+        log: survey.log.with_file_name("image-size.log"),
+        ..survey.clone()
+    };
+    request.config.insert(knob::IMAGE_SIZE.to_owned(), size.into());
+    Some(request)
 }
 
 impl ScriptRunner {
@@ -271,8 +301,8 @@ impl ScriptRunner {
             Some(patch) => (&patch.command, None),
             None => (&self.script.command, self.known.loader_key.clone().flatten()),
         };
-        let (script, config) =
-            Script { command: command.clone(), ..self.script.clone() }.filled(&request.config);
+        let command = [&command[..], &request.arguments].concat();
+        let (script, config) = Script { command, ..self.script.clone() }.filled(&request.config);
         let mut start = Start { config, ..request.start() };
         let passed = |name: &str| request.config.get(name).filter(|_| !start.config.contains_key(name));
         start.script.batch_size = passed(knob::BATCH_SIZE).and_then(Value::as_int);

@@ -1,5 +1,5 @@
 //! `auto`: Bayesian optimisation. It looks for the best point that keeps the recipe, then for the best that may
-//! change the batch size, and then gives one trial to each other amount of work.
+//! change the recipe, and then gives one trial to each other amount of work.
 
 mod climb;
 mod cost;
@@ -31,7 +31,7 @@ pub fn propose(history: &History, seed: u64) -> Option<Point> {
     let Some(forecast) = Forecast::fit(history).and_then(|it| it.believing(&history.running)) else {
         return without_forecast(&search, rng);
     };
-    let (recipe, work) = (search.held(Effect::Batch), search.held(Effect::Work));
+    let (recipe, work) = (search.held(Effect::Samples), search.held(Effect::Work));
     let other_work = other_work(&search, &work);
     let is_late = history.trials_left.is_some_and(|left| {
         let all = left + history.observations.len() + history.running.len();

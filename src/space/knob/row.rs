@@ -50,10 +50,12 @@ pub enum Effect {
     StaleDataset,
     NotDeterministic,
     Rounding,
-    /// Changes the recipe but not the work per sample. Only `best` may change it.
+    /// Changes the recipe through what the samples hold, but keeps the steps. Only `best` may change it.
+    Samples,
+    /// Changes the recipe through the number of samples in an update. Only `best` may change it.
     Batch,
-    /// Changes the work per sample, so rates do not compare across its values and no winner
-    /// changes it: the image size, and the user's own recipe knobs.
+    /// Changes the work per sample, so each value is searched by itself: the image size, and the user's own
+    /// recipe knobs. No winner changes it, except that `best` may change an image size that a patch can set.
     Work,
 }
 

@@ -16,7 +16,7 @@ pub fn finalists(session: &Session) -> Finalists {
     Finalists {
         baseline: baseline.clone(),
         same_recipe: pick(Scope::SameRecipe),
-        best: pick(Scope::SameWork),
+        best: pick(Scope::AnyRecipe),
     }
 }
 

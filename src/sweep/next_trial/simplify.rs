@@ -64,7 +64,7 @@ fn simpler_point(session: &Session, point: &Point, earlier: Option<&Point>) -> O
     let mut open = winners::changed_axes(space, point);
     open.retain(|&axis| {
         earlier.is_none_or(|earlier| {
-            earlier.0[axis] != point.0[axis] && space.axes()[axis].effect < Effect::Batch
+            earlier.0[axis] != point.0[axis] && space.axes()[axis].effect < Effect::Samples
         })
     });
     let workers = space

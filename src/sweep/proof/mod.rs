@@ -36,9 +36,12 @@ pub fn prove(session: &mut Session) -> Result<()> {
     let has_passed = first.has_changes(&session.space) && prove_finalist(session, first, true)?;
     let Some(other) = other else { return Ok(()) };
     // Another recipe is not recommended. It gets a launch if the first proof has shown a change to be at fault, or if
-    // nothing else has passed and there is time to spare.
+    // nothing else has passed and there is time to spare. Other pictures always get one, since their trials have run
+    // neither the patch's code nor the whole of validation.
     let is_in_doubt = session.record.attempts(same_recipe).any(|(patched, _)| patched.config != *same_recipe);
-    let may_launch = is_in_doubt || !has_passed && session.budget().has_time_to_spare();
+    let changes_samples =
+        session.space.point(other).is_some_and(|point| session.space.changes_samples(&point));
+    let may_launch = is_in_doubt || changes_samples || !has_passed && session.budget().has_time_to_spare();
     prove_finalist(session, Candidate::new(other.clone(), validation), may_launch).map(drop)
 }
 
@@ -138,6 +141,7 @@ impl Runs {
         } else {
             let written = session.record.plan.to_set(config);
             request.config.retain(|name, _| !written.contains_key(name));
+            request.arguments.clear();
             request.patched = Some(patch.clone());
         }
         session.attempt(Purpose::Proof, config, request).map(Some)

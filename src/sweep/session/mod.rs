@@ -13,8 +13,7 @@ use self::running::RunningTrial;
 use super::budget::{Budget, TimeLeft};
 use super::plan::given_baseline;
 use super::{Executor, resume};
-use crate::analysis::Standings;
-use crate::analysis::winners::Scope;
+use crate::analysis::{Standings, image_size};
 use crate::journal::{Event, Journal, Purpose, Record, Trial, folder, resolved};
 use crate::search::StrategyName;
 use crate::space::{Config, Space, knob};
@@ -195,7 +194,8 @@ impl<'a> Session<'a> {
     pub fn launch_axes(&self) -> Vec<usize> {
         let Some(script) = self.record.plan.workload.script() else { return Vec::new() };
         let passed = script.placeholders();
-        let names = passed.iter().map(String::as_str).chain(knob::FIXED_PER_PROCESS);
+        let by_option = (!image_size::options(&self.record).is_empty()).then_some(knob::IMAGE_SIZE);
+        let names = passed.iter().map(String::as_str).chain(knob::FIXED_PER_PROCESS).chain(by_option);
         names.filter_map(|name| self.space.axis_index(name)).collect()
     }
 
@@ -223,7 +223,7 @@ impl<'a> Session<'a> {
         self.append(Event::Trial(Box::new(Trial { id, purpose, config, elapsed_s, outcome })))?;
         let trial = Arc::clone(&self.record.trials[id]);
         self.standings.update(&self.record, &trial);
-        let best = self.standings.leader(|point| Scope::SameWork.admits(&self.space, point));
+        let best = self.standings.leader(|point| self.space.same_work(point, self.space.baseline()));
         let best_per_s = best.and_then(|(entry, _)| entry.rate()).map(|rate| rate.per_s);
         self.show(Progress::Finished {
             trial: &trial,

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::{Session, log_path};
+use crate::analysis::image_size::Resizing;
 use crate::analysis::rounding;
 use crate::error::OutOfTime;
 use crate::journal::Purpose;
@@ -33,12 +34,15 @@ impl Session<'_> {
             && !self.listed_knobs.iter().any(|it| it == knob::COMPILE);
         let compiling = budget.compile_limit_s(config).filter(|_| may_give_up).map(Duration::from_secs_f64);
         let timeouts = Timeouts { compiling, ..budget.timeouts(purpose, config) };
+        let Resizing { own_size, arguments } = Resizing::of(&self.record, config);
         Ok(Request {
+            arguments,
             probe: purpose.probe(),
             shuffle_seed: own_seed,
             inspect: first,
             script: ScriptOptions {
                 check_data: first,
+                own_image_size: own_size,
                 check_rounding: if checks_rounding {
                     rounding::unchecked(&self.record, config)
                 } else {

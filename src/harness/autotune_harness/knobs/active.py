@@ -11,6 +11,7 @@ from ..protocol.trial import Ready
 from ..pytorch import ranks
 from . import folders
 from .fix import Fix
+from .image_size.runtime import ImageSize
 from .knob import Knob
 from .precision.runtime import Precision
 
@@ -38,6 +39,7 @@ class ActiveKnobs:
         self._applied: dict[str, MonkeyPatches] = {}
         self.precision = cast(Precision, self._knobs[Precision.name])
         self.precision.float32_layers = float32_layers
+        self.image_size = cast(ImageSize, self._knobs[ImageSize.name])
 
     def apply(self, config: Config) -> None:
         """Names that are not its knobs are left out."""
@@ -59,7 +61,8 @@ class ActiveKnobs:
         return [knob for knob in self._knobs.values() if isinstance(knob, Fix)]
 
     def read(self) -> dict[str, Any]:
-        return {name: knob.read() for name, knob in self._knobs.items()}
+        values = {name: knob.read() for name, knob in self._knobs.items()}
+        return {name: value for name, value in values.items() if value is not None}
 
     def read_back(self, accumulation: int = 1) -> Ready:
         """`accumulation` is the number of batches in an update."""

@@ -31,8 +31,8 @@ def wrap(editor: Editor, node: ast.expr, module: str, name: str, more: str = "")
     source.enclose(node, f"{fixes_file.use(editor.project, source, module, name)}(", f"{more})")
 
 
-def call_at_top(editor: Editor, module: str, name: str) -> None:
-    """Writes `autotune_fixes.NAME()` after the script's imports, for a fix of the whole process."""
+def call_at_top(editor: Editor, module: str, name: str, arguments: str = "") -> None:
+    """Writes `autotune_fixes.NAME(...)` after the imports, for a fix of the whole process."""
     source = editor.main_source()
-    call = f"{fixes_file.use(editor.project, source, module, name)}()"
+    call = f"{fixes_file.use(editor.project, source, module, name)}({arguments})"
     source.insert_at_top(editor.unless_imported(source, source.tree, call), needs_torch=False)

@@ -31,7 +31,7 @@ class Knob:
         raise NotImplementedError
 
     def read(self) -> Any:
-        """The value in effect, from the live objects."""
+        """The value in effect, from the live objects. `None` if the script has no such thing."""
         raise NotImplementedError
 
     def obstacle(self) -> str | None:

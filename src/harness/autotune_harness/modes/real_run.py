@@ -49,6 +49,7 @@ class RealRun(Listener):
         self._loop = loop = LoopHooks(self._begin_training, self._patches)
         loop.loaders.training_key = self._settings.loader_key
         self._knobs = ActiveKnobs(loop, self._patches, self._settings.float32_layers)
+        self._knobs.image_size.own_size = self._settings.own_image_size
         # The loader's knobs apply from the start, since the script may use its batch size.
         self._knobs.apply(self._loader_config)
         self._has_loader_knobs = True

@@ -55,6 +55,7 @@ def begin(
         reporter.fail(Failed("unsupported", why))
     loop.loaders.training_key = start.loader_key
     knobs = ActiveKnobs(loop, patches, start.float32_layers)
+    knobs.image_size.own_size, knobs.image_size.listed = start.own_image_size, start.image_sizes
     knobs.apply(start.config)
     if start.proof is not None:
         return ProofSide(loop, reporter, knobs, on_start, patches).iterators

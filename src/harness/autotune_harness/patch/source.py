@@ -80,9 +80,14 @@ class Source(Text):
         self.replace(*self.span(node), code)
 
     def enclose(self, node: ast.AST, before: str, after: str) -> None:
-        start, end = self.span(node)
+        """A later enclosure of the same node goes inside the earlier ones."""
+        (start, end), count = self.span(node), len(self.edits)
         self.insert(start, before)
-        self.insert(end, after, _INDENT)
+        if len(self.edits) == count:
+            return
+        closings = [each for each in self.edits if each[:3] == (end, end, _INDENT)]
+        self.edits = [each for each in self.edits if each not in closings]
+        self.insert(end, after + "".join(each.text for each in closings), _INDENT)
 
     def add_keyword(self, call: ast.Call, name: str, code: str) -> None:
         if unpacked := [each.value for each in call.keywords if each.arg is None]:

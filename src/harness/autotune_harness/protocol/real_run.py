@@ -20,6 +20,7 @@ class Settings(Message):
     validation_config: Config
     validation_keys: list[str]
     float32_layers: list[list[str]]
+    own_image_size: int | None
 
 
 @dataclass

@@ -35,6 +35,8 @@ class Start(Message):
     proof: dict[str, Any] | None
     check_rounding: Config
     float32_layers: list[list[str]]
+    image_sizes: list[int]
+    own_image_size: int | None
 
 
 class Sync(Message):
@@ -94,6 +96,12 @@ class Collecting:
     first_s: float
 
 
+@dataclass
+class SizeOption:
+    name: str
+    length: int
+
+
 class Ready(Message):
     """What took effect, read back from the live objects."""
 
@@ -111,6 +119,7 @@ class Ready(Message):
     counts_samples: bool = False
     collecting: Collecting | None = None
     float32_layers: list[str] = field(default_factory=list)
+    size_options: list[SizeOption] = field(default_factory=list)
 
 
 @dataclass
