@@ -31,3 +31,15 @@ impl Resizing {
 pub fn options(record: &Record) -> &[SizeOption] {
     record.inspected().and_then(|outcome| outcome.ready.as_deref()).map_or(&[], |ready| &ready.size_options)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn options_keep_their_ratio_to_the_image_size() {
+        let options = [("--crop", 224), ("data.resize", 256)];
+        let options = options.map(|(name, length)| SizeOption { name: name.to_owned(), length });
+        assert_eq!(SizeOption::arguments(&options, 224, 160), ["--crop=160", "data.resize=183"]);
+    }
+}

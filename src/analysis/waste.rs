@@ -31,7 +31,20 @@ pub fn faults(inspected: &Outcome) -> Vec<NeedlessWork<'_>> {
 /// The fixes for the default space, each with the value that turns it on.
 pub fn offered_fixes(inspected: &Outcome) -> Vec<(&'static str, Value)> {
     let allowed = faults(inspected).into_iter().filter(|fault| fault.obstacle.is_none());
-    allowed.filter_map(|fault| fault.waste.kind.fix()).collect()
+    let mut kinds: Vec<WasteKind> = allowed.map(|fault| fault.waste.kind).collect();
+    if kinds.contains(&WasteKind::ResizeFirst) {
+        // Once the augmentations are cheap, decoding and resizing are most of what is left.
+        let is_left = |fault: &NeedlessWork| {
+            let NeedlessWork { waste, obstacle, .. } = fault;
+            matches!(waste.kind, WasteKind::Cache | WasteKind::FastImages)
+                && !kinds.contains(&waste.kind)
+                && obstacle.is_none()
+                && waste.step_s > Some(0.0)
+        };
+        let left: Vec<WasteKind> = all(inspected).filter(is_left).map(|fault| fault.waste.kind).collect();
+        kinds.extend(left);
+    }
+    kinds.into_iter().filter_map(|kind| kind.fix()).collect()
 }
 
 /// The fixes that may not be applied even if the user lists them, each with the reason.

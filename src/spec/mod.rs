@@ -13,6 +13,7 @@ pub use file::read;
 
 use crate::device::DeviceId;
 use crate::journal::{Limits, RunLength, Search};
+use crate::search::StrategyName;
 use crate::secrets::Secrets;
 use crate::slots::slurm;
 use crate::space::{Config, Effect, Stage, Value, knob};
@@ -28,7 +29,7 @@ pub struct Spec {
     pub slurm: slurm::SlurmSettings,
     /// The table above has no effect without this.
     pub on_slurm: bool,
-    /// The knobs in the user's order. An empty list asks for the default space.
+    /// The knobs in the user's order. See [`Self::uses_default_space`].
     pub knobs: Vec<KnobSpec>,
     /// The values that the user has set. Each name is among `knobs` unless the space is the default one.
     pub baseline: Config,
@@ -55,6 +56,17 @@ impl Spec {
             job: None,
             default_out: PathBuf::from("results").join(name),
         }
+    }
+
+    /// The image sizes that are listed for a script whose command has no placeholder for them.
+    pub fn injected_image_size(&self) -> Option<&KnobSpec> {
+        self.knobs.iter().find(|it| it.name == knob::IMAGE_SIZE && self.workload.injects(&it.name))
+    }
+
+    /// Image sizes that are listed alone join the default space, since each size has its own best settings.
+    pub fn uses_default_space(&self) -> bool {
+        let joins = self.injected_image_size().is_some() && self.search.strategy == StrategyName::Auto;
+        self.knobs.len() == usize::from(joins)
     }
 
     pub fn secrets(&self) -> Secrets {

@@ -61,6 +61,19 @@ fn a_knob_of_the_users_own_changes_the_recipe_unless_declared_harmless() {
 }
 
 #[test]
+fn image_sizes_alone_join_the_default_space_of_a_script_with_no_placeholder() {
+    let is_default = |head: &str, more: &str| {
+        parse(&format!("{head}[space]\nimage_size = [32, 64]\n{more}")).unwrap().uses_default_space()
+    };
+    let plain = "[workload]\ncommand = 'python train.py'\n";
+    assert!(is_default(plain, ""));
+    assert!(!is_default(plain, "num_workers = [0, 2]"));
+    assert!(!is_default(plain, "[search]\nstrategy = 'grid'"));
+    assert!(!is_default("[workload]\ncommand = 'python train.py {image_size}'\n", ""));
+    assert!(!is_default(MODEL, ""));
+}
+
+#[test]
 fn a_command_in_one_string_is_split_into_words() {
     let Workload::Script(script) =
         parse("[workload]\ncommand = \"python 'my train.py' $HOME\"").unwrap().workload

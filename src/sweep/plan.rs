@@ -109,7 +109,7 @@ fn add_knobs(plan: &mut Plan, spec: &Spec, survey: &Survey, inspected: Option<&O
     let is_needless =
         |name: &str| !native && knob::FIXES.contains(&name) && offered.iter().all(|(fix, _)| *fix != name);
     let (survey, mut knobs) = (&survey, spec.knobs.clone());
-    if knobs.is_empty() {
+    if spec.uses_default_space() {
         knobs = default_space::knobs(survey, machine, &given, native);
         knobs.retain(|knob| !passed.contains(&knob.name) && !survey.inert.contains_key(&knob.name));
         knobs.retain(|knob| !is_needless(&knob.name) && (native || knob.effect < Effect::Work));
@@ -118,7 +118,7 @@ fn add_knobs(plan: &mut Plan, spec: &Spec, survey: &Survey, inspected: Option<&O
             .filter(|(name, _)| knobs.iter().all(|knob| knob.name != **name))
             .map(|(name, value)| KnobSpec::new(name, vec![value.clone()], false))
             .collect();
-        knobs.extend(unlisted);
+        knobs.extend(unlisted.into_iter().chain(spec.knobs.clone()));
         let considered = |name: &String| knob::find(name).is_some_and(|row| row.is_settable(native));
         plan.inert = survey
             .inert

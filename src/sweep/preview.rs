@@ -37,7 +37,7 @@ pub struct Preview {
 /// Writes nothing. A script is run, for one protected burst, only if its space has to be read from it.
 /// Nothing is submitted to Slurm.
 pub fn preview(spec: &Spec, mut executor: Executor) -> Result<Preview> {
-    let unseen = spec.on_slurm || spec.workload.is_script() && !spec.knobs.is_empty();
+    let unseen = spec.on_slurm || spec.workload.is_script() && !spec.uses_default_space();
     let scratch = tempfile::tempdir().context("cannot create a temporary folder; check TMPDIR")?;
     let setup = if unseen {
         // Assuming CUDA keeps every listed value.

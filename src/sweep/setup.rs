@@ -16,7 +16,6 @@ use crate::runner::{self, Request, Survey, Timeouts};
 use crate::search::StrategyName;
 use crate::slots::slurm::Srun;
 use crate::slots::{LocalPool, News, Pool, RemotePool, SimulatedPool};
-use crate::space::knob::IMAGE_SIZE;
 use crate::space::{Config, Space, Value};
 use crate::spec::Spec;
 use crate::trial::Outcome;
@@ -99,8 +98,8 @@ impl Executor {
         let (config, timeouts) = (plan::given_baseline(spec), budget::default_timeouts(limit_s));
         let mut request = plain_request(config, spec.search.seed, timeouts, log.to_owned());
         (request.inspect, request.script.check_data) = (first, first);
-        let sizes = spec.knobs.iter().filter(|it| it.name == IMAGE_SIZE && spec.workload.injects(IMAGE_SIZE));
-        request.script.image_sizes = sizes.flat_map(|it| &it.values).filter_map(Value::as_int).collect();
+        let sizes = spec.injected_image_size().into_iter().flat_map(|it| &it.values);
+        request.script.image_sizes = sizes.filter_map(Value::as_int).collect();
         let budget_s = spec.search.budget_s.filter(|_| first);
         request.deadline = budget_s.map(|budget_s| Instant::now() + Duration::from_secs_f64(budget_s));
         self.pool.survey(&request, news)

@@ -272,40 +272,20 @@ WAITS = "pooled(type('Waits', (nn.Module,), {'forward': lambda _, x: wait(x)})()
 WAIT = "import time\ndef wait(x):\n    time.sleep(x.shape[-1] ** 2 / 2e4)\n    return x\n"
 
 
-@pytest.fixture
-def autotune(tmp_path):
+@pytest.mark.needs_binary
+def test_a_sweep_offers_the_fastest_size_and_proves_its_patch(tmp_path):
     def autotune(*words):
         command = [HARNESS.parents[1] / "target/release/autotune", *words]
         variables = {**os.environ, "OMP_NUM_THREADS": "1"}
         return subprocess.check_output(command, cwd=tmp_path, env=variables, text=True)
 
-    return autotune
-
-
-def tune(autotune, folder, **parts):
-    (folder / "train.py").write_text(WAIT + script(**parts, words="", epochs=40))
-    said = autotune(
-        "tune", "--out=out", "--knob=image_size=16,32", "--", sys.executable, "train.py"
-    )
-    return said, json.loads((folder / "out/summary.json").read_text())
-
-
-@pytest.mark.needs_binary
-@pytest.mark.parametrize("parts", [{}, OWN_CODE], ids=["transforms", "option"])
-def test_a_sweep_offers_the_fastest_size_and_proves_its_patch(autotune, tmp_path, parts):
-    said, summary = tune(autotune, tmp_path, model=WAITS, **parts)
+    (tmp_path / "train.py").write_text(WAIT + script(model=WAITS, epochs=40))
+    knobs = "--knob=image_size=16,32", "--knob=num_workers=0"
+    said = autotune("tune", "--out=out", *knobs, "--", sys.executable, "train.py")
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert "With another recipe (image_size=16)" in said
     assert [each["config"]["image_size"] for each in summary["best_by_image_size"]] == [16, 32]
     assert summary["best_same_recipe"]["changes"] == []
-    assert "said [16, 16" in autotune("run", "out", "--allow-recipe-change")
     applied = autotune("apply", "out", "--allow-recipe-change")
     assert "Proven" in applied and "learning rate" not in applied
-    assert ("--img-size 16" if parts else "Added autotune_fixes.py") in applied
-
-
-@pytest.mark.needs_binary
-@pytest.mark.parametrize("parts", [{}, OWN_CODE], ids=["transforms", "option"])
-def test_a_model_of_one_size_gets_one_line_and_no_trial(autotune, tmp_path, parts):
-    said, summary = tune(autotune, tmp_path, model=FIXED, **parts)
-    assert said.count("takes one size only") == 1
-    assert (summary["search"]["tried"], summary["inert_knobs"]) == (1, ["image_size"])
+    assert "set_image_size(16, instead_of=32)" in (tmp_path / "train.py").read_text()

@@ -147,7 +147,7 @@ def test_the_resize_goes_before_the_first_augmentation(tv):
     "between",
     [
         transforms.GaussianBlur(9),
-        transforms.CenterCrop(40),
+        transforms.Pad(4),
         transforms.RandomRotation(30, expand=True),
         transforms.RandomRotation(30, center=(10, 10)),
         transforms.RandomApply([transforms.ColorJitter(0.3), transforms.GaussianBlur(9)]),
@@ -158,6 +158,12 @@ def test_the_resize_goes_before_the_first_augmentation(tv):
 def test_the_resize_passes_no_step_that_counts_pixels_or_is_unknown(between):
     steps = [transforms.ColorJitter(0.3), between, transforms.Resize(8)]
     assert reorderings(Pictures(transforms.Compose(steps))) == []
+
+
+def test_a_crop_moves_with_the_resize():
+    steps = [transforms.ColorJitter(0.3), transforms.CenterCrop(40), transforms.Resize(8)]
+    dataset = resize_first(Pictures(transforms.Compose(steps)))
+    assert names(dataset.transform) == ["CenterCrop", "Resize", "ColorJitter"]
 
 
 def test_a_flip_is_no_reason_to_move_the_resize():

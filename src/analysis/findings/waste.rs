@@ -4,10 +4,10 @@ use bytesize::ByteSize;
 
 use super::finding;
 use super::input::FindingInput;
-use crate::analysis::Entry;
 use crate::analysis::diagnosis::validation::Validation;
 use crate::analysis::hot_lines::{HotLine, LineShares};
 use crate::analysis::waste::{self, NeedlessWork};
+use crate::analysis::{Entry, rounding, winners};
 use crate::figures::{self, percent};
 use crate::journal::Purpose;
 use crate::protocol::inspection::WasteKind;
@@ -52,11 +52,16 @@ fn of_fault(input: &FindingInput, fault: &NeedlessWork) -> Finding {
     finding(code, sentences.into_iter().flatten().collect::<Vec<_>>().join(" "))
 }
 
-/// A fix's gain over the baseline, from its best trial with the baseline's recipe or else from its probe.
+/// A fix's gain over the baseline, from its best trial with no other change of recipe, or else from its probe.
 fn measured_gain(input: &FindingInput, knob: &str, value: &Value) -> Option<f64> {
     let (standings, trials) = (input.standings, &input.record.trials);
+    let space = &standings.space;
     let fixes = |entry: &&Entry| {
-        entry.trial.config.get(knob) == Some(value) && standings.space.keeps_recipe(&entry.point)
+        let rest = space.axis_index(knob).map(|axis| winners::without(space, &entry.point, axis));
+        let fails_check = rounding::failure(input.record, &entry.trial.config).is_some();
+        entry.trial.config.get(knob) == Some(value)
+            && !fails_check
+            && rest.is_some_and(|it| space.keeps_recipe(&it))
     };
     let searched = standings.entries().iter().filter(fixes).filter_map(Entry::rate);
     let probed = trials.iter().filter(|trial| {

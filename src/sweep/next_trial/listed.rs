@@ -1,7 +1,7 @@
 //! Gives a trial to each value that the user has listed or a finding has named, whatever the strategy expects of it.
 
 use super::{Decision, NextTrial};
-use crate::analysis::{Entry, findings, history, untried, winners};
+use crate::analysis::{Entry, findings, history, hopeless, untried, winners};
 use crate::journal::{Ending, Purpose};
 use crate::policy::ranking::LEAST_PART;
 use crate::search::Forecast;
@@ -37,7 +37,29 @@ pub fn owed(session: &Session) -> Vec<Point> {
     };
     let launch_axes = session.launch_axes();
     owed.sort_by_key(|((axis, _), _)| launch_axes.contains(axis) || axes[*axis].name == knob::COMPILE);
-    owed.into_iter().map(|(_, point)| point).collect()
+    owed.into_iter().map(|(_, point)| point).chain(with_resize_first(session)).collect()
+}
+
+/// The next trial that adds something to the best one with `resize_first`: a named fix of the loader, or the changes
+/// of the winner with the baseline's recipe. Their trials without it were dominated by the augmentations.
+fn with_resize_first(session: &Session) -> Option<Point> {
+    let (space, standings) = (&session.space, &session.standings);
+    let axis = space.axis_index(knob::RESIZE_FIRST)?;
+    let is_reordered = |point: &Point| {
+        point.0[axis] != space.baseline().0[axis] && space.keeps_recipe(&winners::without(space, point, axis))
+    };
+    let leader = &standings.leader(is_reordered)?.0.point;
+    let is_open = |&(other, level): &Level| {
+        let has_both = |entry: &Entry| is_reordered(&entry.point) && entry.point.0[other] == level;
+        [knob::CACHE, knob::FAST_IMAGES].contains(&space.axes()[other].name.as_str())
+            && !hopeless::levels(standings).contains_key(&(other, level))
+            && !standings.entries().iter().any(has_both)
+    };
+    let fixed =
+        named_levels(session).into_iter().filter(is_open).map(|(other, level)| leader.with(other, level));
+    let tuned =
+        winners::pick(standings, winners::Scope::SameRecipe).map(|it| it.point.with(axis, leader.0[axis]));
+    fixed.chain(tuned).find(|point| space.contains(point) && session.is_new(point))
 }
 
 /// The untried values that findings name, each with its point. They come before the strategy's trials, since a fix

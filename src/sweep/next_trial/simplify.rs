@@ -42,7 +42,7 @@ fn choose(session: &Session) -> Option<(Purpose, Point)> {
     let mut candidates = winners::candidates(&session.standings);
     // The one trial of another batch size has only the first winner's changes, and those that the model has computed.
     candidates
-        .retain(|winner| session.space.keeps_batches(&winner.point) || session.budget().has_time_to_spare());
+        .retain(|winner| session.space.keeps_steps(&winner.point) || session.budget().has_time_to_spare());
     candidates.iter().enumerate().find_map(|(rank, winner)| {
         let earlier = candidates[..rank].first().copied();
         // A lucky burst would otherwise cost these trials and a whole confirmation.
@@ -58,13 +58,15 @@ fn choose(session: &Session) -> Option<(Purpose, Point)> {
 /// `point` with one change fewer, or with fewer workers. Each point that ties makes a new winner whose other changes
 /// have to be tested again, so the one most likely to tie comes first.
 ///
-/// A change that `point` shares with the `earlier` winner has been tested there, and so has the baseline's batch size.
+/// A change that `point` shares with the `earlier` winner has been tested there, unless the order of the transforms
+/// differs. So has the baseline's recipe.
 fn simpler_point(session: &Session, point: &Point, earlier: Option<&Point>) -> Option<Point> {
     let space = &session.space;
     let mut open = winners::changed_axes(space, point);
     open.retain(|&axis| {
         earlier.is_none_or(|earlier| {
-            earlier.0[axis] != point.0[axis] && space.axes()[axis].effect < Effect::Samples
+            let reorders = space.differences(point, earlier).any(|axis| axis.effect == Effect::Samples);
+            (reorders || earlier.0[axis] != point.0[axis]) && space.axes()[axis].effect < Effect::Samples
         })
     });
     let workers = space

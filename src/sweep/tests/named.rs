@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 
+use serde_json::json;
+
 use super::diagnoses::job;
 use super::pipeline::SimulatedScript;
 use super::rig::{Rig, flag, number, steady};
@@ -55,6 +57,27 @@ fn a_detected_cache_is_tried_with_no_other_change_after_one_trial_without_it() {
     let searched = record.trials.iter().filter(|trial| trial.purpose == Purpose::Search);
     let changes: Vec<_> = searched.map(|trial| describe(&record.plan.changes(&trial.config))).collect();
     assert!(!changes[0].contains("cache") && changes[1] == "cache=memory", "{changes:?}");
+}
+
+#[test]
+fn a_cache_that_pays_only_once_the_resize_comes_first_joins_that_recipe_alone() {
+    let rig = Rig::new(|config| {
+        let waste = [("cache", 0.002), ("resize_first", 0.3)].map(|(kind, step_s)| {
+            let waste =
+                json!({"kind": kind, "step_s": step_s, "detail": "", "memory_bytes": 0, "limit_bytes": 0});
+            serde_json::from_value(waste).unwrap()
+        });
+        let found = Inspection { waste: waste.into(), ..Default::default() };
+        let per_s = match (flag(config, "resize_first"), config["cache"] == "memory".into()) {
+            (false, _) => 100.0,
+            (true, false) => 400.0,
+            (true, true) => 1200.0,
+        };
+        let steps = vec![Step { samples: 32, ..Step::default() }];
+        Outcome { inspection: Some(found.into()), steps, ..steady(per_s) }
+    });
+    let report = rig.sweep("[space]\nresize_first = [false, true]\ncache = ['none', 'memory']");
+    assert_eq!(super::changes(&report), (String::new(), "cache=memory resize_first=true".into()));
 }
 
 #[test]

@@ -16,7 +16,7 @@ Source = TypeVar("Source")
 
 # These do much the same at any size. Blur, noise, sharpness and elastic warps do not, since their
 # strength is in pixels.
-RECOLOURING = {
+_RECOLOURING = {
     "ColorJitter",
     "RandomAutocontrast",
     "RandomChannelPermutation",
@@ -27,7 +27,7 @@ RECOLOURING = {
     "RandomPosterize",
     "RandomSolarize",
 }
-WARPING = {
+_WARPING = {
     "AugMix",
     "AutoAugment",
     "RandAugment",
@@ -49,17 +49,21 @@ _PASSABLE = {
     "ToPILImage",
     "ToTensor",
 }
+_SHRINKING = {"Resize", "RandomResizedCrop"}
+# A crop that comes before the resize moves with it.
+_CROPPING = {"CenterCrop", "RandomCrop"}
 _RANDOM_CONTAINERS = {"RandomApply", "RandomChoice", "RandomOrder"}
 _REORDERED = "_autotune_resizes_first"
 
 
 class Reordering(NamedTuple):
     compose: Any
-    # The new steps, and the resize among them.
+    # In their new order.
     steps: list[Any]
-    resize: Any
     # The names of the augmentations that now follow the resize.
     augmentations: list[str]
+    # Whether a pixel may end up elsewhere. A random crop counts, as it gets other random numbers.
+    moves_pixels: bool
 
     def apply(self) -> None:
         vars(self.compose).update({"transforms": self.steps, _REORDERED: True})
@@ -100,21 +104,21 @@ def _flattened(transform: Any) -> list[Any]:
 
 def _reordering(compose: Any) -> Reordering | None:
     steps = _flattened(compose)
-    resizes = (n for n, step in enumerate(steps) if _name(step) in ("Resize", "RandomResizedCrop"))
-    if (place := next(resizes, None)) is None:
-        return None
-    earliest, passed = place, []
-    for index in reversed(range(place)):
-        if (names := _augmentations(steps[index])) is None:
+    end = next((n + 1 for n, step in enumerate(steps) if _name(step) in _SHRINKING), 0)
+    start, passed = end, []
+    for index in reversed(range(end - 1)):
+        names = [] if _name(steps[index]) in _CROPPING else _augmentations(steps[index])
+        if names is None:
             break
         # The resize goes no further than the first augmentation, whose input it is sure to take.
         if names:
-            earliest, passed = index, [*names, *passed]
+            start, passed = index, [*names, *passed]
     if not passed:
         return None
-    resize = steps.pop(place)
-    steps.insert(earliest, resize)
-    return Reordering(compose, steps, resize, passed)
+    moved = [step for step in steps[start:end] if _name(step) in _SHRINKING | _CROPPING]
+    steps[start:end] = [*moved, *(step for step in steps[start:end] if step not in moved)]
+    is_random = any(str(_name(step)).startswith("Random") for step in moved)
+    return Reordering(compose, steps, passed, is_random or not _WARPING.isdisjoint(passed))
 
 
 def _augmentations(step: Any) -> list[str] | None:
@@ -127,4 +131,4 @@ def _augmentations(step: Any) -> list[str] | None:
         return []
     # A rotation that expands gives another size, and a centre is given in pixels.
     depends_on_size = fields.get("expand") or fields.get("center") is not None
-    return [str(name)] if name in RECOLOURING | WARPING and not depends_on_size else None
+    return [str(name)] if name in _RECOLOURING | _WARPING and not depends_on_size else None

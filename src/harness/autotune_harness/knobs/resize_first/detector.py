@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ...datasets import pictures
-from ...standalone.early_resize import WARPING, Reordering, reorderings
+from ...standalone.early_resize import reorderings
 from ..loader_fix import Saving
 
 _FEWEST_SAMPLES, _MOST_SAMPLES, _ENOUGH_S = 2, 16, 0.2
@@ -29,7 +29,7 @@ def check(loader: Any) -> Saving:
     saving = Saving(None, max(before_s - after_s, 0.0) / len(before), names)
     if any(_picture_shape(old) != _picture_shape(new) for old, new in zip(before, after)):
         saving.obstacle = "the pictures would get another shape"
-    elif any(map(_moves_pixels, found)) and any(map(_has_separate_target, before)):
+    elif any(each.moves_pixels for each in found) and any(map(_has_separate_target, before)):
         saving.obstacle = "a mask or boxes might no longer fit their picture"
     return saving
 
@@ -41,12 +41,6 @@ def _timed(loader: Any, count: int) -> tuple[list[Sample], float]:
 
 def _picture_shape(sample: Sample) -> torch.Size | None:
     return getattr(pictures.largest(sample), "shape", None)
-
-
-def _moves_pixels(reordering: Reordering) -> bool:
-    """Whether a pixel ends up elsewhere. A random crop does, as it gets other random numbers."""
-    is_random = type(reordering.resize).__name__ != "Resize"
-    return is_random or not WARPING.isdisjoint(reordering.augmentations)
 
 
 def _has_separate_target(sample: Sample) -> bool:
