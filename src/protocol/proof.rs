@@ -26,6 +26,9 @@ pub struct SidePlan {
     pub short_epoch: u64,
     /// An epoch that begins before this step keeps its length, with skipped steps in place of real ones.
     pub whole_steps: u64,
+    /// No other epoch is cut short before this step.
+    #[serde(default)]
+    pub uncut_steps: u64,
     /// This many passes over each loader have batches checked.
     pub checked_passes: u64,
     /// After those, this many are checked each time that their number doubles.
@@ -84,6 +87,9 @@ pub struct Side {
     /// The most that the full queue of any loader's workers holds, validation's included.
     #[serde(default)]
     pub queue_bytes: u64,
+    /// Each fix that its guard has turned off, with a clause that says why.
+    #[serde(default)]
+    pub ended_fixes: BTreeMap<String, String>,
     /// How its process ended after the script's last line. `autotune` fills this in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit: Option<Exit>,

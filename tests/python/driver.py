@@ -37,6 +37,7 @@ SCRIPT_OPTIONS |= {"cache_hits": None, "proof": None, "check_rounding": {}, "flo
 SCRIPT_OPTIONS |= {"image_sizes": [], "own_image_size": None}
 SPAN = {"warm_up": 4, "lap": 2, "laps": 2, "batches": 12}
 PROOF = {"training": SPAN, "others": SPAN, "timed_steps": 0, "short_epoch": 2, "whole_steps": 0}
+PROOF |= {"uncut_steps": 0}
 PROOF |= {"checked_passes": 64, "repeats_samples": False, "hurry_s": 1e6, "least_steps": 0}
 PROOF |= {"validation": {}, "first_laps": SPAN["laps"], "checks_per_doubling": 4}
 INSPECT = {"reads": False, "waits_for_data": False}

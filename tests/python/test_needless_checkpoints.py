@@ -240,5 +240,16 @@ def test_a_card_keeps_the_activations_that_fit(card):
     assert first == 12 and all(0 < each < 12 for each in later)
 
 
-def test_checkpoints_that_the_card_needs_are_no_finding(card):
-    assert "gradient_checkpointing" not in waste(card.run, ON_THE_CARD.format([50] * 30), model="")
+def test_kept_activations_leave_half_of_the_card_to_a_later_need(card):
+    late = "torch.empty(4 << 30, dtype=torch.uint8, device='cuda').numel()"
+    source = ON_THE_CARD.format([8] * 3).replace(
+        ".mean()", f".mul(len(calls) < 3 or {late}).mean()"
+    )
+    trial = card.run(source, None, model="", gradient_checkpointing=False)
+    assert not trial.failed and trial.said[0][-1] < 12, trial.output
+
+
+@pytest.mark.parametrize(("length", "is_found"), [(2, True), (10, False), (50, False)])
+def test_checkpoints_that_the_card_needs_are_no_finding(card, length, is_found):
+    found = waste(card.run, ON_THE_CARD.format([length] * 30), model="")
+    assert ("gradient_checkpointing" in found) == is_found

@@ -118,6 +118,21 @@ def test_gradients_that_are_used_are_never_dropped(parts):
     assert not job.is_frozen and job.untrained.ended_by is None
 
 
+def test_clipping_after_several_passes_is_seen_before_anything_is_frozen():
+    model, patches = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1)), MonkeyPatches("test")
+    untrained = WeightFreezer((), patches).untrained
+    try:
+        optimizer = torch.optim.SGD(model[1].parameters(), lr=0.1)
+        for _ in range(2):
+            for _ in range(4):
+                model(torch.ones(2, 4)).sum().backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            optimizer.step()
+    finally:
+        patches.undo()
+    assert untrained.ended_by is None and not untrained.has_frozen
+
+
 def new_optimizer(job):
     job.optimizer = torch.optim.SGD([p for p in job.model.parameters() if p.requires_grad], lr=0.1)
 
@@ -235,6 +250,26 @@ def test_weights_that_the_script_updates_by_hand_are_no_finding(run):
                 weight.data -= 0.01 * weight.grad
     """
     assert "freeze_untrained" not in waste(run, source, model=HEAD_ONLY)
+
+
+LOGS_NOW_AND_THEN = """
+    step = 0
+    for epoch in range(10):
+        for batch in DataLoader(table(800), 8):
+            model.zero_grad()
+            learn(batch)
+            if (step := step + 1) % 300 == 0:
+                print(max(each.grad.abs().max() for each in model.parameters()))
+"""
+
+
+def test_the_proof_gets_to_a_rare_reader_of_gradients(server):
+    options = {"model": HEAD_ONLY, "plan": {"uncut_steps": 320}}
+    original = server.side(LOGS_NOW_AND_THEN, **options)
+    assert (original["ending"], original["ended_fixes"]) == ("script", {})
+    assert original["steps"] == 320 + 6 * 2
+    frozen = server.side(LOGS_NOW_AND_THEN, freeze_untrained=True, **options)
+    assert "reads their gradients" in frozen["ended_fixes"]["freeze_untrained"]
 
 
 def test_a_block_inherits_no_frozen_weights(server):

@@ -7,6 +7,8 @@ pub enum FaultKind {
     Crash,
     /// This knob does not have the value that was written for it.
     Setting(String),
+    /// This fix's guard has turned it off during the job.
+    Guard(String),
     Recipe,
     Data,
     Arithmetic,

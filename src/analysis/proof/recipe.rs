@@ -6,6 +6,13 @@ use crate::policy::proof::SAME_LEARNING_RATE;
 use crate::runner::readback;
 use crate::space::{Config, Effect, Value, knob};
 
+pub(super) fn fixes_stayed_on(comparison: &Comparison) -> Result<(), Fault> {
+    match comparison.tuned.side.ended_fixes.iter().find(|(name, _)| comparison.changes.contains_key(*name)) {
+        Some((name, why)) => Err(FaultKind::Guard(name.clone()).because(format!("later in the job {why}"))),
+        None => Ok(()),
+    }
+}
+
 pub(super) fn settings_took_effect(comparison: &Comparison) -> Result<(), Fault> {
     let Some(ready) = &comparison.tuned.outcome.ready else { return Ok(()) };
     let written = comparison.record.plan.to_set(&comparison.patched.config);

@@ -24,6 +24,8 @@ const MANY_EPOCHS: f64 = 10.0;
 /// more.
 const HURRY_S: f64 = 4.0;
 const HURRY_SHARE: f64 = 0.04;
+/// Scripts that log their gradients do so at least once in this many steps, as a rule.
+const GRADIENT_LOGGING_STEPS: u64 = 1024;
 /// The laps grow to this many times their length in order to hold the loop's periodic work.
 const STRETCH_FOR_PERIOD: f64 = 3.0;
 /// They are this many times as long in an attempt that is to show whether memory goes on growing.
@@ -75,6 +77,8 @@ impl Budget<'_> {
         let has_many_epochs = standings.job_epochs().is_some_and(|epochs| epochs >= MANY_EPOCHS);
         let has_one_off_cost = knob::one_off_costs(finalist).next().is_some() || standings.cache().is_some();
         let is_first_minor = has_many_epochs && !has_one_off_cost && period == 0;
+        // A frozen weight has no gradient to give to a reader that comes only now and then.
+        let freezes = changes.contains_key(knob::FREEZE_UNTRAINED);
         let checked_passes = if is_plain {
             CHECKED_PASSES.0
         } else {
@@ -89,10 +93,11 @@ impl Budget<'_> {
                 .min(2 * training.batches),
             short_epoch: baseline.and_then(|it| it.loader()).map_or(0, |loader| loader.wave).max(2),
             whole_steps: if ends_soon && (!is_plain || !has_many_epochs) { u64::MAX } else { first_round },
+            uncut_steps: if freezes { GRADIENT_LOGGING_STEPS } else { 0 },
             checked_passes: checked_passes as u64,
             checks_per_doubling: if is_plain { 1 } else { CHECKS_PER_DOUBLING },
             repeats_samples: knob::fills_memory(finalist) || standings.cache().is_some(),
-            hurry_s,
+            hurry_s: if freezes { 2.0 * hurry_s } else { hurry_s },
             least_steps: 0,
             validation: Config::new(),
         }

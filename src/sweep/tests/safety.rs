@@ -59,6 +59,21 @@ fn a_precision_with_no_check_fails_the_proof() {
 }
 
 #[test]
+fn a_change_that_its_guard_ends_in_the_proof_is_left_out() {
+    let script = SimulatedScript {
+        rounding: Some(|| Rounding { harm: None, ..harmed() }),
+        in_proof: Some(|_, side| {
+            side.ended_fixes.insert("precision".into(), "the script reads it".into());
+        }),
+        ..job(40.0, 40.0, 0)
+    };
+    let space = "[space]\nnum_workers = [0, 4]\nprecision = [\"fp32\", \"bf16\"]\n";
+    let report = script.sweep(&format!("{space}{GRID}"), 1);
+    assert_eq!(changes(&report)[0], "num_workers=4");
+    assert_says(&report, &["later in the job the script reads it"]);
+}
+
+#[test]
 fn workers_that_would_copy_too_much_of_the_data_set_do_not_win() {
     let copied = || CopiedPages { name: "items".into(), items: 1_000_000, bytes: 1 << 30, sample_bytes: 1e8 };
     let space = "[space]\nnum_workers = [0, 2, 4]\n";

@@ -54,7 +54,7 @@ class StandInGradients(Listener):
     log or clip them all. The optimizer does not see those, so that its step stays nearly free."""
 
     def __init__(self, loop: LoopHooks) -> None:
-        self._optimizers = loop.optimizers
+        self._optimizers, self._models = loop.optimizers, loop.models
         # The weights that a real pass has given a gradient, each with its stand-in once it has one.
         self._stand_ins: IdentityMap[torch.Tensor | None] = IdentityMap()
         self._given: list[tuple[torch.Tensor, torch.Tensor]] = []
@@ -66,7 +66,11 @@ class StandInGradients(Listener):
         self._given = []
 
     def after_backward(self, loss: torch.Tensor | None) -> None:
-        for weight in self._optimizers.weights():
+        # The first pass is a real one. It may also give gradients to weights of no optimizer.
+        others = self._stand_ins.objects() or [
+            weight for each in self._models.called() for weight in each.parameters()
+        ]
+        for weight in {id(each): each for each in (*self._optimizers.weights(), *others)}.values():
             if (gradient := UNWATCHED_GRADIENT.__get__(weight)) is not None:
                 if weight not in self._stand_ins and not gradient.is_sparse:
                     self._stand_ins[weight] = None

@@ -25,7 +25,7 @@ class Fix(Knob):
         raise NotImplementedError
 
     def ended_by(self) -> str | None:
-        """Why the fix's guard has turned it off too late for the results to stay the same."""
+        """Why the fix's guard has turned it off, if that is to fail the proof."""
         return None
 
     def evidence(self) -> Any:

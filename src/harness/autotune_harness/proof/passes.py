@@ -179,6 +179,8 @@ class Planner:
             return current.batches
         else:
             kind, wanted = SHORT_EPOCHS, current.span.batches if current.real else plan.short_epoch
+            if self.hurried.skips:
+                wanted = max(wanted, plan.uncut_steps - current.first_step)
         is_cut = wanted < current.batches and self.hurried.shortcuts.take(kind)
         return wanted if is_cut else current.batches
 

@@ -182,6 +182,7 @@ class ProofSide(Listener):
             first_update=record.first_update,
             memory=self._memory,
             queue_bytes=self._loading.queue_bytes,
+            ended_fixes={fix.name: why for fix in self._knobs.fixes() if (why := fix.ended_by())},
         )
         self._reporter.send(side)
 

@@ -28,6 +28,7 @@ class Plan:
     timed_steps: int
     short_epoch: int
     whole_steps: int
+    uncut_steps: int
     checked_passes: int
     checks_per_doubling: int
     repeats_samples: bool
@@ -116,3 +117,4 @@ class Side(Message):
     first_update: FirstUpdate
     memory: list[MemoryLevel]
     queue_bytes: int
+    ended_fixes: dict[str, str]

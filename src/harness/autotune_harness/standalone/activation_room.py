@@ -26,6 +26,8 @@ class ActivationRoom:
         self._device, self.is_card = device, device.type == "cuda"
         self._lowest_bytes, self._highest_bytes = self.used_bytes(), 0
         self._limit_bytes, self._limit_read_at = 0.0, -math.inf
+        # The memory in use at the latest question, and when that last began to rise.
+        self._latest_bytes = self._rising_from_bytes = self._lowest_bytes
 
     def used_bytes(self) -> int:
         if self.is_card:
@@ -34,12 +36,17 @@ class ActivationRoom:
         return 0 if level is None else level.host_bytes
 
     def spare_bytes(self) -> float:
+        """What a forward pass has kept so far counts twice. So it never takes more than half of the
+        room, and leaves the rest to what a job may add later, such as a second loss."""
         used, now = self.used_bytes(), time.monotonic()
+        if used <= self._latest_bytes:
+            self._rising_from_bytes = used
+        self._latest_bytes = used
         self._lowest_bytes = min(self._lowest_bytes, used)
         if now - self._limit_read_at > _FREE_MEMORY_PERIOD_S:
             self._limit_bytes = (1 - _UNUSED_SHARE) * self._usable_bytes(used)
             self._limit_read_at = now
-        return self._limit_bytes - used
+        return self._limit_bytes - used - (used - self._rising_from_bytes)
 
     def step_bytes(self) -> int:
         """No step so far has added more than this to the memory in use."""

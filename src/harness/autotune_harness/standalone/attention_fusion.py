@@ -47,7 +47,8 @@ class AttentionFuser:
         self.was_needless = False
         for name in list(sys.modules):
             self._wrap_file(name)
-        patches.hook(nn.modules.module.register_module_module_registration_hook, self._note_layer)
+        register = nn.modules.module.register_module_module_registration_hook
+        patches.lasting_hook(register, self._note_layer)
 
     def fused(self, eager: Any, layer: Any, tensors: tuple[Any, ...], **options: Any) -> Any:
         """The attention's output. `tensors` are the query, the key, the value and the mask."""

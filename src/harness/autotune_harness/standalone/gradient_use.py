@@ -163,7 +163,7 @@ class UntrainedWeights(GradientWatch):
         if tensor in self.uses:
             return bool(self.note_use([tensor], "the script reads their gradients"))
         if not self.has_frozen:
-            if tensor.grad_fn is not None and self.ended_by is None:
+            if tensor.grad_fn is not None and self.ended_by is None and self.unused():
                 self.note_use_behind(tensor.grad_fn, use)
             return False
         if tensor.requires_grad or not tensor.is_floating_point():

@@ -14,7 +14,7 @@ class Patches(Protocol):
     def wrap(self, holder: Any, name: str, around: Callable[..., Any]) -> None:
         """Makes `holder.name(*args)` call `around(original, *args)`."""
 
-    def hook(self, register: Callable[..., Any], hook: Callable[..., Any]) -> None:
+    def lasting_hook(self, register: Callable[..., Any], hook: Callable[..., Any]) -> None:
         """Adds a hook through one of torch's `register_..._hook` functions."""
 
     def on_undo(self, what: str, undo: Callable[[], object]) -> None:
@@ -34,7 +34,7 @@ class LastingPatches:
 
         setattr(holder, name, wrapper)
 
-    def hook(self, register: Callable[..., Any], hook: Callable[..., Any]) -> None:
+    def lasting_hook(self, register: Callable[..., Any], hook: Callable[..., Any]) -> None:
         register(hook)
 
     def on_undo(self, what: str, undo: Callable[[], object]) -> None:

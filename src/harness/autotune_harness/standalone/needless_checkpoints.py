@@ -68,7 +68,8 @@ class CheckpointedRegion:
         self._modes, self._room = self._read_modes(), room
         # Why the results would change without checkpointing.
         self.obstacle: str | None = None
-        self.has_had_room = False
+        # The most that its activations have taken, and the room that a step would leave with them.
+        self.kept_bytes, self.left_bytes = 0, -math.inf
         # For a shape of input, the most that the step needs if it keeps these activations.
         self._needed_bytes: dict[torch.Size, float] = {}
         # What the activations took in the latest step's recomputations, by their input's shape.
@@ -82,13 +83,13 @@ class CheckpointedRegion:
     def has_room(self, shape: torch.Size) -> bool:
         while self._recomputed:
             measured, kept_bytes = self._recomputed.popitem()
-            step_bytes = self._room.step_bytes()
+            self.kept_bytes, step_bytes = max(self.kept_bytes, kept_bytes), self._room.step_bytes()
             # The host's allocator reuses freed memory, so its level does not show what is kept.
             seen_bytes = step_bytes + (kept_bytes if self._room.is_card else step_bytes)
             self._needed_bytes[measured] = max(min(seen_bytes, self._most_needed(measured)), 1)
-        fits = self._most_needed(shape) <= self._room.spare_bytes()
-        self.has_had_room |= fits
-        return fits
+        left_bytes = self._room.spare_bytes() - self._most_needed(shape)
+        self.left_bytes = max(self.left_bytes, left_bytes)
+        return left_bytes >= 0
 
     def watched(self, function: Any, shape: torch.Size, restores_generators: bool) -> Any:
         """The function, which is measured when it is recomputed if its input is the largest yet."""

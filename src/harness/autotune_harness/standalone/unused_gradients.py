@@ -1,6 +1,6 @@
 """Freezes the weights that get gradients although no optimizer has them and nothing reads those.
 
-The first backward passes show which weights these are. If the script wants one of their gradients
+The first step shows which weights these are. If the script wants one of their gradients
 later, all of them are thawed at once, and a message says so.
 """
 
@@ -12,13 +12,13 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from .gradient_use import UntrainedWeights, graph_leaves, graph_nodes
 from .identity_map import IdentityMap
 from .lasting_patches import LastingPatches, Patches
 
-# A whole step lies between two passes, with its clipping, its update and its logging.
-_PASSES_BEFORE_FREEZING = 2
+_WATCHED_PASSES = 2
 
 
 def freeze_untrained_weights() -> None:
@@ -39,13 +39,18 @@ class WeightFreezer:
         self.untrained = UntrainedWeights()
         # The backward passes since an optimizer was last given weights, as for a new model.
         self._passes = 0
-        self._watches_uses = False
+        self._has_updated = self._has_decided = self._watches_uses = False
+        patches.lasting_hook(register_optimizer_step_post_hook, self._note_update)
         patches.wrap(torch.optim.Optimizer, "add_param_group", self._add_group)
         patches.wrap(torch.autograd, "backward", self._backward)
+
+    def _note_update(self, *_: Any) -> None:
+        self._has_updated = True
 
     def _add_group(self, original: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
         weights, self._passes = optimizer.param_groups[-1]["params"], 0
+        self._has_updated = self._has_decided = False
         for weight in weights:
             self._trained[weight] = None
         self.untrained.note_use(weights, "a later optimizer trains them")
@@ -57,7 +62,7 @@ class WeightFreezer:
         losses = tensors if isinstance(tensors, (list, tuple)) else [tensors]
         losses = [each for each in losses if isinstance(each, torch.Tensor)]
         outer = torch._C._current_autograd_node()
-        if self._passes < _PASSES_BEFORE_FREEZING:
+        if self._passes < _WATCHED_PASSES:
             self._note_weights(losses)
             if outer is not None:
                 # With no input that needs a gradient, the weights inside would get none.
@@ -72,7 +77,10 @@ class WeightFreezer:
         result = original(tensors, *args, **kwargs)
         if outer is None:
             self._passes += 1
-            if self._passes == _PASSES_BEFORE_FREEZING and not self._only_watches:
+            # By the pass after an update, a whole step has run with its clipping and its logging.
+            has_seen_step = self._has_updated and self._passes >= _WATCHED_PASSES
+            if has_seen_step and not (self._has_decided or self._only_watches):
+                self._has_decided = True
                 untrained.freeze_unused()
         return result
 
@@ -90,7 +98,8 @@ class WeightFreezer:
             untrained.watch_uses(self._patches)
         hooked = (each for each in new if each._backward_hooks or each._post_accumulate_grad_hooks)
         untrained.note_use(hooked, "a hook reads their gradients")
-        untrained.note_use(_distributed_weights(), "DDP waits for their gradients")
+        use = "DDP waits for their gradients unless they are frozen before it wraps the model"
+        untrained.note_use(_distributed_weights(), use)
         for node in nodes:
             if node.name() == "BackwardHookFunctionBackward":
                 untrained.note_use_behind(node, "a hook reads the gradients of a layer")

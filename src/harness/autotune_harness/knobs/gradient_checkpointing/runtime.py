@@ -57,8 +57,10 @@ class GradientCheckpointing(Fix):
         harmless = [each for each in regions if each.obstacle is None]
         if not harmless:
             waste.obstacle = regions[0].obstacle
+            return waste
         # Checkpointing that the memory calls for is no waste.
-        return None if harmless and not any(each.has_had_room for each in harmless) else waste
+        kept_bytes = sum(each.kept_bytes for each in harmless)
+        return waste if kept_bytes <= max(each.left_bytes for each in harmless) else None
 
     def _time_recomputing(
         self, original: Call, /, function: Any = None, *args: Any, **kwargs: Any
