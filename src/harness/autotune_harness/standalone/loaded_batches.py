@@ -62,9 +62,7 @@ class LoaderBatches:
         if (iterator := self._iterator()) is None:
             return False
         try:
-            # This runs in a model's call, whose autocast must not reach the data set's code.
-            with torch.autocast("cpu", enabled=False):
-                self.early.append((self._load(iterator), None))
+            self.early.append((self._load(iterator), None))
         except StopIteration:
             # The error's traceback would keep the iterator, and so its workers, alive.
             self.early.append((None, StopIteration()))

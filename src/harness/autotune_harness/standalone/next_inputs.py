@@ -157,7 +157,12 @@ class _LoaderRule:
             self._loaders.forget_latest()
             return None
         derived = (self._derive(each, inputs) for each in batches.after_oldest())
-        calls: list[Tensors] = list(itertools.takewhile(bool, itertools.islice(derived, count)))
+        # This runs in a model's call, whose autocast must not reach the data set's code.
+        with (
+            torch.autocast("cpu", enabled=False),
+            torch.autocast(inputs[0].device.type, enabled=False),
+        ):
+            calls: list[Tensors] = list(itertools.takewhile(bool, itertools.islice(derived, count)))
         self._foreseen = len(calls)
         return calls
 
