@@ -1,17 +1,26 @@
 //! Turns the line probe's times into shares of the baseline's step, and picks the lines that cost most.
 
+mod inside;
+mod slow_code;
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use inside::Inside;
 use serde::Serialize;
+pub use slow_code::{Place, SlowCode};
 
 use crate::journal::Record;
-use crate::protocol::profile::{Activity, Profile, StackTime, site};
+use crate::protocol::profile::{Activity, Component, ComponentKind, Profile, StackTime, site};
 use crate::trial::Outcome;
 
 const MOST_LINES: usize = 8;
 const LEAST_SHARE: f64 = 0.02;
 /// A line is left out if all but this part of its time is in listed lines that it calls.
 const LEAST_OWN_PART: f64 = 0.25;
+/// Code that runs in fewer of the steps counts too much in so short a probe. Each update of a GAN is a step.
+const LEAST_FREQUENCY: f64 = 1.0 / 3.0;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct HotLine {
@@ -23,6 +32,12 @@ pub struct HotLine {
     pub share: f64,
     pub part: ProfiledPart,
     pub text: String,
+    /// Where its time goes, if it only calls a framework.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inside: Vec<Inside>,
+    /// The user's callback that it runs in.
+    #[serde(skip)]
+    pub callback: Option<Component>,
     /// What most of its time is for, and the share of the step that this alone takes.
     #[serde(skip)]
     pub activity: (Activity, f64),
@@ -50,28 +65,32 @@ impl HotLine {
 /// A profile with each stack's share of the baseline's step.
 pub struct LineShares<'a> {
     profile: &'a Profile,
+    /// In the order of the profile's stacks.
     shares: Vec<(&'a StackTime, f64)>,
+    /// What workers do outside the user's lines. In `shares` that counts for the line which waits for them.
+    of_library_workers: Vec<(&'a StackTime, f64)>,
+    step_s: f64,
 }
 
 impl<'a> LineShares<'a> {
     pub fn of(record: &'a Record, baseline: &Outcome) -> Option<Self> {
-        Self::new(record.profile()?, baseline.wait_share())
+        Self::new(record.profile()?, baseline.wait_share(), baseline.step_s().unwrap_or(0.0))
     }
 
     /// Tracing slows loading and the rest unequally, so they are weighted by the baseline's `wait_share`.
     /// The wait for workers is divided among their lines, as far as they were busy.
-    fn new(profile: &'a Profile, wait_share: Option<f64>) -> Option<Self> {
+    fn new(profile: &'a Profile, wait_share: Option<f64>, step_s: f64) -> Option<Self> {
         let sum = |is_counted: &dyn Fn(&StackTime) -> bool| -> f64 {
             let counted = profile.stacks.iter().filter(|stack| is_counted(stack));
             // An empty `sum` is -0, which would turn a quotient's sign.
             counted.fold(0.0, |sum, stack| sum + stack.seconds)
         };
         let waited_s = sum(&|stack| stack.worker == 0 && stack.activity == Activity::Loader);
-        let step_s = sum(&|stack| matches!(stack.activity, Activity::Model | Activity::Other));
+        let trained_s = sum(&|stack| matches!(stack.activity, Activity::Model | Activity::Other));
         let workers = profile.stacks.iter().map(|stack| stack.worker).max().unwrap_or(0);
         let per_worker_s = (waited_s / sum(&|stack| stack.worker > 0)).min(1.0 / f64::from(workers.max(1)));
         let explained_s = per_worker_s * sum(&|stack| stack.worker > 0 && !stack.lines.is_empty());
-        let scale = wait_share.map(|share| share / (1.0 - share) * step_s / waited_s);
+        let scale = wait_share.map(|share| share / (1.0 - share) * trained_s / waited_s);
         let scale = scale.filter(|scale| scale.is_finite()).unwrap_or(1.0);
         let weight = |stack: &StackTime| match stack.activity {
             Activity::Loader if stack.worker == 0 => scale * (1.0 - explained_s / waited_s).max(0.0),
@@ -81,7 +100,21 @@ impl<'a> LineShares<'a> {
         };
         let total_s: f64 = profile.stacks.iter().map(|stack| weight(stack) * stack.seconds).sum();
         let shares = profile.stacks.iter().map(|stack| (stack, weight(stack) * stack.seconds / total_s));
-        (total_s > 0.0).then(|| Self { profile, shares: shares.collect() })
+        let unlisted = profile.stacks.iter().filter(|stack| stack.worker > 0 && stack.lines.is_empty());
+        let of_library_workers =
+            unlisted.map(|stack| (stack, scale * per_worker_s * stack.seconds / total_s)).collect();
+        (total_s > 0.0).then(|| Self { profile, shares: shares.collect(), of_library_workers, step_s })
+    }
+
+    /// The share of the step in the model's kernels, if they run on a CPU.
+    pub fn kernel_share(&self) -> Option<f64> {
+        let of_model =
+            self.shares.iter().filter(|(stack, share)| stack.activity == Activity::Model && *share > 0.0);
+        of_model.map(|(stack, share)| Some(share * stack.native_s? / stack.seconds)).sum()
+    }
+
+    fn is_frequent(&self, stack: &StackTime) -> bool {
+        stack.steps as f64 >= LEAST_FREQUENCY * self.profile.steps as f64
     }
 
     pub fn share_of(&self, activity: Activity) -> f64 {
@@ -117,6 +150,11 @@ impl<'a> LineShares<'a> {
         self.shares.iter().copied().filter(move |(stack, _)| stack.lines.contains(&line))
     }
 
+    fn own_callback(&self, line: usize) -> Option<Component> {
+        let (costliest, _) = self.with(line).max_by(|a, b| a.1.total_cmp(&b.1))?;
+        costliest.component.clone().filter(|it| it.kind == ComponentKind::Callback && it.package.is_none())
+    }
+
     fn describe(&self, index: usize) -> Option<HotLine> {
         let mut by_activity = BTreeMap::new();
         for (stack, share) in self.with(index) {
@@ -132,65 +170,11 @@ impl<'a> LineShares<'a> {
             share: share.min(1.0),
             part: if activity == Activity::Loader { ProfiledPart::Loader } else { ProfiledPart::Step },
             text: source.text.clone(),
+            inside: self.inside(index),
+            callback: self.own_callback(index),
             activity: (activity, most),
             frequency: steps as f64 / self.profile.steps.max(1) as f64,
             trains: by_activity.get(&Activity::Model).is_some_and(|&model| model >= LEAST_SHARE),
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::protocol::profile::SourceLine;
-
-    /// Each as its line, its share in percent and its part. A line's number is its index.
-    fn hot(stacks: &[(&[usize], Activity, u32, f64)], wait_share: f64) -> Vec<(u32, i64, ProfiledPart)> {
-        let stack = |&(lines, activity, worker, seconds): &(&[usize], _, _, _)| StackTime {
-            lines: lines.to_vec(),
-            activity,
-            worker,
-            seconds,
-            steps: 1,
-        };
-        let lines = (0..9)
-            .map(|line| SourceLine { file: "t.py".into(), cell: None, line, text: String::new() })
-            .collect();
-        let profile = Profile { steps: 1, lines, stacks: stacks.iter().map(stack).collect(), trace: vec![] };
-        let lines = LineShares::new(&profile, Some(wait_share)).unwrap().hot_lines();
-        lines.iter().map(|line| (line.line, (100.0 * line.share).round() as i64, line.part)).collect()
-    }
-
-    #[test]
-    fn a_line_that_only_calls_a_listed_one_is_left_out() {
-        let stacks: [(&[usize], _, _, _); 4] = [
-            (&[0, 1, 2], Activity::Other, 0, 6.0),
-            (&[0, 1], Activity::Other, 0, 0.5),
-            (&[0, 3, 4], Activity::Model, 0, 1.5),
-            (&[0, 3], Activity::Model, 0, 2.0),
-        ];
-        assert_eq!(
-            hot(&stacks, 0.0),
-            [(2, 60, ProfiledPart::Step), (3, 35, ProfiledPart::Step), (4, 15, ProfiledPart::Step)]
-        );
-    }
-
-    #[test]
-    fn workers_lines_get_only_the_wait_that_they_cause() {
-        let with_workers = |busy_s: f64, wait_share| {
-            let stacks: [(&[usize], _, _, _); 4] = [
-                (&[1], Activity::Loader, 0, 8.0),
-                (&[2], Activity::Model, 0, 2.0),
-                (&[5], Activity::Loader, 1, busy_s),
-                (&[5], Activity::Loader, 2, busy_s),
-            ];
-            hot(&stacks, wait_share)
-        };
-        assert_eq!(with_workers(10.0, 0.8), [(5, 80, ProfiledPart::Loader), (2, 20, ProfiledPart::Step)]);
-        assert_eq!(
-            with_workers(1.0, 0.8),
-            [(1, 70, ProfiledPart::Loader), (2, 20, ProfiledPart::Step), (5, 10, ProfiledPart::Loader)]
-        );
-        assert_eq!(with_workers(10.0, 0.0), [(2, 100, ProfiledPart::Step)]);
     }
 }

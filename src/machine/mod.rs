@@ -16,6 +16,8 @@ pub const SHM_FIX: &str = "Enlarge it (`docker run --shm-size=8g` or `--ipc=host
 pub struct Machine {
     pub os: String,
     pub cpu: Option<String>,
+    #[serde(default)]
+    pub cpu_has_bf16: bool,
     /// The cores that CPU affinity and cgroup quotas leave.
     pub cores: usize,
     /// The memory that cgroup limits leave.
@@ -41,6 +43,7 @@ impl Machine {
         Self {
             os: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
             cpu: platform::proc::cpu_name(),
+            cpu_has_bf16: platform::proc::cpu_has_bf16().unwrap_or(false),
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             memory_bytes: memory::memory_bytes(),
             shm_bytes: free_shm_bytes(),

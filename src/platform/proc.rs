@@ -42,6 +42,14 @@ pub fn cpu_name() -> Option<String> {
     read::<CpuInfo>("/proc/cpuinfo")?.model_name(0).map(String::from)
 }
 
+/// Without such instructions bf16 is emulated, and no faster than fp32.
+pub fn cpu_has_bf16() -> Option<bool> {
+    let info = read::<CpuInfo>("/proc/cpuinfo")?;
+    // The second is ARM's name for the field.
+    let flags = info.get_field(0, "flags").or(info.get_field(0, "Features"))?;
+    Some(flags.split_whitespace().any(|flag| ["avx512_bf16", "amx_bf16", "bf16"].contains(&flag)))
+}
+
 /// The machine's cores, whether or not this process may use them.
 pub fn online_cores() -> Option<usize> {
     Some(read::<CpuInfo>("/proc/cpuinfo")?.num_cores())

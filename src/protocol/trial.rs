@@ -248,6 +248,14 @@ pub struct Device {
     pub capability: Option<u32>,
 }
 
+impl Device {
+    /// Such a card has neither tf32 nor bf16.
+    pub fn is_before_ampere(&self) -> bool {
+        const AMPERE: u32 = 8;
+        self.capability.is_some_and(|major| major < AMPERE)
+    }
+}
+
 /// Why a script trains on the CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

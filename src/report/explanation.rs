@@ -22,8 +22,8 @@ pub struct Explanation {
     pub remedies: Vec<String>,
     /// Each as its subject and what was measured.
     pub facts: Vec<(&'static str, String)>,
-    /// Each as its share, its place and its text.
-    pub hot_lines: Vec<[String; 3]>,
+    /// For each line a row of its share, its place and its text, and then rows for what is inside it.
+    pub hot_lines: Vec<Vec<[String; 3]>>,
 }
 
 pub fn of(report: &Report) -> Option<Explanation> {
@@ -41,6 +41,7 @@ pub fn of(report: &Report) -> Option<Explanation> {
         .map(|gain| format!("; {ceiling} {}x", figures::rough_rate(gain)));
     let facts = [
         ("Step", Some(step(diagnosis))),
+        ("Model", model(diagnosis)),
         ("Ranks", ranks(diagnosis)),
         ("Loader", opening(diagnosis)),
         ("Collecting", diagnosis.collecting_site.as_ref().map(|site| format!("in the loop around {site}"))),
@@ -65,9 +66,14 @@ pub fn of(report: &Report) -> Option<Explanation> {
     })
 }
 
-fn hot_line(line: &HotLine) -> [String; 3] {
+fn hot_line(line: &HotLine) -> Vec<[String; 3]> {
     let part = if line.part == ProfiledPart::Loader { " (loader)" } else { "" };
-    [figures::percent(line.share), line.site() + part, line.text.clone()]
+    let inside =
+        line.inside.iter().map(|it| [figures::percent(it.share), "  in it:".to_owned(), it.name.clone()]);
+    [[figures::percent(line.share), line.site() + part, line.text.clone()]]
+        .into_iter()
+        .chain(inside)
+        .collect()
 }
 
 pub fn cause(diagnosis: &Diagnosis) -> &'static str {
@@ -86,6 +92,15 @@ pub fn cause(diagnosis: &Diagnosis) -> &'static str {
         Bottleneck::Collecting => {
             "Much of the time goes to collecting data with the model, between its updates."
         }
+        Bottleneck::StepOverhead if diagnosis.slow_code.iter().any(|code| !code.is_in_loader) => {
+            "Much of each step goes to code that can be written to run far faster."
+        }
+        Bottleneck::Python if diagnosis.gpu_busy_share.is_some() => {
+            "The GPU waits for Python to launch its kernels, since the model's operations are small."
+        }
+        Bottleneck::Python => {
+            "Much of each step goes to Python and not to kernels, since the model's operations are small."
+        }
         Bottleneck::StepOverhead => {
             "Much of each step goes to other work than training the model on its samples."
         }
@@ -95,6 +110,9 @@ pub fn cause(diagnosis: &Diagnosis) -> &'static str {
         }
         Bottleneck::Compute if diagnosis.mostly_synchronises() => {
             "Much of each step goes to waiting for the other ranks and their gradients."
+        }
+        Bottleneck::Compute if diagnosis.kernel_share >= Some(0.5) => {
+            "Most of the training time goes to the model's kernels."
         }
         Bottleneck::Compute => "Most of the training time goes to the model's own step.",
     }
@@ -114,7 +132,7 @@ fn step(diagnosis: &Diagnosis) -> String {
     let Diagnosis { steady_step_s, data_wait_s, .. } = *diagnosis;
     let rest = diagnosis
         .phases
-        .map_or(vec![("compute", steady_step_s - data_wait_s)], |phases| phases.parts().to_vec());
+        .map_or(vec![("training", steady_step_s - data_wait_s)], |phases| phases.parts().to_vec());
     let collecting = diagnosis.collecting_site.as_ref().map(|_| ("collecting", data_wait_s));
     let wait = diagnosis.loader_share.map(|_| ("data wait", data_wait_s)).or(collecting);
     let shown =
@@ -123,6 +141,11 @@ fn step(diagnosis: &Diagnosis) -> String {
         |(name, seconds): (&str, f64)| format!("{name} {}", figures::percent(seconds / steady_step_s));
     let parts: Vec<String> = wait.into_iter().chain(rest.into_iter().filter(shown)).map(share).collect();
     format!("{}: {}", figures::brief(steady_step_s), parts.join(", "))
+}
+
+fn model(diagnosis: &Diagnosis) -> Option<String> {
+    let [kernels, python] = [diagnosis.kernel_share?, diagnosis.python_share?].map(figures::percent);
+    Some(format!("{kernels} of a step in kernels, {python} in Python"))
 }
 
 fn ranks(diagnosis: &Diagnosis) -> Option<String> {

@@ -103,7 +103,7 @@ fn cautions(report: &Report) -> Vec<String> {
 /// The blocks that `diagnose` prints.
 fn diagnosis(report: &Report, explanation: &Explanation) -> Vec<Vec<String>> {
     let Explanation { headline, cause, rates, remedies, facts, hot_lines } = explanation;
-    let rows = hot_lines.iter().take(SLOWEST_LINES);
+    let rows = hot_lines.iter().take(SLOWEST_LINES).flatten();
     let rows =
         table(rows.map(|[share, site, text]| vec![format!("{share:>4}"), site.clone(), text.clone()]), 3);
     let title = (!rows.is_empty()).then(|| "Slowest lines, as shares of a step:".to_owned());

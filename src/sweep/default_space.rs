@@ -7,9 +7,6 @@ use crate::space::knob::{self, Knob, Situation};
 use crate::spec::KnobSpec;
 use crate::trial::Outcome;
 
-/// The major number of its compute capability.
-const AMPERE: u32 = 8;
-
 /// Every knob that the workload reports, each with its current value first.
 pub fn knobs(survey: &Survey, machine: &Machine, given: &Config, native: bool) -> Vec<KnobSpec> {
     let ranks = survey.baseline.as_ref().map_or(1, Outcome::rank_count);
@@ -21,7 +18,7 @@ pub fn knobs(survey: &Survey, machine: &Machine, given: &Config, native: bool) -
             cores_per_rank: (machine.cores as u64 / ranks).max(1) as i64,
             samples_per_rank: samples.map(|samples| samples / ranks),
             cuda: survey.device.id.is_cuda(),
-            is_before_ampere: survey.device.capability.is_some_and(|major| major < AMPERE),
+            is_before_ampere: survey.device.is_before_ampere(),
             native,
         };
         let values = std::iter::once(current.clone()).chain((row.candidates)(&situation)).collect();

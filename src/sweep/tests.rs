@@ -1,5 +1,6 @@
 //! Whole sweeps on a simulated runner with a simulated clock.
 
+mod advice;
 mod cost;
 mod diagnoses;
 mod hazards;

@@ -30,6 +30,8 @@ pub enum Bottleneck {
     /// The step does work besides the model's, or makes the model do more than is needed.
     StepOverhead,
     Transfer,
+    /// Python, and not the kernels, takes much of the model's step.
+    Python,
     Compute,
 }
 
@@ -58,15 +60,30 @@ impl Evidence<'_> {
         let model_share = 1.0 - self.overhead_share - self.loader_share();
         let has_overhead =
             self.overhead_share >= if model_share < 0.5 { 2.0 * NOISE_SHARE } else { OVERHEAD_SHARE };
-        if copy_share < LARGE_SHARE && has_overhead {
-            let left = (1.0 - self.overhead_share).max(loading.unwrap_or(0.0));
-            return (Bottleneck::StepOverhead, (left > 0.0).then(|| gain(left)));
-        }
         if copy_share < LARGE_SHARE {
-            return (Bottleneck::Compute, loading.map(gain));
+            let without = |share: f64| {
+                let left = (1.0 - share).max(loading.unwrap_or(0.0));
+                (left > 0.0).then(|| gain(left))
+            };
+            let python = self.python_share_if_kernels_do_not_limit();
+            let has_slow_code = self.slow_code.iter().any(|code| !code.is_in_loader);
+            return match python {
+                Some(python) if !has_overhead && !has_slow_code && python >= self.overhead_share => {
+                    (Bottleneck::Python, without(python))
+                }
+                None if !has_overhead => (Bottleneck::Compute, loading.map(gain)),
+                _ => (Bottleneck::StepOverhead, without(self.overhead_share)),
+            };
         }
         let left = 1.0 - copy_share * (1.0 - self.loader_share());
         (Bottleneck::Transfer, Some(gain(left.max(loading.unwrap_or(0.0)))))
+    }
+
+    /// The kernels limit a step only if they take longer than Python and the step's other work together.
+    fn python_share_if_kernels_do_not_limit(&self) -> Option<f64> {
+        let split = self.model_split?;
+        let waits_for_ranks = self.phases.and_then(|phases| phases.sync_share()) >= Some(LARGE_SHARE);
+        (split.kernels < split.python + split.other && !waits_for_ranks).then_some(split.python)
     }
 
     pub fn loader_limits(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::analysis::hot_lines::LineShares;
+use crate::analysis::hot_lines::{LineShares, SlowCode};
 use crate::analysis::waste::{self, NeedlessWork};
 use crate::analysis::{Standings, Workers, history};
 use crate::bottleneck::Pipeline;
@@ -27,10 +27,22 @@ pub struct Evidence<'a> {
     pub phases: Option<Phases>,
     /// The share of the step that is neither the model's needed work nor loading.
     pub overhead_share: f64,
+    pub model_split: Option<ModelSplit>,
+    pub slow_code: Vec<SlowCode>,
     /// The batches come from a loader that a probe can drain or replace.
     pub fed: bool,
     pub workers: u64,
     pub pipeline: Pipeline,
+}
+
+/// The time of a step apart from loading, as shares of the whole step.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ModelSplit {
+    pub kernels: f64,
+    /// In the model, with the dispatch of operations that are too small to compute for long.
+    pub python: f64,
+    /// Outside the model, but for validation.
+    pub other: f64,
 }
 
 impl<'a> Evidence<'a> {
@@ -48,6 +60,8 @@ impl<'a> Evidence<'a> {
         let pipeline = history::pipeline(record, standings)?;
         // With no workers on a CPU, the baseline's waits are the time of the loader alone.
         let waited = (fed && workers == 0 && !pipeline.gpu).then(|| pipeline.inline_loader_per_s());
+        let shares = LineShares::of(record, baseline);
+        let slow_code = shares.as_ref().map(LineShares::slow_code).unwrap_or_default();
         Some(Self {
             baseline,
             both_per_s,
@@ -56,7 +70,9 @@ impl<'a> Evidence<'a> {
             inline_per_s: inline_config.as_ref().and_then(|config| probed(Probe::Loader, config)).or(waited),
             inline_config,
             phases: history::phases(record, &plan.baseline),
-            overhead_share: overhead_share(record, baseline),
+            overhead_share: overhead_share(record, baseline, shares.as_ref(), &slow_code),
+            model_split: model_split(record, baseline, shares.as_ref()).filter(|_| !native),
+            slow_code,
             fed,
             workers: workers.unsigned_abs(),
             pipeline,
@@ -64,9 +80,28 @@ impl<'a> Evidence<'a> {
     }
 }
 
-fn overhead_share(record: &Record, baseline: &Outcome) -> f64 {
-    let of_lines = LineShares::of(record, baseline)
-        .map_or(0.0, |shares| shares.share_of(Activity::Other) + shares.share_of(Activity::Validation));
+/// A card runs its kernels beside Python, so Python counts there only for as long as the card is idle.
+fn model_split(record: &Record, baseline: &Outcome, shares: Option<&LineShares>) -> Option<ModelSplit> {
+    let model = shares.map(|shares| shares.share_of(Activity::Model));
+    let other = shares.map_or(0.0, |shares| shares.share_of(Activity::Other));
+    if record.environment.device.id.is_cpu() {
+        let kernels = shares?.kernel_share()?;
+        return Some(ModelSplit { kernels, python: (model? - kernels).max(0.0), other });
+    }
+    let model = model.unwrap_or(1.0 - baseline.wait_share()?);
+    let kernels = baseline.usage.gpu_busy_share?.min(model);
+    Some(ModelSplit { kernels, python: model - kernels, other })
+}
+
+fn overhead_share(
+    record: &Record,
+    baseline: &Outcome,
+    shares: Option<&LineShares>,
+    slow_code: &[SlowCode],
+) -> f64 {
+    let of_lines = shares
+        .map_or(0.0, |shares| shares.share_of(Activity::Other) + shares.share_of(Activity::Validation))
+        + slow_code.iter().map(|code| code.model_share).sum::<f64>();
     let in_model = |fault: &NeedlessWork| match fault.waste.kind {
         WasteKind::Padding | WasteKind::MergeParamGroups => fault.share,
         WasteKind::DetectAnomaly => {

@@ -11,6 +11,7 @@ use serde::Serialize;
 use validation::Validation;
 
 use super::Standings;
+use super::hot_lines::SlowCode;
 use crate::journal::Record;
 use crate::protocol::trial::Phases;
 
@@ -38,6 +39,14 @@ pub struct Diagnosis {
     pub data_wait_s: f64,
     /// The rest of a steady step.
     pub phases: Option<Phases>,
+    /// The shares of a step that the model spends in its kernels and in Python.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernel_share: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub python_share: Option<f64>,
+    /// The findings describe it.
+    #[serde(skip)]
+    pub slow_code: Vec<SlowCode>,
     pub ranks: u64,
     /// The share of a steady step in which a rank waits for the others, as the mean over the ranks.
     pub sync_share: Option<f64>,
@@ -100,6 +109,9 @@ impl Diagnosis {
             steady_step_s,
             data_wait_s: steady_step_s - compute_s,
             phases,
+            kernel_share: evidence.model_split.map(|split| split.kernels),
+            python_share: evidence.model_split.map(|split| split.python),
+            slow_code: evidence.slow_code.clone(),
             ranks,
             sync_share: phases.filter(|_| ranks > 1).map(|phases| phases.sync_s / steady_step_s),
             epoch_restart_s: baseline.restart_s(),

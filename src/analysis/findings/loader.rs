@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 
 use super::input::{FindingInput, workers};
 use super::{AdvisedValue, finding};
+use crate::analysis::hot_lines::SlowCode;
 use crate::analysis::{Entry, Workers};
 use crate::figures::{self, percent};
 use crate::protocol::inspection::PartKind;
@@ -27,8 +28,11 @@ const TRIVIAL_S: f64 = 50e-6;
 const COMPUTES: f64 = 0.5;
 const COLD_IS_SLOWER: f64 = 2.0;
 
-pub fn all(input: &FindingInput) -> impl Iterator<Item = Finding> {
-    [no_main_guard(input), too_many_workers(input).map(|it| it.0), slow_transform(input), page_cache(input)]
+pub fn all(input: &FindingInput, slow_code: &[SlowCode]) -> impl Iterator<Item = Finding> + use<> {
+    // The finding about that code names the same part of loading, and has its rewrite.
+    let explains_waits = |code: &SlowCode| code.is_in_loader && Some(2.0 * code.share) > waits(input);
+    let slowest_part = slow_transform(input).filter(|_| !slow_code.iter().any(explains_waits));
+    [no_main_guard(input), too_many_workers(input).map(|it| it.0), slowest_part, page_cache(input)]
         .into_iter()
         .flatten()
 }
@@ -153,6 +157,9 @@ fn slow_transform(input: &FindingInput) -> Option<Finding> {
         }
         PartKind::Decode => "Store the data nearer to the size that is trained on, or already decoded",
         PartKind::Transform if native => "Store the images nearer to the size that is trained on",
+        PartKind::Transform if input.record.environment.device.id.is_cpu() => {
+            "Apply it after shrinking the sample, or once ahead of training"
+        }
         PartKind::Transform => {
             "Apply it after shrinking the sample, once ahead of training, or to whole batches on the GPU"
         }

@@ -6,6 +6,7 @@ mod loader;
 mod model;
 mod ranks;
 mod resources;
+mod slow_code;
 #[cfg(test)]
 mod tests;
 mod waste;
@@ -13,6 +14,7 @@ mod waste;
 use std::path::Path;
 
 use self::input::FindingInput;
+use super::hot_lines::LineShares;
 use super::proof::{Proof, Standing};
 use super::untried_reason::Reason;
 use super::{Standings, confirmation, hopeless, rounding};
@@ -45,7 +47,10 @@ pub fn advised_settings(record: &Record, standings: &Standings) -> Vec<AdvisedVa
 pub fn collect(record: &Record, standings: &Standings, winners: &[&Config]) -> Vec<Finding> {
     let mut findings = record.plan.findings.clone();
     let input = FindingInput::new(record, standings, winners);
-    findings.extend(waste::all(&input));
+    let shares = input.baseline().and_then(|baseline| LineShares::of(record, baseline));
+    let (lines, slow_code) = shares.map(|it| (it.hot_lines(), it.slow_code())).unwrap_or_default();
+    findings.extend(slow_code.iter().map(slow_code::of));
+    findings.extend(waste::all(&input, lines, &slow_code));
     findings.extend(data::all(&input));
     findings.extend(samples_unknown(standings));
     let not_sent =
@@ -53,7 +58,7 @@ pub fn collect(record: &Record, standings: &Standings, winners: &[&Config]) -> V
     findings.extend(not_sent.max_by_key(|found| found.message.len()).cloned());
     findings.extend(failed_probes(record));
     let of_the_job =
-        ranks::straggler(&input).into_iter().chain(loader::all(&input)).chain(model::all(&input));
+        ranks::straggler(&input).into_iter().chain(loader::all(&input, &slow_code)).chain(model::all(&input));
     let of_the_job = of_the_job.chain(record.validation.iter().flat_map(|probe| probe.findings.clone()));
     for found in resources::all(&input).chain(from_trials(record, standings)).chain(of_the_job) {
         if findings.iter().all(|known| known.code != found.code) {

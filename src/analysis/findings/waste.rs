@@ -5,7 +5,7 @@ use bytesize::ByteSize;
 use super::finding;
 use super::input::FindingInput;
 use crate::analysis::diagnosis::validation::Validation;
-use crate::analysis::hot_lines::{HotLine, LineShares};
+use crate::analysis::hot_lines::{HotLine, SlowCode};
 use crate::analysis::waste::{self, NeedlessWork};
 use crate::analysis::{Entry, rounding, winners};
 use crate::figures::{self, percent};
@@ -25,11 +25,10 @@ const WHOLE_CACHE_SHARE: f64 = 0.99;
 /// No gain is said to be larger than this.
 const LARGEST_GAIN: f64 = 100.0;
 
-pub fn all(input: &FindingInput) -> Vec<Finding> {
+pub fn all(input: &FindingInput, mut lines: Vec<HotLine>, slow_code: &[SlowCode]) -> Vec<Finding> {
     let faults = input.record.inspected().map(waste::faults).unwrap_or_default();
-    let shares = input.baseline().and_then(|baseline| LineShares::of(input.record, baseline));
-    let mut lines = shares.map(|shares| shares.hot_lines()).unwrap_or_default();
     lines.retain(|line| faults.iter().all(|fault| fault.waste.site != Some(line.site())));
+    lines.retain(|line| slow_code.iter().all(|code| !code.sites.contains(&line.site())));
     let of_faults = faults.iter().map(|fault| of_fault(input, fault));
     of_faults.chain(slow_line(input, &lines)).chain(frequent_validation(input, &lines)).collect()
 }
@@ -186,18 +185,22 @@ fn slow_line(input: &FindingInput, lines: &[HotLine]) -> Option<Finding> {
     let baseline =
         input.baseline().filter(|outcome| outcome.ready.as_ref().is_some_and(|r| r.collecting.is_none()))?;
     let step_s = baseline.step_s()?;
-    let line = lines.iter().find(|line| {
-        let (activity, share) = line.activity;
-        let is_slow = share >= SLOW_LINE_SHARE && share * step_s >= SLOW_LINE_S;
-        activity == Activity::Other && is_slow && !line.trains && line.frequency >= 0.5
+    let is_slow = |share: f64| share >= SLOW_LINE_SHARE && share * step_s >= SLOW_LINE_S;
+    let (subject, share) = lines.iter().find_map(|line| {
+        let (site, (activity, share)) = (line.site(), line.activity);
+        if let Some(part) = line.inside.iter().find(|part| is_slow(part.overhead_share)) {
+            return Some((format!("Inside {site}, {}", part.name), part.overhead_share));
+        }
+        let within = line.callback.as_ref().map(|callback| format!(", in {callback},")).unwrap_or_default();
+        let is_named = activity == Activity::Other && is_slow(share) && !line.trains && line.frequency >= 0.5;
+        is_named.then(|| (site + &within, line.share))
     })?;
     let message = format!(
-        "{} takes {} of a step, outside the model's passes and its optimizer, so training could run {}. If it \
+        "{subject} takes {} of a step, outside the model's passes and its optimizer, so training could run {}. If it \
          computes a metric, logs or saves, run it every 50 steps or once an epoch. If it prepares data, move it into \
          a DataLoader with workers.",
-        line.site(),
-        percent(line.share),
-        up_to(line.share)
+        percent(share),
+        up_to(share)
     );
     Some(finding("slow-line", message))
 }

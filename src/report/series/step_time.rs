@@ -26,7 +26,7 @@ fn parts(outcome: &Outcome, phases: Option<Phases>) -> Option<Vec<StepPart>> {
     let compute_s = step_s * (1.0 - reading.wait_share.clamp(0.0, 1.0));
     let wait = ("data wait", (outcome.steady_step_s()? - compute_s).max(0.0));
     let split = phases.and_then(|phases| phases.scaled_to(compute_s));
-    let rest = split.map_or(vec![("compute", compute_s)], |phases| {
+    let rest = split.map_or(vec![("training", compute_s)], |phases| {
         phases.parts().into_iter().filter(|(_, seconds)| *seconds > 0.0).collect()
     });
     Some(restart.into_iter().chain([wait]).chain(rest).collect())

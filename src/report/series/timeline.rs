@@ -7,7 +7,7 @@ use crate::trial::timeline::Timeline;
 /// Spans are joined into about this many slots, which evens out the loader's waves.
 const SLOTS: f64 = 60.0;
 pub const PHASES: [&str; 4] =
-    ["compute", "data wait", "validation and other pauses", "first step and compiling"];
+    ["training", "data wait", "validation and other pauses", "first step and compiling"];
 
 /// Each point is a time in seconds and a value.
 pub type Curve = Vec<(f64, f64)>;

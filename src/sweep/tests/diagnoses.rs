@@ -67,10 +67,10 @@ fn each_bottleneck_is_named_with_its_ceiling_and_its_remedy() {
         (
             SimulatedScript { copy: Some(1.0), ..job(8.0, 9.0, 4) },
             "compute; the loader caps any gain at 5.00x",
-            "channels_last",
+            "a faster device",
         ),
         (job(2.5, 10.0, 0), "compute; the loader caps any gain at 5.00x", "Loading still costs 20%"),
-        (job(38.0, 10.0, 4), "compute; the loader caps any gain at 1.05x", "Try bf16"),
+        (job(38.0, 10.0, 4), "compute; the loader caps any gain at 1.05x", "a faster device"),
     ];
     for (pipeline, headline, remedy) in cases {
         let report = pipeline.diagnose();

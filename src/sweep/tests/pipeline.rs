@@ -6,6 +6,7 @@ use crate::journal::{self, Journal};
 use crate::machine::Machine;
 use crate::protocol::data_check::{DataCheck, Hazard, HazardKind};
 use crate::protocol::inspection::{CopiedPages, Inspection, Loading};
+use crate::protocol::profile::Profile;
 use crate::protocol::proof::{Batch, FirstUpdate, Passes, Side, SideEnd, SidePlan, Sketch, TimedPass};
 use crate::protocol::rounding::Rounding;
 use crate::protocol::trial::{Cadence, Device, Loader, Phases, Probe, Ready, Schedule, Step};
@@ -61,6 +62,11 @@ pub struct SimulatedScript {
     pub has_batch_size: bool,
     /// With this, the model can be compiled, which takes this many seconds and halves its time.
     pub compile_s: Option<f64>,
+    /// Changes what every burst reports to be in effect.
+    pub in_ready: Option<fn(&mut Ready)>,
+    /// What the line probe finds.
+    pub profile: Option<fn() -> Profile>,
+    pub cpu_has_bf16: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -90,7 +96,7 @@ impl SimulatedScript {
         let wait_share = wait_s / duration_s;
         let per_s = (batches * BATCH) as f64 / (batches as f64 * duration_s + restart_s);
         let (batches_per_epoch, samples_per_epoch) = (Some(batches), Some(batches * BATCH));
-        let ready = Ready {
+        let mut ready = Ready {
             device: self.device(),
             effective: Config::from([("num_workers".to_owned(), workers.into())]),
             loader: Some(Loader {
@@ -103,6 +109,7 @@ impl SimulatedScript {
             loader_key: Some("key".to_owned()),
             ..Ready::default()
         };
+        self.in_ready.inspect(|change| change(&mut ready));
         let usage = Usage {
             blocked_share: Some(if self.sleeps || workers > 0 { wait_share } else { 0.0 }),
             peak_host_bytes: Some(100 << 20),
@@ -203,7 +210,12 @@ impl SimulatedScript {
             let executor = Executor {
                 pool: Box::new(slots::SimulatedPool::new(Box::new(SimulatedRunner(self)), 1)),
                 recorded: Vec::new(),
-                machine: Machine { cores: CORES, shm_bytes: Some(2 << 30), ..Machine::default() },
+                machine: Machine {
+                    cores: CORES,
+                    cpu_has_bf16: self.cpu_has_bf16,
+                    shm_bytes: Some(2 << 30),
+                    ..Machine::default()
+                },
             };
             let (mut journal, found) = Journal::open(&out, false).unwrap();
             match command {
@@ -307,6 +319,9 @@ impl Runner for SimulatedRunner {
             }
             job.in_proof.inspect(|change| change(&request.config, &mut side));
             outcome.side = Some(Box::new(side));
+        }
+        if request.probe == Some(Probe::Lines) {
+            outcome.profile = job.profile.map(|found| found().into());
         }
         if request.script.check_data {
             let found =

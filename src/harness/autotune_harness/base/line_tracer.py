@@ -28,14 +28,26 @@ class LineTracer:
     def on_event(self, frame: FrameType, event: str, value: Any) -> None:
         """Hears of a `call`, `line`, `return` or `exception` in one of the user's frames."""
 
-    def on_library_call(self, frame: FrameType) -> None:
-        """Hears of a call of a library's Python function, whose lines are not traced."""
+    def on_library_call(self, frame: FrameType) -> bool:
+        """Hears of a call of a library's Python function, whose lines are not traced. Says whether
+        `on_library_return` is to hear of its end."""
+        return False
+
+    def on_library_return(self, frame: FrameType) -> None:
+        """Hears that such a function returns, yields or raises."""
 
     def _on_call(self, frame: FrameType, event: str, value: Any) -> Any:
         if not is_library(frame.f_code.co_filename):
             return self._trace(frame, event, value)
-        self.on_library_call(frame)
-        return None
+        if not self.on_library_call(frame):
+            return None
+        frame.f_trace_lines = False
+        return self._trace_return
+
+    def _trace_return(self, frame: FrameType, event: str, value: Any) -> Any:
+        if self.is_on and event == "return":
+            self.on_library_return(frame)
+        return self._trace_return
 
     def _trace(self, frame: FrameType, event: str, value: Any) -> Any:
         # A frame keeps this function after `stop`, and calls it again under a later tracer.

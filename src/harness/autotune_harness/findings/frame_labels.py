@@ -20,7 +20,7 @@ _DECODERS = re.compile(
     r"|imageio|tifffile|decord|pydicom|nibabel)\b"
 )
 _APPLIES_TRANSFORM = re.compile("transform|augment")
-_OF_A_DATASET = ("__getitem__", "__getitems__", "__iter__", "__next__")
+OF_A_DATASET = ("__getitem__", "__getitems__", "__iter__", "__next__")
 _LONGEST_LINE = 80
 
 
@@ -44,11 +44,15 @@ def running(frame: FrameType | None, root: CodeType) -> Part | None:
     return _decoder(stack) or _transform(stack) or _own_code(stack)
 
 
+def decodes(frame: FrameType) -> bool:
+    module = str(frame.f_globals.get("__name__"))
+    return bool(_DECODERS.match(module)) or (module, frame.f_code.co_name) == ("PIL.Image", "open")
+
+
 def _decoder(stack: list[FrameType]) -> Part | None:
     for frame in stack:
-        module = frame.f_globals.get("__name__", "")
-        if _DECODERS.match(module) or (module, frame.f_code.co_name) == ("PIL.Image", "open"):
-            return Part("decode", f"decoding with {module.partition('.')[0]}")
+        if decodes(frame):
+            return Part("decode", f"decoding with {frame.f_globals['__name__'].partition('.')[0]}")
     return None
 
 
@@ -65,9 +69,9 @@ def _transform(stack: list[FrameType]) -> Part | None:
             applying = True
         elif owner is not None:
             return Part("transform", f"the transform {_named(name, code)}")
-        elif applying and _is_own(frame) and code.co_name not in _OF_A_DATASET:
+        elif applying and _is_own(frame) and code.co_name not in OF_A_DATASET:
             return Part("transform", f"the transform {_named(code.co_name, code)}")
-        elif code.co_name in _OF_A_DATASET:
+        elif code.co_name in OF_A_DATASET:
             applying = bool(_APPLIES_TRANSFORM.search(_text(frame)))
     return None
 
@@ -78,7 +82,7 @@ def _own_code(stack: list[FrameType]) -> Part | None:
     part = None
     for frame in reversed(own):
         code = frame.f_code
-        if code.co_name in _OF_A_DATASET:
+        if code.co_name in OF_A_DATASET:
             place = callsites.place(code.co_filename, frame.f_lineno or code.co_firstlineno)
             text = textwrap.shorten(_text(frame), _LONGEST_LINE, placeholder=" ...")
             return part or Part("line", f"`{text}` ({place})")

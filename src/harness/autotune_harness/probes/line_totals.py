@@ -1,80 +1,91 @@
-"""Adds up the spans of a traced thread, and of the loader's workers, as a `Profile` message."""
+"""Adds up the spans of a traced thread, and of the loader's workers."""
 
 from __future__ import annotations
 
-import linecache
-from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ..base import callsites, notebook
-from ..base.callsites import Line
-from ..protocol.profile import Interval, Profile, SourceLine, StackTime
+from ..protocol.profile import Component
 from ..pytorch.timeline import device_seconds, device_time
 from .line_spans import Overhead, Span, Stack
 
-# The calibration is rough, so a span keeps at least the first share of its time. The second is
-# about what tracing takes in a library that does nothing but call Python functions.
-_LEAST_KEPT_SHARE, _MOST_SHARE_OF_CALLS = 0.05, 0.6
+# The calibration is rough, so a span keeps at least this share of its time.
+_LEAST_KEPT_SHARE = 0.05
 _MOST_INTERVALS = 2000
-_LONGEST_TEXT = 200
+# About what autograd takes to run one node, apart from its kernels.
+_NODE_S = 4e-6
 
-# A stack, its activity, and the worker that ran it or 0.
-Key = tuple[Stack, str, int]
+BACKWARD = Component("backward", "backward", "torch")
+
+
+class Key(NamedTuple):
+    stack: Stack
+    activity: str
+    component: Component | None
+    # The loader's worker that ran it, or 0.
+    worker: int
+
+
+@dataclass
+class Time:
+    seconds: float = 0.0
+    native_s: float = 0.0
+    spans: int = 0
+    # The nodes that it has added to autograd's graphs.
+    nodes: int = 0
+    # How many calls of `LineTotals.add` had it.
+    steps: int = 0
 
 
 @dataclass
 class LineTotals:
-    seconds: dict[Key, float] = field(default_factory=dict)
-    # For each key, how many calls of `add` had it.
-    steps: Counter[Key] = field(default_factory=Counter)
+    times: dict[Key, Time] = field(default_factory=dict)
     # The first spans, each with its start and length, for a trace.
     intervals: list[tuple[Key, float, float]] = field(default_factory=list)
 
-    def add(self, spans: list[Span], overhead: Overhead, worker: int = 0) -> None:
+    def add(self, spans: list[Span], overhead: Overhead, worker: int) -> None:
         """The last span only ends the one before. The device must have done all their work."""
         seen = set()
         for span, following in zip(spans, spans[1:]):
             if span.activity is None:
                 continue
-            key, interval = (span.stack, span.activity, worker), (span.began, following.began)
-            spent_s = device_seconds([interval])
+            key = Key(span.stack, span.activity, span.component, worker)
+            whole_s = device_seconds([(span.began, following.began)])
+            spent_s = max(0.0, whole_s - (following.tracing_s - span.tracing_s))
+            native_s = following.native_s - span.native_s
             of_calls_s = overhead.call_s * (following.calls - span.calls)
-            added_s = overhead.span_s + min(of_calls_s, _MOST_SHARE_OF_CALLS * spent_s)
+            added_s = overhead.span_s + min(of_calls_s, overhead.most_share_of_calls * spent_s)
             own_s = max(spent_s - added_s, _LEAST_KEPT_SHARE * spent_s)
-            self.seconds[key] = self.seconds.get(key, 0.0) + own_s
+            time = self.times.get(key) or self.times.setdefault(key, Time())
+            time.seconds += own_s
+            time.native_s += min(native_s, own_s)
+            time.spans += 1
+            time.nodes += following.nodes - span.nodes
             seen.add(key)
             if len(self.intervals) < _MOST_INTERVALS:
-                self.intervals.append((key, float(device_time(span.began)), spent_s))
-        self.steps.update(seen)
+                self.intervals.append((key, float(device_time(span.began)), whole_s))
+        for key in seen:
+            self.times[key].steps += 1
+
+    def share_of_backward(self, part: Collection[Time]) -> float:
+        """Estimates the share of the backward pass that is for the graph of some of the times."""
+        whole = [time for time in self.times.values() if time.nodes]
+        nodes = sum(time.nodes for time in part)
+        if not nodes:
+            return 0.0
+        by_time = sum(e.seconds for e in part if e.nodes) / (sum(e.seconds for e in whole) or 1.0)
+        by_nodes = nodes / sum(time.nodes for time in whole) * self.overhead_share_of_backward()
+        return max(by_time, by_nodes)
+
+    def overhead_share_of_backward(self) -> float:
+        """A backward pass is one long native call, however small its operations are."""
+        seconds = sum(time.seconds for key, time in self.times.items() if key.component == BACKWARD)
+        of_nodes_s = _NODE_S * sum(time.nodes for time in self.times.values())
+        return of_nodes_s / seconds if seconds > of_nodes_s else 1.0
 
     def merge(self, other: LineTotals) -> None:
-        for key, seconds in other.seconds.items():
-            self.seconds[key] = self.seconds.get(key, 0.0) + seconds
-        self.steps.update(other.steps)
+        for key, time in other.times.items():
+            own = vars(self.times.get(key, Time()))
+            self.times[key] = Time(**{name: own[name] + each for name, each in vars(time).items()})
         self.intervals += other.intervals[: max(0, _MOST_INTERVALS - len(self.intervals))]
-
-    def profile(self, steps: int, others: LineTotals) -> Profile:
-        """The message for these totals and for `others`, which are the workers'."""
-        seconds, counts = {**self.seconds, **others.seconds}, self.steps + others.steps
-        positions = dict.fromkeys(position for stack, _, _ in seconds for position in stack)
-        line_numbers = {position: number for number, position in enumerate(positions)}
-        numbers = {key: number for number, key in enumerate(seconds)}
-        stacks = [
-            StackTime([line_numbers[each] for each in key[0]], key[1], key[2], total, counts[key])
-            for key, total in seconds.items()
-        ]
-        intervals = [*self.intervals, *others.intervals]
-        first = min((began for _, began, _ in intervals), default=0.0)
-        trace = [
-            Interval(numbers[key], round(1e6 * (began - first)), round(1e6 * spent_s))
-            for key, began, spent_s in intervals
-        ]
-        return Profile(steps, list(map(_source_line, positions)), stacks, trace)
-
-
-def _source_line(position: Line) -> SourceLine:
-    (file, line), number, text = position, None, linecache.getline(*position)
-    if book := notebook.running.get(file):
-        cell, line = book.locate(line)
-        number, text = cell.number, cell.line(line)
-    return SourceLine(callsites.short_name(file), number, line, text.strip()[:_LONGEST_TEXT])

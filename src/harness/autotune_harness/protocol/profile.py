@@ -15,13 +15,30 @@ class SourceLine:
     text: str
 
 
+@dataclass(frozen=True)
+class Component:
+    kind: str
+    name: str
+    package: str | None
+
+
 @dataclass
 class StackTime:
     lines: list[int]
     activity: str
+    component: Component | None
     worker: int
     seconds: float
+    native_s: float
     steps: int
+
+
+@dataclass
+class Fault:
+    kind: str
+    stacks: list[int]
+    loop_line: int | None
+    backward_share: float
 
 
 @dataclass
@@ -35,4 +52,5 @@ class Profile(Message):
     steps: int
     lines: list[SourceLine]
     stacks: list[StackTime]
+    faults: list[Fault]
     trace: list[Interval]
