@@ -12,7 +12,7 @@ import PIL.Image
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
-from torchvision import transforms
+from torchvision import transforms  # type: ignore[import-untyped]
 
 
 class Photos(Dataset):

@@ -59,7 +59,7 @@ def tokenizing(kind: str, words: list[str]) -> Callable[[list[str]], torch.Tenso
     backend = Tokenizer(models.WordPiece(unk_token="?"))
     backend.normalizer = normalizers.BertNormalizer()
     backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    options = {"vocab_size": VOCABULARY, "special_tokens": ["_", "?"], "show_progress": False}
+    options: Any = {"vocab_size": VOCABULARY, "special_tokens": ["_", "?"], "show_progress": False}
     backend.train_from_iterator(words, trainers.WordPieceTrainer(**options))
     backend.enable_truncation(256)
 
@@ -71,7 +71,8 @@ def tokenizing(kind: str, words: list[str]) -> Callable[[list[str]], torch.Tenso
         return with_backend
     import transformers
 
-    tokenizer: Any = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="_")
+    wrap: Any = transformers.PreTrainedTokenizerFast
+    tokenizer = wrap(tokenizer_object=backend, pad_token="_")
     options = {"padding": True, "truncation": True, "max_length": 256, "return_tensors": "pt"}
     return lambda texts: tokenizer(texts, **options)["input_ids"]  # transformers
 

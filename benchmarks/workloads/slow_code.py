@@ -45,7 +45,6 @@ def loss_of(scores: torch.Tensor, labels: torch.Tensor, fault: str | None) -> to
     return (scores.softmax(1) - targets).square().sum(1).mean()
 
 
-@torch.no_grad()
 def update(average: nn.Module, model: nn.Module, fault: str | None) -> None:
     if fault == "average":
         latest = copy.deepcopy(model).state_dict()  # average
@@ -77,7 +76,8 @@ def main() -> None:
             optimizer.zero_grad()
             loss_of(model(features), labels, fault).backward()
             optimizer.step()
-            update(average, model, fault)
+            with torch.no_grad():
+                update(average, model, fault)
             samples += len(labels)
         print(f"samples/s {samples / (time.perf_counter() - began):.1f}")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import time
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, TensorDataset
@@ -22,7 +23,8 @@ def main() -> None:
     fault = None if args.fixed else args.kind
     torch.manual_seed(0)
     length, batch_size = (512, 2) if args.kind == "attention" else (64, 16)
-    config = BertConfig(
+    configure: Any = BertConfig
+    config = configure(
         vocab_size=500,
         hidden_size=96,
         num_hidden_layers=4,

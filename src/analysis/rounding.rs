@@ -7,7 +7,8 @@ use crate::protocol::rounding::{Layers, Rounding};
 use crate::protocol::trial::Finding;
 use crate::space::{Config, Space, Value, knob};
 
-const CHECKED_KNOBS: &[&str] = &[knob::PRECISION, knob::COMPILE, knob::FUSED_OPTIMIZER, knob::FUSED_ATTENTION];
+const CHECKED_KNOBS: &[&str] =
+    &[knob::PRECISION, knob::COMPILE, knob::FUSED_OPTIMIZER, knob::FUSED_ATTENTION];
 
 /// The changes in `config` that need a check, each with that check if a trial has made it.
 pub fn checks<'a>(record: &'a Record, config: &Config) -> Vec<(String, Value, Option<&'a Rounding>)> {

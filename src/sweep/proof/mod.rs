@@ -85,7 +85,11 @@ fn prove_finalist(session: &mut Session, mut candidate: Candidate, may_launch: b
         while let (Some(Standing::Failed(fault)), Some(steps)) = (standing(session), steps)
             && !matches!(
                 fault.kind,
-                FaultKind::Setting(_) | FaultKind::Guard(_) | FaultKind::Rounding(_) | FaultKind::Memory { .. } | FaultKind::NoGain
+                FaultKind::Setting(_)
+                    | FaultKind::Guard(_)
+                    | FaultKind::Rounding(_)
+                    | FaultKind::Memory { .. }
+                    | FaultKind::NoGain
             )
             && may_differ_by_itself(&session.record, &finalist)
         {

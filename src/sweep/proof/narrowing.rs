@@ -34,7 +34,11 @@ impl Candidate {
     pub fn narrowed(mut self, session: &Session, patch: &Patch, fault: &Fault) -> Option<Self> {
         let may_be_an_option = !matches!(
             fault.kind,
-            FaultKind::NoOriginal | FaultKind::Guard(_) | FaultKind::Rounding(_) | FaultKind::Memory { .. } | FaultKind::NoGain
+            FaultKind::NoOriginal
+                | FaultKind::Guard(_)
+                | FaultKind::Rounding(_)
+                | FaultKind::Memory { .. }
+                | FaultKind::NoGain
         );
         if may_be_an_option && !patch.by_setting.is_empty() && self.attempt.in_source.is_empty() {
             // The script may overrule or cap its own option, or derive something else from it.
@@ -90,7 +94,9 @@ impl Candidate {
         let in_a_worker = fault.why.contains("worker") || fault.why.contains("shared memory");
         let (likely, may_be_any): (&[&str], bool) = match &fault.kind {
             FaultKind::NoOriginal => (&[], false),
-            FaultKind::Setting(name) | FaultKind::Guard(name) | FaultKind::Rounding(name) => return Some(name.clone()),
+            FaultKind::Setting(name) | FaultKind::Guard(name) | FaultKind::Rounding(name) => {
+                return Some(name.clone());
+            }
             // Only a one-off cost can be larger than the trials have shown.
             FaultKind::NoGain => (&knob::ONE_OFF_COSTS.map(|cost| cost.knob), false),
             FaultKind::Data => (

@@ -44,7 +44,7 @@ def is_picture(array: torch.Tensor) -> bool:
 
 def side(picture: torch.Tensor) -> int:
     """The shorter of a picture's sides, which is what `image_size` means."""
-    return min(picture.shape[-2:])
+    return int(min(picture.shape[-2:]))
 
 
 def largest(arrays: list[torch.Tensor]) -> torch.Tensor | None:
@@ -75,11 +75,11 @@ def may_be_pixels(array: torch.Tensor, picture: torch.Tensor) -> bool:
     array = array.squeeze()
     if array.ndim == 0 or array.numel() == 0 or is_picture(array):
         return False
-    length = array.shape[-1]
-    is_table = array.ndim > 1 and 2 <= length <= 5
-    is_row = length == 4 or (array.is_floating_point() and length % 2 == 0)
-    highest = array.double().max().item()
-    return (is_table or is_row) and _LARGEST_SHARE < highest <= 1.1 * max(picture.shape[-2:])
+    length = int(array.shape[-1])
+    is_table: bool = array.ndim > 1 and 2 <= length <= 5
+    is_row: bool = length == 4 or (array.is_floating_point() and length % 2 == 0)
+    highest, longest_side = float(array.double().max()), int(max(picture.shape[-2:]))
+    return (is_table or is_row) and _LARGEST_SHARE < highest <= 1.1 * longest_side
 
 
 def _arrays(value: Any) -> Iterator[torch.Tensor]:

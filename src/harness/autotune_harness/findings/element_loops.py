@@ -179,8 +179,9 @@ def _shape(value: Any) -> tuple[int, ...] | None:
         shape = getattr(value, "shape", None)
         return shape if isinstance(shape, tuple) else None
     if type(value) is list and value:
-        inner = () if isinstance(value[0], numbers.Number) else None
-        inner = _shape(value[0]) if type(value[0]) is list else inner
+        if isinstance(value[0], numbers.Number):
+            return (len(value),)
+        inner = _shape(value[0]) if type(value[0]) is list else None
         return None if inner is None else (len(value), *inner)
     return None
 

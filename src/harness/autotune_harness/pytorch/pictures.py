@@ -14,4 +14,4 @@ def may_be_pictures(tensor: torch.Tensor) -> bool:
         return False
     has_channels_last = tensor.dim() > 2 and tensor.shape[-1] == 3
     sides = tensor.shape[-3:-1] if has_channels_last else tensor.shape[-2:]
-    return min(sides) >= _LEAST_SIDE or sides[1] >= _LEAST_FLATTENED
+    return bool(min(sides) >= _LEAST_SIDE or sides[1] >= _LEAST_FLATTENED)

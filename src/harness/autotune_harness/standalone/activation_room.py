@@ -65,7 +65,8 @@ class ActivationRoom:
             free, total = torch.cuda.mem_get_info(self._device)
             # Older versions of torch do not tell which share the script has allowed itself.
             share = getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1.0)
-            return min(torch.cuda.memory_reserved(self._device) + free, share(self._device) * total)
+            reserved = torch.cuda.memory_reserved(self._device)
+            return float(min(reserved + free, share(self._device) * total))
         ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         return used + min(host_memory().free_bytes / ranks, _free_address_bytes())
 

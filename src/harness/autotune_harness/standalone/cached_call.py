@@ -250,8 +250,8 @@ def _loader_of(stored: StoredSample) -> Compute:
         return functools.partial(pickle.loads, stored.content)
     # torch warns of a buffer that it could not write to.
     content = bytearray(stored.content)
-    vector: torch.Tensor = torch.frombuffer(content, dtype=_VECTOR_TYPES[stored.cut])
-    return vector.clone
+    clone: Compute = torch.frombuffer(content, dtype=_VECTOR_TYPES[stored.cut]).clone
+    return clone
 
 
 def _only_text(inputs: Compute) -> Any:

@@ -105,7 +105,7 @@ def _flattened(transform: Any) -> list[Any]:
 def _reordering(compose: Any) -> Reordering | None:
     steps = _flattened(compose)
     end = next((n + 1 for n, step in enumerate(steps) if _name(step) in _SHRINKING), 0)
-    start, passed = end, []
+    start, passed = end, list[str]()
     for index in reversed(range(end - 1)):
         names = [] if _name(steps[index]) in _CROPPING else _augmentations(steps[index])
         if names is None:

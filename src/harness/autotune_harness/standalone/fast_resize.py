@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .lazy_pictures import MIRROR, Jpeg, PictureView, lazy_image
+from .transform_search import torchvision_name
 
 # By Pillow's numbers, the filters that torch has vectorised for bytes.
 _TORCH_FILTERS = {2: "bilinear", 3: "bicubic"}
@@ -57,10 +58,10 @@ def resize_quickly(image: Any, view: PictureView | None, size: Any, resample: in
     return lazy_image(result, "RGB", image.info)
 
 
-def with_resize_first(steps: list[Any]) -> list[Any] | None:
+def resize_before_tensor(steps: list[Any]) -> list[Any] | None:
     """The steps of a pipeline that makes a tensor and then resizes it, in the other order. `None`
     if Pillow would not resize as that step does a tensor."""
-    names = [_torchvision_class(step) for step in steps]
+    names = [torchvision_name(type(step)) for step in steps]
     place = next((n for n, name in enumerate(names) if name not in _TO_TENSOR_STEPS), 0)
     if not place or names[place] not in ("Resize", "RandomResizedCrop"):
         return None
@@ -73,10 +74,6 @@ def with_resize_first(steps: list[Any]) -> list[Any] | None:
     ):
         return None
     return [resize, *steps[:place], *steps[place + 1 :]]
-
-
-def _torchvision_class(step: Any) -> str | None:
-    return type(step).__name__ if type(step).__module__.startswith("torchvision.") else None
 
 
 def squared_error(resized: Any, exact: Any) -> float:

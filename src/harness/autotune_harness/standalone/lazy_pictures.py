@@ -91,7 +91,8 @@ class PictureView(NamedTuple):
 
 def view_of(image: Any) -> PictureView | None:
     """What a lazy image stands for. `None` for any other."""
-    return vars(image).get("_picture_view")
+    view: PictureView | None = vars(image).get("_picture_view")
+    return view
 
 
 def view_of_large_jpeg(image: Any, on_error: Callable[[], None]) -> PictureView | None:
@@ -108,7 +109,7 @@ def view_of_large_jpeg(image: Any, on_error: Callable[[], None]) -> PictureView 
     if image._exclusive_fp:
         image.fp.close()
     image.fp = image._fp = io.BytesIO(content)
-    return PictureView(Jpeg(content, (), on_error), (0, 0, *image.size))
+    return PictureView(Jpeg(content, (), on_error), (0, 0, image.width, image.height))
 
 
 def lazy_image(view: PictureView, mode: str, info: dict[Any, Any], image: Any = None) -> Any:
@@ -124,12 +125,8 @@ def lazy_image(view: PictureView, mode: str, info: dict[Any, Any], image: Any = 
 def _lazy_image_class() -> type:
     ordinary: Any = pillow().Image
 
-    class LazyImage(ordinary):  # type: ignore[misc]
+    class LazyImage(ordinary):
         """Pillow calls `load` before it uses the pixels, and that makes this an ordinary image."""
-
-        def load(self) -> Any:
-            self.im = self._picture_view.image().im
-            return self.load()
 
         @property
         def im(self) -> Any:
@@ -142,12 +139,16 @@ def _lazy_image_class() -> type:
             self.__class__ = ordinary
             self.im = pixels
 
+        def load(self) -> Any:
+            self.im = self._picture_view.image().im
+            return self.load()
+
         def __eq__(self, other: object) -> bool:
             self.load()
             return bool(self == other)
 
         def __reduce_ex__(self, protocol: Any) -> Any:
-            """It stays lazy, so that a later resize does not depend on whether it was cached."""
+            """This image stays lazy, so that a later resize does not depend on its being cached."""
             image = self._picture_view.image()
             image.info = self.info
             return ordinary, (), image.__getstate__()

@@ -207,6 +207,6 @@ def _followed_axes(
 
 def _is_close(one: torch.Tensor, other: torch.Tensor, tolerance: float) -> bool:
     if one.shape != other.shape or not other.is_floating_point():
-        return torch.equal(one, other)
+        return bool(torch.equal(one, other))
     one, other = one.detach().float(), other.detach().float()
     return bool((one - other).norm() <= tolerance * other.norm())

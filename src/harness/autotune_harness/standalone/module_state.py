@@ -14,7 +14,7 @@ _WEIGHT_HOOKS = "_backward_hooks", "_post_accumulate_grad_hooks"
 
 class ModuleState:
     def __init__(self, module: nn.Module) -> None:
-        self._all_fields = list(map(vars, module.modules()))
+        self._all_fields: list[dict[str, Any]] = [vars(each) for each in module.modules()]
         # A script updates its metrics in every pass, and they have no part in the model's result.
         self._fields = [vars(each) for each in module.modules() if not _is_metric(each)]
         tables = [fields[name] for fields in self._fields for name in ("_parameters", "_buffers")]

@@ -180,7 +180,7 @@ class CheckpointSkipper:
         # A static graph would have counted the gradients of the first step.
         wrapper = nn.parallel.DistributedDataParallel._active_ddp_module
         if wrapper is None:
-            return torch.distributed.get_world_size() == 1
+            return bool(torch.distributed.get_world_size() == 1)
         return not (is_reentrant and wrapper.static_graph)
 
     def _region_of(

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch.utils.data import default_collate
 
-from .fast_resize import jpeg_reduction, resize_quickly, with_resize_first
+from .fast_resize import jpeg_reduction, resize_before_tensor, resize_quickly
 from .lazy_pictures import (
     MIRROR,
     Jpeg,
@@ -163,7 +163,7 @@ class PictureHooks:
         goes first."""
         if options or len(inputs) != 1 or not isinstance(inputs[0], pillow().Image):
             return None
-        steps = with_resize_first(list(pipeline.transforms))
+        steps = resize_before_tensor(list(pipeline.transforms))
         if steps is None or not (view := self._view(inputs[0])):
             return None
         if not isinstance(view.source, Jpeg):

@@ -46,7 +46,7 @@ def obstacle(loader: DataLoader[object], scale: ImageScale, trains: bool) -> str
 def _follows(picture: torch.Tensor, resized: torch.Tensor, scale: ImageScale) -> bool:
     wanted = scale.scaled(pictures.side(picture))
     # A side that follows from the other one is rounded twice.
-    return picture.shape != resized.shape and abs(pictures.side(resized) - wanted) <= 1
+    return bool(picture.shape != resized.shape) and abs(pictures.side(resized) - wanted) <= 1
 
 
 def _unmoved_coordinates(old: Sample, new: Sample, picture: torch.Tensor) -> list[bool]:
