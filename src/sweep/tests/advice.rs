@@ -37,7 +37,9 @@ fn untuned(ready: &mut Ready) {
         ("threads", 1.into()),
         ("channels_last", false.into()),
     ];
-    own.into_iter().for_each(|(name, value)| drop(ready.effective.entry(name.to_owned()).or_insert(value)));
+    for (name, value) in own {
+        ready.effective.entry(name.to_owned()).or_insert(value);
+    }
 }
 
 fn computing(in_ready: fn(&mut Ready)) -> SimulatedScript {
