@@ -142,7 +142,7 @@ impl Bench {
 
     fn start(&self, words: &str, probe: Option<Probe>) -> Worker {
         let config = config(&format!("threads=1 batch_size=8 image_size=16 {words}"));
-        self.spawn(&Command::Start(Start {
+        self.spawn(&Command::Start(Box::new(Start {
             config,
             probe,
             seed: 1,
@@ -150,7 +150,7 @@ impl Bench {
             inspect: false,
             native: Some(self.job.clone()),
             script: Default::default(),
-        }))
+        })))
     }
 }
 
@@ -200,7 +200,7 @@ fn absent_knobs_take_the_announced_defaults() {
         native: Some(bench.job.clone()),
         script: Default::default(),
     };
-    let Event::Ready(ready) = bench.spawn(&Command::Start(start)).event() else { panic!() };
+    let Event::Ready(ready) = bench.spawn(&Command::Start(Box::new(start))).event() else { panic!() };
     defaults.remove(knob::PREFETCH_FACTOR);
     assert_eq!((ready.effective, ready.inert), (defaults, inert));
 }

@@ -35,7 +35,7 @@ pub const VALIDATION_PREFIX: &str = "validation.";
 pub enum Command {
     /// Native worker only: pick the device, make the data ready, answer [`Event::Prepared`], exit.
     Prepare(NativeJob),
-    Start(Start),
+    Start(Box<Start>),
     /// Wait for the device once, after the first step not yet finished whose index (from 0) is
     /// `step + k * stride` for a whole `k >= 0`, and mark that step `synced`.
     Sync {

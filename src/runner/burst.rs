@@ -37,7 +37,7 @@ pub fn drive(
     mut watchdog: Watchdog,
     exit: WaitForExit,
 ) -> Result<TrialAttempt> {
-    link.send(&Command::Start(start.clone()))?;
+    link.send(&Command::Start(Box::new(start.clone())))?;
     let mut burst = Burst {
         seen: Outcome { block: start.script.extent == Extent::Block, ..Outcome::default() },
         start,

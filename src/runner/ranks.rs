@@ -71,7 +71,7 @@ impl OtherRanks {
             (connection.totals, connection.stop) = (RankTotals::default(), StopProgress::Training);
             if let Some(link) = &mut connection.link {
                 link.pass(&log::open(&request.log)?);
-                link.send(&Command::Start(start.clone()))?;
+                link.send(&Command::Start(Box::new(start.clone())))?;
             }
         }
         (self.fault, self.child_trains) = (None, false);
@@ -144,7 +144,7 @@ impl RankConnection {
             match link.receive() {
                 Received::Message(RankMessage::Rank(RankEvent::Joined { rank, pid })) => {
                     (self.rank, self.pid) = (rank, Some(pid));
-                    link.send(&Command::Start(settings.start.clone()))?;
+                    link.send(&Command::Start(Box::new(settings.start.clone())))?;
                 }
                 Received::Message(RankMessage::Rank(RankEvent::Died { rank, code })) => {
                     self.rank = rank;

@@ -25,10 +25,9 @@ TRACE_FORWARD_ONLY = {"TORCH_COMPILE_OVERRIDE_BACKENDS": ">=0:eager"}
 PROTOCOL = Path(__file__).parents[1] / "fixtures" / "protocol"
 # Tables whose keys depend on the script, or on the kind of thing that they describe.
 FREE_FORM = {"config", "effective", "inert", "sites", "cadence", "fork", "layout", "loader_stacks"}
-FREE_FORM |= {"recipe", "validation", "check_rounding"}
+FREE_FORM |= {"recipe", "validation", "check_rounding", "ended_fixes"}
 LOADER_KNOBS = {"num_workers", "prefetch_factor", "persistent_workers", "pin_memory", "batch_size"}
-LOADER_KNOBS |= {"cache", "batched_fetch"}
-LOADER_KNOBS |= {"resize_first"}
+LOADER_KNOBS |= {"cache", "batched_fetch", "resize_first"}
 PATIENCE_S = 300
 SHORTCUTS = ["cut-validation", "short-epochs", "skip-model"]
 SCRIPT_OPTIONS = {"check_data": False, "cache": None, "batch_size": None, "shortcuts": SHORTCUTS}

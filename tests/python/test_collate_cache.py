@@ -652,8 +652,9 @@ def test_samples_and_results_share_one_limit(compare, fixes, monkeypatch):
     compare(lambda: in_a_loop, Long(), limit_bytes=150_000)
     stores = [compare.cache.store, compare.samples.store]
     assert 140_000 < sum(each.size_bytes for each in stores) <= 150_000
+    # The stores take turns by the batch, so one can be a batch ahead.
     for each in stores:
-        assert each.samples / LENGTH == pytest.approx(share_that_fits(stores), abs=0.1)
+        assert each.samples == pytest.approx(LENGTH * share_that_fits(stores), abs=8)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -5,7 +5,8 @@ import textwrap
 
 from autotune_harness.base.line_tracer import LineTracer, untraced
 from autotune_harness.datasets.changing_line import ChangingLine
-from autotune_harness.probes.line_spans import OTHER, SpanTracer
+from autotune_harness.probes.line_callees import OTHER, Callees
+from autotune_harness.probes.line_spans import SpanTracer
 
 
 class Lines(LineTracer):
@@ -65,7 +66,7 @@ def test_a_generator_goes_on_under_the_line_that_resumes_it():
         next(made)
         tracer.stop()
     """
-    tracer = run(source, tracer=SpanTracer(float, OTHER))["tracer"]
+    tracer = run(source, tracer=SpanTracer(float, OTHER, Callees(), lambda _: None))["tracer"]
     stacks = {tuple(line for _, line in span.stack) for span in tracer.spans}
     assert {(6, 2), (7, 2), (7, 3), (8,)} <= stacks
     assert max(map(len, stacks)) == 2

@@ -251,5 +251,5 @@ def test_kept_activations_leave_half_of_the_card_to_a_later_need(card):
 
 @pytest.mark.parametrize(("length", "is_found"), [(2, True), (10, False), (50, False)])
 def test_checkpoints_that_the_card_needs_are_no_finding(card, length, is_found):
-    found = waste(card.run, ON_THE_CARD.format([length] * 30), model="")
+    found = waste(card.run, ON_THE_CARD.format(f"itertools.repeat({length})"), model="")
     assert ("gradient_checkpointing" in found) == is_found

@@ -30,4 +30,6 @@ class FastImages(LoaderFix):
         return next(filter(None, found), None)
 
     def detect(self, waits_for_data: bool) -> Waste | None:
-        return super().detect(waits_for_data) if pillow() else None
+        waste = super().detect(waits_for_data) if pillow() else None
+        # A script may import Pillow and read no pictures with it.
+        return waste if waste and waste.detail else None
