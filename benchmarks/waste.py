@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import epochs
+import launches
 
 WITH_A_FIX = ("decode", "archive", "rows", "frame", "gc", "anomaly", "groups")
 ADVICE_ONLY = ("metric", "iterator")
@@ -41,6 +42,10 @@ CASES = [
     Case("wasteful_model.py", "checkpoints"),
     Case("wasteful_model.py", "unfrozen"),
     Case("wasteful_model.py", "attention"),
+    *(Case("accumulating.py", kind) for kind in ("plain", "accelerate", "lightning", "trainer")),
+    Case("accumulating.py", "ranks", launcher=launches.TORCHRUN),
+    *(Case("repeating.py", kind) for kind in ("function", "backend", "transformers")),
+    Case("repeating.py", "partial", variables={"AUTOTUNE_CACHE_LIMIT": "25MB"}),
 ]
 
 

@@ -8,6 +8,10 @@ use crate::trial::Outcome;
 
 /// A cache takes memory and a slow first epoch, which samples that are this cheap do not repay.
 const TRIVIAL_SAMPLE_S: f64 = 50e-6;
+/// Once one of these fixes has shortened an image pipeline, decoding and resizing are more of what is left. Their own
+/// fixes are then tried from this share of the baseline's step on.
+const LEAST_SHARE_AFTER: [(WasteKind, f64); 2] =
+    [(WasteKind::ResizeFirst, 0.0), (WasteKind::FastImages, 0.1)];
 
 /// Needless work that is worth a word.
 pub struct NeedlessWork<'a> {
@@ -32,14 +36,14 @@ pub fn faults(inspected: &Outcome) -> Vec<NeedlessWork<'_>> {
 pub fn offered_fixes(inspected: &Outcome) -> Vec<(&'static str, Value)> {
     let allowed = faults(inspected).into_iter().filter(|fault| fault.obstacle.is_none());
     let mut kinds: Vec<WasteKind> = allowed.map(|fault| fault.waste.kind).collect();
-    if kinds.contains(&WasteKind::ResizeFirst) {
-        // Once the augmentations are cheap, decoding and resizing are most of what is left.
+    let leading = LEAST_SHARE_AFTER.into_iter().find(|(kind, _)| kinds.contains(kind));
+    if let Some((_, least_share)) = leading {
         let is_left = |fault: &NeedlessWork| {
-            let NeedlessWork { waste, obstacle, .. } = fault;
+            let NeedlessWork { waste, obstacle, share } = fault;
             matches!(waste.kind, WasteKind::Cache | WasteKind::FastImages)
                 && !kinds.contains(&waste.kind)
                 && obstacle.is_none()
-                && waste.step_s > Some(0.0)
+                && *share > Some(least_share)
         };
         let left: Vec<WasteKind> = all(inspected).filter(is_left).map(|fault| fault.waste.kind).collect();
         kinds.extend(left);

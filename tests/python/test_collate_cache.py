@@ -505,6 +505,17 @@ def edits_encodings(own, texts):
     return [torch.tensor(code.ids) for code in codes]
 
 
+def edits_lists(own, texts):
+    tensors = []
+    for code in own.backend.encode_batch(texts):
+        tensors += [torch.tensor(code.attention_mask), torch.as_tensor(code.ids, dtype=torch.int32)]
+        tensors.append(torch.tensor([float(each) for each in code.ids]))
+        ids = code.ids
+        ids[0] = random.randrange(9)
+        tensors.append(torch.tensor(ids))
+    return tensors
+
+
 def calling(*_, **options):
     return lambda own, texts: own.tokenizer(texts, **options)
 
@@ -534,6 +545,7 @@ TOKENIZING = {
     ],
     "the backend's padding": pads_in_the_backend,
     "encodings that are edited": edits_encodings,
+    "lists that are edited or converted": edits_lists,
 }
 
 

@@ -155,6 +155,9 @@ EXACT = {
     "mean picture": v1.Compose(
         [v1.CenterCrop(8), v1.ToTensor(), v1.Normalize(torch.rand(3, 8, 8), 2.0)]
     ),
+    "one mean, in place": v1.Compose(
+        [v1_floats(v1.CenterCrop(8)), v1.Normalize((1,), (0.3,)), v1.Normalize(STD, MEAN, True)]
+    ),
     "no antialiasing": v2_floats(v2.ToImage(), v2.Resize((48, 48), antialias=False)),
     "thumbnail": v1_floats(thumbnail, v1.CenterCrop(24)),
 }

@@ -7,11 +7,13 @@ use crate::analysis::{Entry, history};
 use crate::journal::Purpose;
 use crate::policy::ranking::{DEVIATIONS, LEAST_GAIN, MOST_REPEATS};
 use crate::search::Forecast;
-use crate::space::{Effect, Point, knob};
+use crate::space::{Effect, Point, Space, knob};
 use crate::sweep::session::Session;
 
 /// A harmless change needs no trial without it if the forecast puts its gain this many deviations above a tie.
 const SURE_DEVIATIONS: f64 = 1.0;
+/// A change that leads by this factor is repeated even for a short job, which may be run again or for longer.
+const WIDE_LEAD: f64 = 1.1;
 
 /// Chooses the simpler versions of each winner, and repeats close calls. `winners::pick` then drops the changes
 /// that have no measured gain. Whenever that changes a winner, the new one is simplified too.
@@ -72,6 +74,10 @@ fn simpler_point(session: &Session, point: &Point, earlier: Option<&Point>) -> O
     let workers = space
         .axis_index(knob::NUM_WORKERS)
         .filter(|&axis| open.contains(&axis) && point.0[axis] > space.baseline().0[axis]);
+    let cache_alone = workers.and_then(|_| without_loader_settings(space, point));
+    if let Some(point) = cache_alone.filter(|other| session.is_new(other)) {
+        return Some(point);
+    }
     let fewer_workers = workers.map(|axis| (space.canonical(point.with(axis, point.0[axis] - 1)), false));
     let without = open
         .iter()
@@ -89,6 +95,14 @@ fn simpler_point(session: &Session, point: &Point, earlier: Option<&Point>) -> O
     in_doubt.map(|(point, _)| point).max_by(|a, b| a.1.total_cmp(&b.1)).map(|(point, _)| point)
 }
 
+/// A `point` that caches, with the baseline's workers and threads. Its own were chosen for loading without a cache.
+fn without_loader_settings(space: &Space, point: &Point) -> Option<Point> {
+    let axes = [knob::NUM_WORKERS, knob::PREFETCH_FACTOR, knob::PERSISTENT_WORKERS, knob::THREADS];
+    let axes = axes.into_iter().filter_map(|name| space.axis_index(name));
+    knob::fills_memory(&space.config(point))
+        .then(|| axes.fold(point.clone(), |point, axis| winners::without(space, &point, axis)))
+}
+
 /// A winner's change is dropped while noise could explain its gain. This gives the side of such a
 /// comparison that has had fewer runs, unless both have had enough or the gain is not worth another.
 fn close_call(session: &Session) -> Option<Point> {
@@ -99,8 +113,10 @@ fn close_call(session: &Session) -> Option<Point> {
             .score(pair[0])
             .zip(standings.score(pair[1]))
             .map_or(1.0, |(own, other)| own.per_s / other.per_s);
+        let cost_s = budget.repeat_cost_s(pair[0]);
+        let is_wide = gain > WIDE_LEAD && budget.is_within_own_limit(cost_s);
         simpler::gain(standings, pair[0], pair[1]) == AddedGain::Unclear
-            && budget.pays(budget.repeat_cost_s(pair[0]), pair[0], gain)
+            && (is_wide || budget.pays(cost_s, pair[0], gain))
     };
     let may_repeat =
         |entry: &&&Entry| repeats(session, entry) < MOST_REPEATS && !session.is_running(&entry.point);

@@ -13,12 +13,25 @@ use crate::protocol::inspection::Inspection;
 use crate::protocol::trial::Step;
 use crate::report::Report;
 use crate::report::tests::page_text;
+use crate::space::knob::caches_samples;
 use crate::space::{Config, describe};
 use crate::trial::{Outcome, Status};
 
 fn untried(report: &Report) -> Vec<(Reason, String)> {
     let reasons = report.summary.search.untried_because.iter();
     reasons.map(|(&why, values)| (why, serde_json::to_string(values).unwrap())).collect()
+}
+
+/// A trial whose detectors have found these kinds of needless work, each with its seconds in a step.
+fn inspected(kinds: &[(&str, f64)], per_s: f64) -> Outcome {
+    let waste = kinds.iter().map(|(kind, step_s)| {
+        let waste =
+            json!({"kind": kind, "step_s": step_s, "detail": "", "memory_bytes": 0, "limit_bytes": 0});
+        serde_json::from_value(waste).unwrap()
+    });
+    let found = Inspection { waste: waste.collect(), ..Default::default() };
+    let steps = vec![Step { samples: 32, ..Step::default() }];
+    Outcome { inspection: Some(found.into()), steps, ..steady(per_s) }
 }
 
 #[test]
@@ -47,11 +60,7 @@ fn a_listed_value_comes_before_the_time_for_confirmation() {
 #[test]
 fn a_detected_cache_is_tried_with_no_other_change_after_one_trial_without_it() {
     let rig = Rig::new(|config| {
-        let waste = r#"{"kind": "cache", "step_s": 0.1, "detail": "", "memory_bytes": 0, "limit_bytes": 0}"#;
-        let found = Inspection { waste: vec![serde_json::from_str(waste).unwrap()], ..Default::default() };
-        let per_s = if config["cache"] == "memory".into() { 300.0 } else { 100.0 };
-        let steps = vec![Step { samples: 32, ..Step::default() }];
-        Outcome { inspection: Some(found.into()), steps, ..steady(per_s) }
+        inspected(&[("cache", 0.1)], if config["cache"] == "memory".into() { 300.0 } else { 100.0 })
     });
     let record = rig.sweep("[space]\nnum_workers = [0, 2, 4]\ncache = ['none', 'memory']").record;
     let searched = record.trials.iter().filter(|trial| trial.purpose == Purpose::Search);
@@ -61,23 +70,21 @@ fn a_detected_cache_is_tried_with_no_other_change_after_one_trial_without_it() {
 
 #[test]
 fn a_cache_that_pays_only_once_the_resize_comes_first_joins_that_recipe_alone() {
-    let rig = Rig::new(|config| {
-        let waste = [("cache", 0.002), ("resize_first", 0.3)].map(|(kind, step_s)| {
-            let waste =
-                json!({"kind": kind, "step_s": step_s, "detail": "", "memory_bytes": 0, "limit_bytes": 0});
-            serde_json::from_value(waste).unwrap()
-        });
-        let found = Inspection { waste: waste.into(), ..Default::default() };
-        let per_s = match (flag(config, "resize_first"), config["cache"] == "memory".into()) {
+    let mut rig = Rig::new(|config| {
+        let per_s = match (config.get("resize_first") == Some(&true.into()), caches_samples(config)) {
             (false, _) => 100.0,
             (true, false) => 400.0,
             (true, true) => 1200.0,
         };
-        let steps = vec![Step { samples: 32, ..Step::default() }];
-        Outcome { inspection: Some(found.into()), steps, ..steady(per_s) }
+        inspected(&[("cache", 0.002), ("resize_first", 0.3)], per_s)
     });
+    rig.workload = "command = ['python']";
     let report = rig.sweep("[space]\nresize_first = [false, true]\ncache = ['none', 'memory']");
-    assert_eq!(super::changes(&report), (String::new(), "cache=memory resize_first=true".into()));
+    let searched = report.record.trials.iter().filter(|trial| trial.purpose == Purpose::Search);
+    let changes: Vec<_> =
+        searched.map(|trial| describe(&report.record.plan.changes(&trial.config))).collect();
+    assert!(changes.contains(&"cache=memory resize_first=true".to_owned()), "{changes:?}");
+    assert_eq!(super::changes(&report).0, "");
 }
 
 #[test]
@@ -99,6 +106,31 @@ fn workers_win_over_a_cache_that_is_no_faster() {
     let report =
         rig.sweep("[space]\nnum_workers = [0, 4]\ncache = ['none', 'memory']\n[search]\nstrategy = 'grid'");
     assert_eq!(describe(&report.record.plan.changes(&report.summary.best.setting.config)), "num_workers=4");
+}
+
+#[test]
+fn workers_that_a_cache_has_made_needless_are_dropped() {
+    let rig = Rig::new(|config| {
+        let per_s = match (config["cache"] == "memory".into(), number(config, "num_workers") > 0.0) {
+            (false, has_workers) => {
+                if has_workers {
+                    180.0
+                } else {
+                    100.0
+                }
+            }
+            (true, has_workers) => {
+                if has_workers {
+                    600.0
+                } else {
+                    1100.0
+                }
+            }
+        };
+        inspected(&[("cache", 0.3)], per_s)
+    });
+    let report = rig.sweep("[space]\nnum_workers = [0, 1, 2, 4]\ncache = ['none', 'memory']");
+    assert_eq!(super::changes(&report).0, "cache=memory");
 }
 
 #[test]

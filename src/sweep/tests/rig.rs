@@ -25,6 +25,8 @@ pub struct Rig {
     folder: TempDir,
     truth: Truth,
     pub slots: usize,
+    /// The line under `[workload]`.
+    pub workload: &'static str,
 }
 
 struct SimulatedRunner {
@@ -73,13 +75,18 @@ impl Runner for SimulatedRunner {
 
 impl Rig {
     pub fn new(truth: impl Fn(&Config) -> Outcome + 'static) -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), truth: Rc::new(truth), slots: 1 }
+        Self {
+            folder: tempfile::tempdir().unwrap(),
+            truth: Rc::new(truth),
+            slots: 1,
+            workload: "model = 'tiny-cnn'",
+        }
     }
 
     /// `text` is a sweep file without its workload.
     pub fn attempt(&self, text: &str, trials_until_interrupt: Option<usize>) -> Result<Report> {
         let (file, out) = (self.folder.path().join("sweep.toml"), self.folder.path().join("out"));
-        std::fs::write(&file, format!("[workload]\nmodel = \"tiny-cnn\"\n{text}"))?;
+        std::fs::write(&file, format!("[workload]\n{}\n{text}", self.workload))?;
         let runner = SimulatedRunner { truth: Rc::clone(&self.truth), trials_until_interrupt };
         let executor = Executor {
             pool: Box::new(slots::SimulatedPool::new(Box::new(runner), self.slots)),

@@ -8,6 +8,7 @@ use rand_distr::{Distribution, Normal};
 use super::changes;
 use super::rig::{Rig, flag, number, steady};
 use crate::space::Config;
+use crate::stats::Rate;
 use crate::trial::Outcome;
 
 const SPACE: &str =
@@ -41,6 +42,16 @@ fn a_lucky_run_does_not_earn_a_change_its_place() {
 fn a_gain_of_a_tenth_is_kept_despite_the_noise() {
     let right = right_of_40(1.1, "channels_last=true num_workers=4");
     assert!(right >= 32, "{right}");
+}
+
+#[test]
+fn a_wide_lead_that_is_in_doubt_is_repeated_even_for_a_short_job() {
+    let rig = Rig::new(|config| {
+        let per_s = 10.0 * per_s(config, 1.2);
+        Outcome { rate: Some(Rate { per_s, interval: Some((0.85 * per_s, 1.15 * per_s)) }), ..steady(per_s) }
+    });
+    let space = "[space]\nnum_workers = [0, 4]\nchannels_last = [false, true]\n[job]\nepochs = 20\n";
+    assert_eq!(changes(&rig.sweep(space)).0, "channels_last=true num_workers=4");
 }
 
 #[test]

@@ -15,7 +15,7 @@ from .line_spans import Place
 from .line_totals import Key, LineTotals
 
 # A line of a loop that takes longer than this for each of its spans does real arithmetic.
-_MOST_SPAN_S = 150e-6
+_MOST_SPAN_S = 300e-6
 
 
 class Found(NamedTuple):

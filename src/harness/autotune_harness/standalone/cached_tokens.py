@@ -13,11 +13,19 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
+
 from .collate_cache import CollatePart, add_collate_part
 from .result_store import key_of
 from .sample_store import StoredSample
 from .state import Snapshot
-from .stored_encoding import Padding, StoredEncoding, encoding_to_bytes, inputs_to_tensors
+from .stored_encoding import (
+    Padding,
+    StoredEncoding,
+    encoding_to_bytes,
+    inputs_to_tensors,
+    with_field_as_array,
+)
 from .stored_results import BatchResults
 
 TOKENS_KIND = 0
@@ -68,6 +76,8 @@ class CachedTokens:
         with contextlib.suppress(AttributeError, TypeError):
             if self._use.is_wanted:
                 replace(sys.modules["tokenizers"].Tokenizer, "encode_batch", self._encode)
+                replace(torch, "tensor", with_field_as_array)
+                replace(torch, "as_tensor", with_field_as_array)
                 if base is not None:
                     replace(base.BatchEncoding, "convert_to_tensors", _convert_to_tensors)
                 replace(sys.modules["tokenizers"].Tokenizer, "encode_batch_fast", self._encode)
@@ -91,39 +101,46 @@ class CachedTokens:
         known_count = len(found) - found.count(None)
         self._use.count(known_count, known_count)
         try:
-            pairs = [known or self._find(start, text, table) for known, text in zip(found, input)]
+            entries = [known or self._find(start, text, table) for known, text in zip(found, input)]
         except ValueError:
             return plainly(input)
-        missing = [text for text, (_, content) in zip(input, pairs) if content is None]
+        missing = [text for text, (_, content, _) in zip(input, entries) if content is None]
         with _without_padding(tokenizer) if missing else contextlib.nullcontext():
             fresh = iter(plainly(missing) if missing else ())
         encodings = [
-            self._keep(key, next(fresh)) if content is None else StoredEncoding(key, content)
-            for key, content in pairs
+            self._keep(key, next(fresh), table, text)
+            if content is None
+            else StoredEncoding(key, content, fields)
+            for text, (key, content, fields) in zip(input, entries)
         ]
-        if len(missing) < len(pairs) and self._use.is_comparison_due:
-            place = next(place for place, (_, content) in enumerate(pairs) if content is not None)
+        if len(missing) < len(entries) and self._use.is_comparison_due:
+            place = next(place for place, each in enumerate(entries) if each[1] is not None)
             if not self._compare(tokenizer, plainly, input[place], encodings[place]):
                 return plainly(input)
         return _padded(encodings, tokenizer.padding)
 
-    def _find(self, start: bytes, text: Any, table: dict[Any, Any]) -> tuple[bytes, Any]:
-        """The key of a text, a pair of texts or a list of words, and what is stored for it."""
+    def _find(self, start: bytes, text: Any, table: dict[Any, Any]) -> tuple[bytes, Any, Any]:
+        """The key of a text, a pair of texts or a list of words, what is stored for it, and a
+        dictionary for its fields."""
         key = key_of(start + marshal.dumps(_plain(text), 2))
         stored = self._results.store.get_result(key)
         self._use.count(1, stored is not None)
-        if stored is None:
-            return key, None
-        if type(text) is str:
-            self._results.texts.add(table, text, (key, stored.content), len(stored.content))
-        return key, stored.content
+        return (key, None, None) if stored is None else self._know(table, text, key, stored.content)
 
-    def _keep(self, key: bytes, real: Any) -> StoredEncoding:
-        has_room = self._results.has_room
+    def _know(self, table: Any, text: Any, key: bytes, content: bytes) -> tuple[bytes, Any, Any]:
+        entry: tuple[bytes, Any, Any] = key, content, {}
+        if type(text) is str:
+            # As lists, the fields take about as much memory again.
+            self._results.texts.add(table, text, entry, 2 * len(content))
+        return entry
+
+    def _keep(self, key: bytes, real: Any, table: Any, text: Any) -> StoredEncoding:
+        has_room, fields = self._results.has_room, dict[str, Any]()
         content = encoding_to_bytes(real, with_state=has_room)
         if has_room:
             self._use.fresh[key] = StoredSample(0, {}, content)
-        return StoredEncoding(key, content, real)
+            fields = self._know(table, text, key, content)[2]
+        return StoredEncoding(key, content, fields, real)
 
     def _compare(self, tokenizer: Any, plainly: Any, text: Any, stored: StoredEncoding) -> bool:
         with self._use.comparing():

@@ -79,6 +79,18 @@ class PendingFloats(torch.Tensor):
         return func(*args, **kwargs)
 
 
+def normalized(pending: Any, mean: Any, std: Any, inplace: bool = False) -> PendingFloats | None:
+    """What torchvision's `normalize` gives, without the dozen tensor calls that it takes."""
+    if inplace or not _is_pending(pending):
+        return None
+    for numbers in (mean, std):
+        if type(numbers) not in (list, tuple) or len(numbers) not in (1, pending.pixels.shape[-3]):
+            return None
+    if not {*map(type, mean), *map(type, std)} <= {int, float} or not all(std):
+        return None
+    return PendingFloats(pending.pixels, (*pending.operations, ("sub", (*mean,)), ("div", (*std,))))
+
+
 def plain_floats(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.floats() if type(tensor) is PendingFloats else tensor
 
@@ -159,20 +171,21 @@ def _computed_on_gpu(name: str, pending: PendingFloats, /, *args: Any, **options
 
 
 def _floats_on_cpu(pixels: torch.Tensor, operations: tuple[Operation, ...]) -> torch.Tensor:
-    """NumPy uses one thread. torch's would wait for each other while the workers have the cores."""
-    numpy, floats = sys.modules["numpy"], torch.empty_like(pixels, dtype=torch.float32)
+    """NumPy uses one thread. torch's would wait for each other while the workers have the cores.
+    NumPy also asks for huge pages, without which page faults take longer than the arithmetic."""
+    numpy, sources = sys.modules["numpy"], pixels.numpy()
     steps = [
         (getattr(numpy, _ARITHMETIC[name]), numpy.array(operand, "float32").reshape(-1, 1, 1))
         for name, operand in operations
     ]
-    sources, targets = pixels.numpy(), floats.numpy()
+    targets = numpy.empty_like(sources, "float32")
     with numpy.errstate(all="ignore"):
         # One picture stays in the processor's cache from step to step.
         for picture in numpy.ndindex(sources.shape[:-3]):
             (target := targets[picture])[...] = sources[picture]
             for step, operand in steps:
                 step(target, operand, target)
-    return floats
+    return torch.from_numpy(targets)
 
 
 @functools.lru_cache(256)

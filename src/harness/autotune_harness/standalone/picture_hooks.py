@@ -26,7 +26,7 @@ from .lazy_pictures import (
     view_of,
     view_of_large_jpeg,
 )
-from .pending_floats import Operation, PendingFloats
+from .pending_floats import Operation, PendingFloats, normalized
 
 # Pillow's default filter.
 _BICUBIC = 3
@@ -78,6 +78,7 @@ class PictureHooks:
             yield image, "resize", self._resize
         if v1 := sys.modules.get("torchvision.transforms.functional"):
             yield v1, "to_tensor", self._to_tensor
+            yield v1, "normalize", normalized
             yield v1, "convert_image_dtype", self._convert_image_dtype
             yield sys.modules["torchvision.transforms"].Compose, "__call__", self._compose
         if v2 := sys.modules.get("torchvision.transforms.v2"):

@@ -23,6 +23,8 @@ _FIELD_OF_INPUT = {
     "attention_mask": "attention_mask",
     "special_tokens_mask": "special_tokens_mask",
 }
+# The field that was read last: the script's list, the same values unchanged, and their `array`.
+_LATEST_FIELD: list[Any] = [None] * 3
 
 
 class Padding(NamedTuple):
@@ -50,7 +52,25 @@ def _packed(values: list[int]) -> bytes:
 
 
 def _listed_field(name: str) -> Any:
-    return property(lambda own: own.listed(name).copy() if own.key else getattr(own.real(), name))
+    def read(own: StoredEncoding) -> Any:
+        if not own.key:
+            return getattr(own.real(), name)
+        values, packed = own.field(name)
+        _LATEST_FIELD[:] = (given := values.copy()), values, packed
+        return given
+
+    return property(read)
+
+
+def with_field_as_array(make_tensor: Any, *arguments: Any, **options: Any) -> Any:
+    """Calls `torch.tensor` or `torch.as_tensor`, which read an array far faster than a list."""
+    (given, values, packed), numpy = _LATEST_FIELD, sys.modules.get("numpy")
+    if numpy and arguments and arguments[0] is given and given and given == values:
+        data = numpy.array(packed, "int64")
+        if len(arguments) == 1 and not options and not torch._C._len_torch_function_stack():
+            return torch.from_numpy(data)
+        arguments = data, *arguments[1:]
+    return make_tensor(*arguments, **options)
 
 
 class StoredEncoding(KeyedValue):
@@ -58,16 +78,16 @@ class StoredEncoding(KeyedValue):
 
     padding: Padding | None = None
     _record: Any = None
-    _lists: Any = None
     _is_padded = False
     ids, type_ids, attention_mask, special_tokens_mask = map(
         _listed_field, _FIELD_OF_INPUT.values()
     )
 
-    def __init__(self, key: bytes | None, content: Any, real: Any = None) -> None:
+    def __init__(self, key: bytes | None, content: Any, fields: Any, real: Any = None) -> None:
         """`key` tells this encoding from all others with the same padding, until it is edited.
-        `content` is from `encoding_to_bytes`, and needs no state if `real` is given."""
-        self.key, self._content, self._real = key, content, real
+        `content` is from `encoding_to_bytes`, and needs no state if `real` is given. The
+        dictionary `fields` keeps those that were read without padding, also for later epochs."""
+        self.key, self._content, self._fields, self._real = key, content, fields, real
 
     @property
     def variant(self) -> Padding | None:
@@ -94,7 +114,7 @@ class StoredEncoding(KeyedValue):
 
     def pad_as(self, padding: Padding) -> None:
         """Before the encoding is handed to the script."""
-        self.padding, self._lists = padding, None
+        self.padding, self._fields = padding, {}
 
     def unpadded_length(self) -> int:
         return len(self._loaded()["attention_mask"])
@@ -110,17 +130,12 @@ class StoredEncoding(KeyedValue):
             self._is_padded = True
         return self._real
 
-    def listed(self, name: str) -> Any:
-        """A field as a list, which the caller must not change."""
-        lists = self._lists = self._lists or {}
-        if name not in lists:
+    def field(self, name: str) -> Any:
+        """As a list and as an `array`, which the caller must not change."""
+        if name not in self._fields:
             values = self._padded(name)
-            lists[name] = values.tolist(), values
-        return lists[name][0]
-
-    def packed(self, name: str) -> Any:
-        """A field as an `array`, if it has been listed."""
-        return self._lists[name][1]
+            self._fields[name] = values.tolist(), values
+        return self._fields[name]
 
     def for_another_process(self) -> Any:
         if self.key is None or self._loaded()["state"] is None:
@@ -146,7 +161,7 @@ class StoredEncoding(KeyedValue):
 
 
 def _received_encoding(key: bytes, content: bytes, padding: Padding | None) -> StoredEncoding:
-    encoding = StoredEncoding(key, content)
+    encoding = StoredEncoding(key, content, {})
     encoding.padding = padding
     return encoding
 
@@ -163,9 +178,9 @@ def inputs_to_tensors(inputs: dict[str, Any], encodings: Any) -> None:
         return
     for name, field in _FIELD_OF_INPUT.items():
         rows: Any = inputs.get(name)
-        is_field = type(rows) is list and rows == [each.listed(field) for each in encodings]
+        is_field = type(rows) is list and rows == [each.field(field)[0] for each in encodings]
         if is_field and len(set(map(len, rows))) == 1 and rows[0]:
-            inputs[name] = _stacked([each.packed(field) for each in encodings])
+            inputs[name] = _stacked([each.field(field)[1] for each in encodings])
 
 
 def _stacked(rows: list[Any]) -> torch.Tensor:
