@@ -58,7 +58,8 @@ def epoch_rate(command: Sequence[str], give_up_s: float = 900, skips_first: bool
         except queue.Empty:
             return 0.0
         finally:
-            os.killpg(process.pid, signal.SIGKILL)
+            # torchrun passes this signal on to its ranks, which are in other groups.
+            os.killpg(process.pid, signal.SIGTERM)
             process.wait()
 
 

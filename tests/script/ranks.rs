@@ -52,6 +52,21 @@ fn torchrun_ranks_take_the_settings_and_one_that_dies_is_one_failed_row() {
 }
 
 #[test]
+fn an_exchange_in_every_pass_is_found_and_its_fix_is_open() {
+    let project = Project::new();
+    project.write("project/ddp.py", include_str!("../../benchmarks/workloads/accumulating.py"));
+    let mut command = project.autotune();
+    let output =
+        command.args(["diagnose", "--out", "out", "--"]).args(TORCHRUN).arg("ranks").output().unwrap();
+    let findings = project.summary()["findings"].to_string();
+    assert!(
+        findings.contains("exchange-every-pass") && !findings.contains("left as it is"),
+        "{}",
+        text(&output)
+    );
+}
+
+#[test]
 fn the_diagnosis_names_the_rank_that_the_other_waits_for() {
     let project = project();
     let mut command = project.autotune();

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from typing import Any
 
@@ -83,6 +84,9 @@ class _Exchanges(Listener):
             self._gradients.start()
 
     def _note_use(self) -> None:
+        # Other detectors read the gradients too. The watch's own two frames lie in between.
+        if callsites.is_harness(sys._getframe(3)):
+            return
         self._gradients.stop()
         self._used_at = _users_line() or "in a library"
 
