@@ -72,10 +72,14 @@ fn all(inspected: &Outcome) -> impl Iterator<Item = NeedlessWork<'_>> {
 
 fn share(waste: &Waste, inspected: &Outcome) -> Option<f64> {
     let (step_s, waited) = (inspected.step_s()?, inspected.wait_share()?);
-    let readers = Workers::of(inspected).count().max(1) as f64;
+    let workers = Workers::of(inspected).count() as f64;
+    // Workers that share their cores with the model take longer for a batch than the detectors do.
+    let loading = inspected.inspection.as_ref().and_then(|it| it.loading.as_ref()).filter(|_| workers > 0.0);
+    let batch_s = loading.zip(inspected.samples_per_step()).map(|(it, count)| it.sample_s * count);
+    let reading_s = (workers.max(1.0) * step_s).min(batch_s.filter(|&it| it > 0.0).unwrap_or(f64::INFINITY));
     Some(match waste.kind {
         WasteKind::FreshIterator => waited,
-        kind if kind.is_in_loader() => (waste.step_s? / readers / step_s).min(waited),
+        kind if kind.is_in_loader() => (waste.step_s? / reading_s).min(waited),
         _ => {
             let timed = waste.step_s.map(|seconds| (seconds / step_s).min(1.0 - waited));
             timed.or(waste.model_share.map(|share| share * (1.0 - waited)))?
@@ -124,4 +128,46 @@ fn data_obstacle(kind: WasteKind, check: &DataCheck) -> Option<String> {
         _ => None,
     });
     of_hazard.or(check.replaces_dataset.then(|| "the script builds a new data set for each epoch".to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::protocol::inspection::{Inspection, Loading};
+    use crate::protocol::trial::{Ready, Step};
+    use crate::space::Config;
+    use crate::trial::window::Reading;
+
+    /// Two workers, each of which needs 50 ms of a core for a batch of 10. A step takes 45 ms, and mostly waits.
+    fn offered(cache_s: f64, fast_images_s: f64) -> Vec<&'static str> {
+        let waste = [("cache", cache_s), ("fast_images", fast_images_s)].map(|(kind, step_s)| {
+            let waste =
+                json!({"kind": kind, "step_s": step_s, "detail": "", "memory_bytes": 0, "limit_bytes": 0});
+            serde_json::from_value(waste).unwrap()
+        });
+        let loading = Some(Loading { sample_s: 0.005, ..Loading::default() });
+        let effective = Config::from([("num_workers".to_owned(), 2.into())]);
+        let inspected = Outcome {
+            inspection: Some(Inspection { waste: waste.into(), loading, ..Inspection::default() }.into()),
+            ready: Some(Ready { effective, ..Ready::default() }.into()),
+            steps: vec![Step { duration_s: 0.045, samples: 10, ..Step::default() }; 4],
+            reading: Some(Reading { steps: 0..4, window_s: 0.18, wait_share: 0.6, restart_s: None }),
+            ..Outcome::default()
+        };
+        offered_fixes(&inspected).into_iter().map(|(name, _)| name).collect()
+    }
+
+    #[test]
+    fn a_fix_of_the_loader_is_offered_by_its_share_of_the_workers_own_time() {
+        assert_eq!(offered(0.018, 0.002), ["cache"]);
+        assert!(offered(0.01, 0.002).is_empty());
+    }
+
+    #[test]
+    fn a_smaller_cache_is_offered_after_the_faster_image_pipeline() {
+        assert_eq!(offered(0.01, 0.012), ["fast_images", "cache"]);
+        assert_eq!(offered(0.002, 0.012), ["fast_images"]);
+    }
 }

@@ -38,16 +38,20 @@ pub fn candidates(standings: &Standings) -> Vec<&Entry> {
     picks
 }
 
-/// The least invasive of the fastest, and then each simpler entry over which the one before it has no
-/// measured gain. The last is the winner.
+/// The least invasive of the fastest, and then each simpler entry over which neither that one nor the one before it
+/// has a measured gain. Several small losses could otherwise add up to a large one. The last is the winner.
 pub fn narrowing(standings: &Standings, scope: Scope) -> Vec<&Entry> {
-    let space = &standings.space;
+    let (space, first) = (&standings.space, fastest(standings, scope));
     let next = |&entry: &_| {
-        let as_good = simpler::than(standings, entry)
-            .filter(|other| simpler::gain(standings, entry, other) != AddedGain::Measured);
+        let as_good = simpler::than(standings, entry).filter(|other| {
+            first
+                .into_iter()
+                .chain([entry])
+                .all(|it| simpler::gain(standings, it, other) != AddedGain::Measured)
+        });
         as_good.min_by_key(|other| invasiveness(space, other))
     };
-    std::iter::successors(fastest(standings, scope), next).collect()
+    std::iter::successors(first, next).collect()
 }
 
 fn fastest(standings: &Standings, scope: Scope) -> Option<&Entry> {

@@ -55,6 +55,17 @@ fn a_wide_lead_that_is_in_doubt_is_repeated_even_for_a_short_job() {
 }
 
 #[test]
+fn changes_that_are_each_in_doubt_are_not_all_dropped_if_together_they_gain() {
+    let rig = Rig::new(|config| {
+        let per_s = 10.0 * per_s(config, 1.09) * if flag(config, "pin_memory") { 1.09 } else { 1.0 };
+        Outcome { rate: Some(Rate { per_s, interval: Some((0.92 * per_s, 1.08 * per_s)) }), ..steady(per_s) }
+    });
+    let space = "num_workers = [0, 4]\nchannels_last = [false, true]\npin_memory = [false, true]";
+    let winner = changes(&rig.sweep(&format!("[space]\n{space}\n[job]\nepochs = 20\n"))).0;
+    assert!(winner.contains("num_workers=4") && winner.contains("=true"), "{winner}");
+}
+
+#[test]
 fn other_rounding_must_shorten_the_whole_job() {
     let winner = |epochs: u32| {
         let rig = Rig::new(|config| Outcome { startup_s: Some(60.0), ..steady(per_s(config, 1.2)) });
