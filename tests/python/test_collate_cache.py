@@ -694,6 +694,18 @@ def test_the_caches_give_their_memory_back_when_the_job_needs_it(
         assert held_bytes < store.size_bytes / 4
 
 
+def test_a_worker_that_still_uses_a_released_store_takes_no_memory_again(fixes):
+    store, entry = fixes.ResultStore(64, 1 << 20), fixes.StoredSample(0, {}, b"x" * 8192)
+    keys = [fixes.key_of(bytes([number])) for number in range(64)]
+    assert all(store.put_result(key, entry) for key in keys[:32])
+    store.release()
+    blocks = os.fstat(store._block.descriptor).st_blocks
+    for index, key in enumerate(keys):
+        assert store.get_result(key) is None and not store.put_result(key, entry)
+        store.put(index, entry)
+    assert os.fstat(store._block.descriptor).st_blocks == blocks
+
+
 SPAWNS = """
 import multiprocessing, re, time
 from torch.utils.data import DataLoader

@@ -51,6 +51,8 @@ class ResultStore(SampleStore):
 
     def _find_slot(self, key: bytes) -> tuple[int, int]:
         """A key's place among the numbers, and the offset of its entry. Each may be 0 for none."""
+        if self.is_released:
+            return 0, 0
         first, slots = _KEY_AS_NUMBER.unpack_from(key)[0], self._places - MOST_RESULT_KINDS
         for slot in range(first, first + _SLOTS_TRIED):
             offset = self._numbers[place := FIRST_PLACE + slot % slots]

@@ -71,6 +71,11 @@ class SampleStore:
         return bool(self._numbers[_IS_CLOSED]) or self.size_bytes >= self.room_bytes
 
     @property
+    def is_released(self) -> bool:
+        """Even reading an entry would then take a page of memory again."""
+        return bool(self._numbers[_IS_RELEASED])
+
+    @property
     def replaced(self) -> int:
         """Entries that a newer one has replaced. They still take their memory."""
         return self._numbers[_REPLACED]
@@ -111,19 +116,21 @@ class SampleStore:
                 numbers[place] = offset
 
     def _entry_at(self, offset: int) -> StoredSample | None:
-        if not offset or self._numbers[_IS_RELEASED]:
+        if not offset or self.is_released:
             return None
         cut, files_bytes, content_bytes = _ENTRY_HEADER.unpack_from(self._memory, offset)
         start = offset + _ENTRY_HEADER.size + files_bytes
         files = bytes(self._memory[start - files_bytes : start])
         content = bytes(self._memory[start : start + content_bytes])
         # Another process may have released the memory while it was copied.
-        if self._numbers[_IS_RELEASED]:
+        if self.is_released:
             return None
         return StoredSample(cut, pickle.loads(files) if files else {}, content)
 
     def _append(self, sample: StoredSample, prefix: bytes = b"") -> int:
         """Gives the offset of the entry, which follows `prefix`, or 0 if there is no room."""
+        if self.is_released:
+            return 0
         files, numbers = pickle.dumps(sample.files) if sample.files else b"", self._numbers
         header = prefix + _ENTRY_HEADER.pack(sample.cut, len(files), len(sample.content)) + files
         offset = numbers[_END]
