@@ -150,7 +150,11 @@ def test_arguments_reach_the_command_as_its_words(monkeypatch):
 
 
 def test_ctrl_c_in_a_script_stops_the_sweep_and_keeps_its_trials():
-    code = "import autotune; autotune.sweep('hangs.toml', strategy='grid'); print('went on')"
+    # A shell starts background jobs with Ctrl-C ignored, and these tests may be such a job.
+    code = (
+        "import autotune, signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+        "autotune.sweep('hangs.toml', strategy='grid'); print('went on')"
+    )
     with subprocess.Popen(
         [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as script:
