@@ -36,6 +36,15 @@ fn a_shell_script_may_prepare_data_replace_the_path_and_run_a_module() {
 }
 
 #[test]
+fn a_loader_that_makes_its_own_iterator_gets_other_workers() {
+    let project = Project::new();
+    project.write("project/job.py", include_str!("../scripts/keeps_iterator.py"));
+    project.measure(&mut project.tune(&["num_workers=0,1"], &["python", "job.py"]));
+    let logs = project.logs();
+    assert!(logs.contains("in a worker: True") && !logs.contains("Error"), "{logs}");
+}
+
+#[test]
 fn uv_run_passes_placeholders_as_text_and_a_baseline_may_set_loader_knobs() {
     let project = Project::new();
     project.write(

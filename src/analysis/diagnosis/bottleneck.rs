@@ -105,7 +105,8 @@ impl Evidence<'_> {
         // The rest is noise between bursts: a loader cannot cost more than its own time, and on a
         // CPU it costs at least its waits.
         let on_cpu = self.baseline.ready.as_ref().is_some_and(|ready| ready.device.id.is_cpu());
-        let most = if self.workers == 0 { waited } else { self.time(self.loader_per_s).unwrap_or(1.0) };
+        let own_time = self.time(self.loader_per_s).or(self.time(self.inspected_per_s).map(|it| waited + it));
+        let most = if self.workers == 0 { waited } else { own_time.unwrap_or(1.0) };
         saved.min(most).max(if on_cpu { waited } else { 0.0 }).clamp(0.0, 1.0)
     }
 

@@ -81,6 +81,12 @@ fn each_bottleneck_is_named_with_its_ceiling_and_its_remedy() {
 }
 
 #[test]
+fn a_cheap_loader_is_not_blamed_for_a_lucky_probe_of_the_model() {
+    let script = SimulatedScript { drift: 5.0, inspects_loading: true, burst_s: 8.0, ..job(0.1, 10.0, 2) };
+    assert_says(&script.sweep(GRID, 1), &["Bottleneck of the baseline: compute"]);
+}
+
+#[test]
 fn a_gpu_step_is_split_by_a_probe_of_its_own_and_shown_with_the_cards_load() {
     let report =
         SimulatedScript { copy: Some(2.0), gpu_busy_share: Some(0.3), ..job(4.0, 14.0, 0) }.diagnose();

@@ -35,6 +35,8 @@ pub struct SimulatedScript {
     pub handover: f64,
     pub restart: f64,
     pub model: f64,
+    /// The machine is faster during the probe of the model alone, which saves it this time.
+    pub drift: f64,
     /// With this, the device is a GPU.
     pub copy: Option<f64>,
     pub gpu_busy_share: Option<f64>,
@@ -266,7 +268,8 @@ impl Runner for SimulatedRunner {
                 job.burst(workers, job.model + copy_s, true, BATCHES)
             }
             Some(Probe::Loader) => job.burst(workers, 0.0, true, BATCHES),
-            Some(Probe::Model | Probe::Phases) => job.burst(workers, job.model + copy_s, false, BATCHES),
+            Some(Probe::Model) => job.burst(workers, job.model + copy_s - job.drift, false, BATCHES),
+            Some(Probe::Phases) => job.burst(workers, job.model + copy_s, false, BATCHES),
             Some(Probe::Validation) if job.validation.is_none() => Outcome::default(),
             Some(Probe::Validation) => {
                 let workers = count("validation.num_workers").unwrap_or(0);

@@ -63,6 +63,7 @@ class Server:
         PublishingGuard(self._loop, patches)
         openmp.hold_at_one_thread(self._thread_hold)
         patches.call_before(DataLoader, "__iter__", self._reach_loader)
+        patches.wrap(DataLoader, "_get_iterator", self._reach_choice_of_iterator)
         # Schedules are built from the length, which the batch size sets.
         patches.call_before(DataLoader, "__len__", self._reach_loader)
         for own in known.OWN_LOADERS:
@@ -78,6 +79,14 @@ class Server:
     def _reach_loader(self, loader: Any) -> None:
         if self._loop.loaders.origin(loader) is not None:
             self._reach()
+
+    def _reach_choice_of_iterator(self, original: Call, loader: Any, /) -> Any:
+        """A subclass may call this from its own `__iter__`. The iterator's class depends on the
+        trial's workers, and the trial may have replaced this method, so it is looked up again."""
+        was_reached = self._is_at_or_past_fork_point
+        self._reach_loader(loader)
+        is_new = was_reached != self._is_at_or_past_fork_point
+        return DataLoader._get_iterator(loader) if is_new else original(loader)
 
     def _watch_framework_loader(self, own: OwnLoader, module: Any) -> None:
         def reach(outer: Any) -> None:
