@@ -83,7 +83,11 @@ fn each_bottleneck_is_named_with_its_ceiling_and_its_remedy() {
 #[test]
 fn a_cheap_loader_is_not_blamed_for_a_lucky_probe_of_the_model() {
     let script = SimulatedScript { drift: 5.0, inspects_loading: true, burst_s: 8.0, ..job(0.1, 10.0, 2) };
-    assert_says(&script.sweep(GRID, 1), &["Bottleneck of the baseline: compute"]);
+    let report = script.sweep(GRID, 1);
+    assert_says(&report, &["Bottleneck of the baseline: compute"]);
+    // That needs no probe of the loader, for which a short job has no time.
+    let probes: Vec<_> = report.record.trials.iter().filter_map(|trial| trial.purpose.probe()).collect();
+    assert!(probes.contains(&Probe::Model) && !probes.contains(&Probe::Loader), "{probes:?}");
 }
 
 #[test]
