@@ -324,9 +324,9 @@ def test_two_pictures_that_are_converted_apart_are_still_flipped_together():
     assert Difference().add(plain, epoch(loader)[0]).is_none
 
 
-def stripes():
+def stripes(period=4.8):
     """A reduced decoder turns these into coarse stripes, where Pillow gives an even grey."""
-    row = 127 + 127 * np.sin(np.arange(1280) * 2 * np.pi / 4.8)
+    row = 127 + 127 * np.sin(np.arange(1280) * 2 * np.pi / period)
     return encoded(Image.fromarray(np.tile(row.astype("uint8"), (960, 1))), quality=95)
 
 
@@ -336,6 +336,17 @@ def test_it_turns_itself_off_on_pictures_that_the_reduced_scale_spoils(capsys):
     add_fast_images(loader)
     assert Difference().add(plain[1:], epoch(loader)[0][1:]).is_none
     assert "by more than rounding" in capsys.readouterr().err
+
+
+def test_pictures_that_the_smallest_scale_spoils_are_decoded_at_the_next(capsys):
+    loader = DataLoader(Pictures(v1_floats(v1.Resize(80)), [stripes(11)] * 4))
+    plain = epoch(loader)[0]
+    add_fast_images(loader)
+    errors = [
+        float((one[0] - other[0]).std() / one[0].abs().max())
+        for one, other in zip(plain, epoch(loader)[0])
+    ]
+    assert errors[0] > 3 * max(errors[1:]) > 0 and not capsys.readouterr().err
 
 
 def test_a_change_of_the_transforms_in_a_late_epoch_is_followed():

@@ -17,7 +17,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader, get_worker_info
 
-from .fast_resize import squared_error
+from .fast_resize import LARGER_DECODE_MARGIN, USUAL_DECODE_MARGIN, squared_error
 from .fetching import FETCH_FIXES, FetchFix, add_fetch_fix, fetch_obstacle
 from .generators import SavedGenerators
 from .nested_tensors import convert_tensors
@@ -27,6 +27,8 @@ from .shared_bytes import SharedBytes
 
 # The most by which resized pictures may differ from Pillow's: the RMS, in levels out of 255.
 _MOST_PIXEL_ERROR = 3.0
+# From a picture that differs by this much, JPEGs are decoded with the larger margin.
+_PIXEL_ERROR_FOR_LARGER_MARGIN = 2.0
 # One finely patterned photo is no reason to stop, so that error is a moving average.
 _WEIGHT_OF_A_PICTURE = 0.2
 # Comparing pictures takes one part in so many of the time.
@@ -65,8 +67,9 @@ class FastImages(FetchFix):
 
     def __init__(self) -> None:
         super().__init__()
-        # For all workers together: when the next comparison is due, and the mean squared error.
-        self._comparisons = SharedBytes(16)
+        # For all workers together: when the next comparison is due, the mean squared error, and
+        # whether JPEGs need the larger margin.
+        self._comparisons = SharedBytes(24)
         # Other batches, which may hold long lists, are not searched for pending floats.
         self._defers_floats = False
 
@@ -75,7 +78,7 @@ class FastImages(FetchFix):
 
     def adapt(self, fetcher: Any) -> None:
         keep_pending_in_loaders()
-        hooks = PictureHooks(self.compare_when_due, fetcher.collate_fn)
+        hooks = PictureHooks(self.compare_when_due, self.decode_margin, fetcher.collate_fn)
         # A fetcher that referred to itself would keep its data set alive until the next collection.
         fetcher.fetch = functools.partial(self.fetch, hooks, copy.copy(fetcher).fetch)
 
@@ -105,13 +108,20 @@ class FastImages(FetchFix):
             self.turn_off(f"a batch failed with it ({failure})")
         return batch
 
+    def decode_margin(self) -> float:
+        return LARGER_DECODE_MARGIN if self._comparisons.view.cast("d")[2] else USUAL_DECODE_MARGIN
+
     def compare_when_due(self, quickly: Callable[[], Any], exactly: Callable[[], Any]) -> None:
         began, figures = time.monotonic(), self._comparisons.view.cast("d")
         if began < figures[0]:
             return
         # Other workers need not compare in the meantime.
         figures[0] = began + 1
-        figures[1] += _WEIGHT_OF_A_PICTURE * (squared_error(quickly(), exactly()) - figures[1])
+        error = squared_error(quickly(), exact := exactly())
+        if error > _PIXEL_ERROR_FOR_LARGER_MARGIN**2 and not figures[2]:
+            figures[2] = 1
+            error = squared_error(quickly(), exact)
+        figures[1] += _WEIGHT_OF_A_PICTURE * (error - figures[1])
         figures[0] = began + _COMPARISON_PERIOD_OVER_COST * (time.monotonic() - began)
         if figures[1] > _MOST_PIXEL_ERROR**2:
             self.turn_off("its pictures differ from Pillow's by more than rounding")

@@ -15,22 +15,24 @@ from .transform_search import torchvision_name
 _TORCH_FILTERS = {2: "bilinear", 3: "bicubic"}
 # With Lanczos, those that average enough pixels to hide how a JPEG was decoded.
 _SMOOTH_FILTERS = (1, *_TORCH_FILTERS)
-# A JPEG is decoded at no less than this many times the size to which it is resized. Sharp photos
-# then differ by less than one level in 255.
-_LEAST_SCALE_LEFT = 2
+# A JPEG is decoded at no less than this many times the size to which it is resized. Most photos
+# then differ by about one level in 255. Finely patterned ones need the larger margin for that.
+USUAL_DECODE_MARGIN, LARGER_DECODE_MARGIN = 1.4, 2.0
 _TO_BYTES_STEPS = {"ToImage", "PILToTensor"}
 _TO_TENSOR_STEPS = {*_TO_BYTES_STEPS, "ToTensor", "ToDtype", "ConvertImageDtype"}
 
 
-def jpeg_reduction(view: PictureView, size: tuple[int, int], resample: int) -> int:
+def jpeg_reduction(view: PictureView, size: tuple[int, int], resample: int, margin: float) -> int:
     """By how much the decoder may shrink the picture on its way to `size`."""
     if not isinstance(view.source, Jpeg) or resample not in _SMOOTH_FILTERS:
         return 1
-    most = min(view.size[0] / size[0], view.size[1] / size[1]) / _LEAST_SCALE_LEFT
+    most = min(view.size[0] / size[0], view.size[1] / size[1]) / margin
     return next((each for each in (8, 4, 2) if each <= most), 1)
 
 
-def resize_quickly(image: Any, view: PictureView | None, size: Any, resample: int) -> Any:
+def resize_quickly(
+    image: Any, view: PictureView | None, size: Any, resample: int, margin: float
+) -> Any:
     """`view` is what the image stands for, if it has no pixels yet. Gives `None` where Pillow's
     own way is the best."""
     if view is None:
@@ -38,7 +40,7 @@ def resize_quickly(image: Any, view: PictureView | None, size: Any, resample: in
     # One channel gains little, and may be a mask.
     suits_torch = image.mode == "RGB" and resample in _TORCH_FILTERS
     is_mirrored = bool(view and view.is_mirrored)
-    if view and (reduction := jpeg_reduction(view, size, resample)) > 1:
+    if view and (reduction := jpeg_reduction(view, size, resample, margin)) > 1:
         pixels, box = _reduced_part(view, reduction)
         # Only Pillow's resizer takes a box whose edges lie within a pixel.
         if not suits_torch or box != (0, 0, *pixels.size):

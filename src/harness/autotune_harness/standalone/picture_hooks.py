@@ -39,9 +39,13 @@ class PictureHooks:
     """Each hook gives its result, or `None` to leave the call to the library.
 
     `check` is told of each resize, with a function that does it quickly and one that does it as
-    Pillow would. `collate_fn` is the loader's."""
+    Pillow would. `margin` gives the current margin for `jpeg_reduction`. `collate_fn` is the
+    loader's."""
 
-    def __init__(self, check: Callable[[Any, Any], None], collate_fn: Any) -> None:
+    def __init__(
+        self, check: Callable[[Any, Any], None], margin: Callable[[], float], collate_fn: Any
+    ) -> None:
+        self._margin = margin
         self._check, self._stacks_samples = check, collate_fn is default_collate
         self._thread: int | None = None
         # What the hooks have done since they were last installed: `resize`, `convert`, `reduce`
@@ -147,15 +151,14 @@ class PictureHooks:
         view = self._view(image)
 
         def quickly() -> Any:
-            return resize_quickly(image, view, size, resample)
+            return resize_quickly(image, view, size, resample, self._margin())
 
         def exactly() -> Any:
             return (view.image() if view else image).resize(size, resample, (0, 0, *image.size))
 
         if (resized := quickly()) is not None:
-            self.done.add(
-                "reduce" if view and jpeg_reduction(view, size, resample) > 1 else "resize"
-            )
+            is_reduced = view and jpeg_reduction(view, size, resample, self._margin()) > 1
+            self.done.add("reduce" if is_reduced else "resize")
             self._check(quickly, exactly)
         return resized
 

@@ -11,6 +11,7 @@ from typing import Any
 from ...datasets.forking import become_worker
 from ...standalone.dataset_watch import DatasetWatch
 from ...standalone.fast_images import FastImages
+from ...standalone.fast_resize import LARGER_DECODE_MARGIN
 from ...standalone.fetching import read_samples
 from ...standalone.pending_floats import keep_pending_in_loaders
 from ...standalone.picture_hooks import PictureHooks
@@ -49,7 +50,8 @@ class _Reader:
     def __init__(self, loader: Any) -> None:
         self._loader, self.fix = loader, FastImages()
         # Here the pictures are compared at the end of the pipeline, and not after each resize.
-        self._hooks = PictureHooks(lambda *_: None, loader.collate_fn)
+        # The fix falls back on the larger margin by itself, so that one decides whether it suits.
+        self._hooks = PictureHooks(lambda *_: None, lambda: LARGER_DECODE_MARGIN, loader.collate_fn)
         self.done: set[str] = set()
         keep_pending_in_loaders()
 
