@@ -51,7 +51,7 @@ pub fn pipeline(record: &Record, standings: &Standings) -> Option<Pipeline> {
         model: probed(record, Probe::Model, config),
         inline_loader: probed(record, Probe::Loader, &without_workers(config, trial)),
         phases: phases(record, config),
-        loading: record.inspected().and_then(|it| it.inspection.as_ref()?.loading.as_ref()),
+        loading: record.inspected_loading(),
         cores_per_rank: record.cores_per_rank(),
         gpu: record.environment.device.id.is_accelerator(),
     }

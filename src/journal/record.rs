@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Attempt, Ending, Environment, Event, Finalists, Original, Patched, Plan, Purpose, Run, Trial};
 use crate::protocol::data_check::DataCheck;
+use crate::protocol::inspection::Loading;
 use crate::protocol::profile::Profile;
 use crate::protocol::trial::{Probe, Schedule};
 use crate::space::Config;
@@ -129,6 +130,11 @@ impl Record {
     /// The script's first trial, in which the detectors ran.
     pub fn inspected(&self) -> Option<&Outcome> {
         self.trials.iter().map(|trial| &trial.outcome).find(|outcome| outcome.inspection.is_some())
+    }
+
+    /// What the inspection found when it loaded a few samples.
+    pub fn inspected_loading(&self) -> Option<&Loading> {
+        self.inspected()?.inspection.as_ref()?.loading.as_ref()
     }
 
     pub fn profile(&self) -> Option<&Profile> {

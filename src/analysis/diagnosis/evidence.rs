@@ -22,9 +22,9 @@ pub struct Evidence<'a> {
     pub loader_per_s: Option<f64>,
     /// The loader with no workers, which shows what loading itself costs.
     pub inline_per_s: Option<f64>,
-    /// The same rate as the inspection has it, from a few samples.
+    /// An estimate of `inline_per_s`, from the few samples that the inspection loaded.
     pub inspected_per_s: Option<f64>,
-    /// The settings for a probe of that, unless the workers cannot be set.
+    /// The settings for a probe of `inline_per_s`, unless the workers cannot be set.
     pub inline_config: Option<Config>,
     pub phases: Option<Phases>,
     /// The share of the step that is neither the model's needed work nor loading.
@@ -64,14 +64,13 @@ impl<'a> Evidence<'a> {
         let waited = (fed && workers == 0 && !pipeline.gpu).then(|| pipeline.inline_loader_per_s());
         let shares = LineShares::of(record, baseline);
         let slow_code = shares.as_ref().map(LineShares::slow_code).unwrap_or_default();
-        let loading = record.inspected().and_then(|it| it.inspection.as_ref()?.loading.as_ref());
         Some(Self {
             baseline,
             both_per_s,
             model_per_s: probed(Probe::Model, &plan.baseline),
             loader_per_s: probed(Probe::Loader, &plan.baseline).or(waited),
             inline_per_s: inline_config.as_ref().and_then(|config| probed(Probe::Loader, config)).or(waited),
-            inspected_per_s: loading.map(|it| baseline.rank_count() as f64 / it.sample_s),
+            inspected_per_s: record.inspected_loading().map(|it| baseline.rank_count() as f64 / it.sample_s),
             inline_config,
             phases: history::phases(record, &plan.baseline),
             overhead_share: overhead_share(record, baseline, shares.as_ref(), &slow_code),

@@ -81,8 +81,7 @@ impl Prober<'_, '_> {
         if fed {
             self.probe(Probe::Model, &baseline)?;
         }
-        let inspection = self.session.record.inspected().and_then(|it| it.inspection.as_ref());
-        let is_inspected = inspection.is_some_and(|found| found.loading.is_some());
+        let is_inspected = self.session.record.inspected_loading().is_some();
         // Whether workers cost more than they give shows only beside the loader without them.
         if !is_inspected || self.evidence().is_some_and(|it| it.workers > 0 && it.loader_limits()) {
             self.time_loader()?;

@@ -81,8 +81,9 @@ class Server:
             self._reach()
 
     def _reach_choice_of_iterator(self, original: Call, loader: Any, /) -> Any:
-        """A subclass may call this from its own `__iter__`. The iterator's class depends on the
-        trial's workers, and the trial may have replaced this method, so it is looked up again."""
+        """A subclass may call `_get_iterator` without `DataLoader.__iter__`. That method picks the
+        iterator's class by `num_workers`, so the trial's settings must be applied first. They may
+        replace the method itself, which is why it is then looked up again."""
         was_reached = self._is_at_or_past_fork_point
         self._reach_loader(loader)
         is_new = was_reached != self._is_at_or_past_fork_point

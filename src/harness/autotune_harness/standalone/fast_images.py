@@ -27,12 +27,14 @@ from .shared_bytes import SharedBytes
 
 # The most by which resized pictures may differ from Pillow's: the RMS, in levels out of 255.
 _MOST_PIXEL_ERROR = 3.0
-# From a picture that differs by this much, JPEGs are decoded with the larger margin.
+# Once a picture differs by more than this, all later JPEGs are decoded with the larger margin.
 _PIXEL_ERROR_FOR_LARGER_MARGIN = 2.0
 # One finely patterned photo is no reason to stop, so that error is a moving average.
 _WEIGHT_OF_A_PICTURE = 0.2
 # Comparing pictures takes one part in so many of the time.
 _COMPARISON_PERIOD_OVER_COST = 200
+# The places of the figures that all workers share about those comparisons.
+_COMPARISON_DUE_AT, _MEAN_SQUARED_ERROR, _NEEDS_LARGER_MARGIN = range(3)
 # The hooks are the whole process's, so one thread at a time has them.
 _HOOKS_IN_USE = threading.Lock()
 
@@ -67,8 +69,6 @@ class FastImages(FetchFix):
 
     def __init__(self) -> None:
         super().__init__()
-        # For all workers together: when the next comparison is due, the mean squared error, and
-        # whether JPEGs need the larger margin.
         self._comparisons = SharedBytes(24)
         # Other batches, which may hold long lists, are not searched for pending floats.
         self._defers_floats = False
@@ -109,19 +109,24 @@ class FastImages(FetchFix):
         return batch
 
     def decode_margin(self) -> float:
-        return LARGER_DECODE_MARGIN if self._comparisons.view.cast("d")[2] else USUAL_DECODE_MARGIN
+        figures = self._comparisons.view.cast("d")
+        return LARGER_DECODE_MARGIN if figures[_NEEDS_LARGER_MARGIN] else USUAL_DECODE_MARGIN
 
     def compare_when_due(self, quickly: Callable[[], Any], exactly: Callable[[], Any]) -> None:
         began, figures = time.monotonic(), self._comparisons.view.cast("d")
-        if began < figures[0]:
+        if began < figures[_COMPARISON_DUE_AT]:
             return
         # Other workers need not compare in the meantime.
-        figures[0] = began + 1
+        figures[_COMPARISON_DUE_AT] = began + 1
         error = squared_error(quickly(), exact := exactly())
-        if error > _PIXEL_ERROR_FOR_LARGER_MARGIN**2 and not figures[2]:
-            figures[2] = 1
+        if error > _PIXEL_ERROR_FOR_LARGER_MARGIN**2 and not figures[_NEEDS_LARGER_MARGIN]:
+            figures[_NEEDS_LARGER_MARGIN] = 1
             error = squared_error(quickly(), exact)
-        figures[1] += _WEIGHT_OF_A_PICTURE * (error - figures[1])
-        figures[0] = began + _COMPARISON_PERIOD_OVER_COST * (time.monotonic() - began)
-        if figures[1] > _MOST_PIXEL_ERROR**2:
+        figures[_MEAN_SQUARED_ERROR] += _WEIGHT_OF_A_PICTURE * (
+            error - figures[_MEAN_SQUARED_ERROR]
+        )
+        figures[_COMPARISON_DUE_AT] = began + _COMPARISON_PERIOD_OVER_COST * (
+            time.monotonic() - began
+        )
+        if figures[_MEAN_SQUARED_ERROR] > _MOST_PIXEL_ERROR**2:
             self.turn_off("its pictures differ from Pillow's by more than rounding")

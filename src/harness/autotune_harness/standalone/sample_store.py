@@ -72,7 +72,7 @@ class SampleStore:
 
     @property
     def is_released(self) -> bool:
-        """Even reading an entry would then take a page of memory again."""
+        """A released entry must not be read or written: either would take its memory again."""
         return bool(self._numbers[_IS_RELEASED])
 
     @property

@@ -50,7 +50,7 @@ class _Reader:
     def __init__(self, loader: Any) -> None:
         self._loader, self.fix = loader, FastImages()
         # Here the pictures are compared at the end of the pipeline, and not after each resize.
-        # The fix falls back on the larger margin by itself, so that one decides whether it suits.
+        # They get the larger margin, since the fix changes to it for finely patterned pictures.
         self._hooks = PictureHooks(lambda *_: None, lambda: LARGER_DECODE_MARGIN, loader.collate_fn)
         self.done: set[str] = set()
         keep_pending_in_loaders()
