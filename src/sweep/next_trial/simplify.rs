@@ -12,7 +12,7 @@ use crate::sweep::session::Session;
 
 /// A harmless change needs no trial without it if the forecast puts its gain this many deviations above a tie.
 const SURE_DEVIATIONS: f64 = 1.0;
-/// A change that leads by this factor is repeated even for a short job, which may be run again or for longer.
+/// A change that may well lead by this factor is repeated even for a short job, which may be run again or for longer.
 const WIDE_LEAD: f64 = 1.1;
 
 /// Chooses the simpler versions of each winner, and repeats close calls. `winners::pick` then drops the changes
@@ -114,7 +114,8 @@ fn close_call(session: &Session) -> Option<Point> {
             .zip(standings.score(pair[1]))
             .map_or(1.0, |(own, other)| own.per_s / other.per_s);
         let cost_s = budget.repeat_cost_s(pair[0]);
-        let is_wide = gain > WIDE_LEAD && budget.is_within_own_limit(cost_s);
+        let likely_most = gain * pair[0].noise().hypot(pair[1].noise()).exp();
+        let is_wide = likely_most > WIDE_LEAD && budget.is_within_own_limit(cost_s);
         simpler::gain(standings, pair[0], pair[1]) == AddedGain::Unclear
             && (is_wide || budget.pays(cost_s, pair[0], gain))
     };

@@ -1,6 +1,6 @@
 //! A winner keeps only the changes that have a measured gain.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use rand::SeedableRng;
 use rand_distr::{Distribution, Normal};
@@ -49,6 +49,18 @@ fn a_wide_lead_that_is_in_doubt_is_repeated_even_for_a_short_job() {
     let rig = Rig::new(|config| {
         let per_s = 10.0 * per_s(config, 1.2);
         Outcome { rate: Some(Rate { per_s, interval: Some((0.85 * per_s, 1.15 * per_s)) }), ..steady(per_s) }
+    });
+    let space = "[space]\nnum_workers = [0, 4]\nchannels_last = [false, true]\n[job]\nepochs = 20\n";
+    assert_eq!(changes(&rig.sweep(space)).0, "channels_last=true num_workers=4");
+}
+
+#[test]
+fn one_stalled_run_does_not_cost_a_short_job_a_wide_lead() {
+    let has_stalled = Cell::new(false);
+    let rig = Rig::new(move |config| {
+        let is_winner = flag(config, "channels_last") && number(config, "num_workers") > 0.0;
+        let gain = if is_winner && !has_stalled.replace(true) { 1.06 } else { 1.27 };
+        steady(10.0 * per_s(config, gain))
     });
     let space = "[space]\nnum_workers = [0, 4]\nchannels_last = [false, true]\n[job]\nepochs = 20\n";
     assert_eq!(changes(&rig.sweep(space)).0, "channels_last=true num_workers=4");

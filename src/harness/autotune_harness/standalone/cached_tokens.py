@@ -7,6 +7,7 @@ text is stored without padding, and each batch is padded anew by the tokenizer's
 from __future__ import annotations
 
 import contextlib
+import itertools
 import marshal
 import sys
 import threading
@@ -54,21 +55,19 @@ class CachedTokens:
 
     def __init__(self, results: BatchResults) -> None:
         self._results, self._use = results, results.add_use(TOKENS_KIND)
+        self._thread = 0
+        # New wrappers for each batch would look like a change of state to the call sites' cache.
+        self._wrappers: dict[Any, Any] = {}
 
     @contextlib.contextmanager
     def in_place(self) -> Iterator[None]:
         """Other threads go on using the libraries' own methods."""
-        thread, replaced = threading.get_ident(), []
+        self._thread, replaced = threading.get_ident(), []
 
         def replace(kind: Any, name: str, method: Any) -> None:
-            original = getattr(kind, name)
-
-            def call(*arguments: Any, **options: Any) -> Any:
-                if threading.get_ident() != thread or self._results.is_computing:
-                    return original(*arguments, **options)
-                return method(original, *arguments, **options)
-
-            setattr(kind, name, call)
+            if (original := getattr(kind, name)) not in self._wrappers:
+                self._wrappers[original] = self._wrapper(original, method)
+            setattr(kind, name, self._wrappers[original])
             replaced.append((kind, name, original))
 
         base = sys.modules.get("transformers.tokenization_utils_base")
@@ -87,6 +86,14 @@ class CachedTokens:
             for kind, name, original in replaced:
                 setattr(kind, name, original)
 
+    def _wrapper(self, original: Any, method: Any) -> Any:
+        def call(*arguments: Any, **options: Any) -> Any:
+            if threading.get_ident() != self._thread or self._results.is_computing:
+                return original(*arguments, **options)
+            return method(original, *arguments, **options)
+
+        return call
+
     def _encode(self, encode: Any, tokenizer: Any, input: Any, *rest: Any, **options: Any) -> Any:
         def plainly(texts: Any) -> Any:
             return encode(tokenizer, texts, *rest, **options)
@@ -97,9 +104,11 @@ class CachedTokens:
         settings = tokenizer.truncation, tokenizer.encode_special_tokens
         start = key_of(ascii([digest, encode.__name__, settings, rest, options]).encode())
         table = results.texts.table(start)
-        found = [table.get(each) if type(each) is str else None for each in input]
+        found: list[Any] = [table.get(each) if type(each) is str else None for each in input]
         known_count = len(found) - found.count(None)
         self._use.count(known_count, known_count)
+        if known_count == len(found) and not self._use.is_comparison_due:
+            return _padded([*itertools.starmap(StoredEncoding, found)], tokenizer.padding)
         try:
             entries = [known or self._find(start, text, table) for known, text in zip(found, input)]
         except ValueError:
