@@ -31,6 +31,7 @@ DEFAULT_SCRIPTS = {
     ],
     "rounding": FIVE,
     "memory": ["large.py"],
+    "quality": ["learning.py"],
 }
 
 

@@ -39,6 +39,21 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
+/// At least this long, as an option takes it.
+pub fn option_time(seconds: f64) -> String {
+    let (size, unit) = match seconds {
+        ..120.0 => (1.0, "s"),
+        ..36_000.0 => (60.0, "m"),
+        _ => (3600.0, "h"),
+    };
+    format!("{}{unit}", (seconds / size).ceil())
+}
+
+/// A loss, with about four significant digits.
+pub fn loss(value: f64) -> String {
+    significant(value, 4)
+}
+
 /// A time that may be far below a second.
 pub fn brief(seconds: f64) -> String {
     match 1e3 * seconds {

@@ -187,3 +187,38 @@ pub mod verification {
     /// Memory has to last a day when the length of the job is not known.
     pub const HORIZON_S: f64 = 86_400.0;
 }
+
+/// Whether another recipe learns as well. A *deviation* is that of the baseline's last loss from seed to seed.
+pub mod quality {
+    /// A candidate is as good if it is, with this confidence, less than so many deviations worse. Two runs of the
+    /// baseline and one of a candidate that changes nothing then give a verdict four times in five.
+    pub const ONE_SIDED_ERROR: f64 = 0.05;
+    pub const MARGIN_DEVIATIONS: f64 = 3.0;
+    /// However noisy the job, the margin is at most this share of what training takes off the loss.
+    pub const WIDEST_MARGIN: f64 = 0.1;
+    /// However steady the job, a difference below this share of the loss, and of what training takes off it, is none.
+    pub const LEAST_MARGIN: f64 = 0.01;
+    /// Few seeds give only a rough deviation. A verdict that another by this factor would change gets more seeds.
+    pub const DEVIATION_DOUBT: f64 = 2.0;
+    /// It gets at most this many on each side. A candidate with no verdict gets more, if the time allows.
+    pub const SEEDS_FOR_DOUBT: usize = 3;
+    pub const MOST_SEEDS: usize = 20;
+    /// Trends and noise are read from this many of the latest losses.
+    pub const RECENT_POINTS: usize = 3;
+    /// No run is dropped before this share of the job, since a loss may stay flat for a while and then fall.
+    pub const EARLIEST_DROP: f64 = 1.0 / 3.0;
+    /// Counts of samples that differ by less than this share are the same, as with and without a short last batch.
+    pub const SAME_SAMPLES: f64 = 0.1;
+    /// So are learning rates that differ by less than this share of the highest.
+    pub const SAME_RATE: f64 = 0.1;
+    /// Optional runs end within this many times the baseline's job, or within this share of it for each candidate.
+    pub const USUAL_COST: f64 = 3.8;
+    pub const COST_OF_A_CANDIDATE: f64 = USUAL_COST / 4.0;
+    /// The time for a job of unknown length, which may never end.
+    pub const TIME_FOR_UNKNOWN_JOB_S: f64 = 600.0;
+    /// A script with no validation loss has this share of its training data held out, up to this many samples. It is
+    /// validated about this often in the job.
+    pub const HELD_OUT_SHARE: f64 = 0.1;
+    pub const MOST_HELD_OUT: f64 = 4096.0;
+    pub const HELD_OUT_ROUNDS: f64 = 8.0;
+}

@@ -1,4 +1,4 @@
-"""The commands that measure: `tune`, `diagnose` and `sweep`."""
+"""The commands that measure: `tune`, `diagnose`, `sweep` and `verify`."""
 
 from __future__ import annotations
 
@@ -132,6 +132,44 @@ def sweep(
         fresh=fresh,
     )
     return _measure(["sweep", *flags, "--", os.path.expanduser(file)], quiet)
+
+
+def verify(
+    folder: FilePath | Results,
+    *,
+    quality: bool = False,
+    time: str | float | None = None,
+    allow_recipe_change: bool = False,
+    project: FilePath | None = None,
+    devices: Sequence[str] | None = None,
+    slurm: bool | Mapping[str, str | int] = False,
+    quiet: bool = False,
+) -> Results:
+    """Runs a sweep's winner at length, or checks that the model still learns as well.
+
+    A failed check raises no error: see `summary["verify"]` or `summary["quality"]`.
+
+    Args:
+        folder: The sweep's results, or their folder.
+        quality: Train the baseline and each candidate of another recipe, and compare their
+            validation losses. Repeating the call resumes that.
+        time: The command's `--for`: how long to train, or with `quality` the time for all runs.
+        allow_recipe_change: Run the best settings even if they change the recipe.
+        project: The folder to run the command in, where moving or copying has left that in doubt.
+
+    The rest is as for `tune`. `devices` and `slurm` go with `quality`.
+    """
+    path = folder.folder if isinstance(folder, Results) else os.path.expanduser(folder)
+    flags = _arguments.flags(
+        quality=quality,
+        allow_recipe_change=allow_recipe_change,
+        project=project,
+        devices=devices,
+        slurm=slurm,
+        **{"for": time},
+    )
+    _process.run(["verify", *flags, "--", os.fspath(path)], {}, quiet)
+    return load(path)
 
 
 def _measure(arguments: Sequence[str], quiet: bool) -> Results:

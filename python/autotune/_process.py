@@ -13,7 +13,7 @@ from pathlib import Path
 
 # How the binary starts its error message, which is the last thing that it writes.
 _ERROR_PREFIX = "error: "
-_INTERRUPTED = 130
+_CHECK_FAILED, _INTERRUPTED = 3, 130
 # The distributions of the light wheel and of the full one.
 _WHEELS = ("autotune-torch", "autotune")
 
@@ -63,7 +63,7 @@ def run(arguments: Sequence[str], variables: Mapping[str, str], quiet: bool) -> 
         raise KeyboardInterrupt
     if code < 0:
         raise Error(f"autotune was killed by {signal.Signals(-code).name}", code)
-    if code:
+    if code not in (0, _CHECK_FAILED):
         raise Error(message or f"autotune exited with {code}", code)
 
 

@@ -17,6 +17,7 @@ mod memory;
 mod objection;
 pub mod patch;
 pub mod proof;
+pub mod quality;
 pub mod rounding;
 pub mod setup;
 pub mod simpler;

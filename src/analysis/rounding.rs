@@ -60,9 +60,13 @@ pub fn recipe_change(record: &Record, space: &Space, config: &Config) -> String 
 /// The plan's space, which knows the values that have failed.
 pub fn space(record: &Record) -> Space {
     let mut space = record.plan.space();
-    let failed = harms(record).into_iter().filter(|(.., check)| check.failure().is_some());
-    failed.for_each(|(name, value, _)| space.count_as_other_recipe(&name, &value));
+    failed_values(record).iter().for_each(|(name, value)| space.count_as_other_recipe(name, value));
     space
+}
+
+pub fn failed_values(record: &Record) -> Vec<(String, Value)> {
+    let failed = harms(record).into_iter().filter(|(.., check)| check.failure().is_some());
+    failed.map(|(name, value, _)| (name, value)).collect()
 }
 
 /// `gain` gives what a value has gained in the trials.

@@ -62,7 +62,7 @@ pub struct Standings {
     failures: Option<Failures>,
     memory: MemoryBudget,
     /// `None` until the baseline has been measured.
-    pub(super) job: Option<Job>,
+    pub job: Option<Job>,
     /// The data check, with the workers of the trial that made it.
     data_check: Option<(Workers, DataCheck)>,
     /// The rate while the data set's cache is being filled.

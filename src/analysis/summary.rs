@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
 use serde::Serialize;
 
 use super::costs::Costs;
@@ -11,16 +12,18 @@ use super::endurance::{self, RealRun, Verification};
 use super::hot_lines::{HotLine, LineShares};
 use super::patch::PatchSummary;
 use super::proof::{Proof, Standing};
+use super::quality::{self, Quality, QualityCheck, QualityEntry, QualityVerdict};
 use super::untried_reason::Reason;
 use super::verdict::{Change, Setting, Verdict, Winner};
 use super::winners::{self, Scope};
 use super::{Objection, Standings, confirmation, findings, hopeless, simpler, untried};
 use crate::device::DeviceId;
+use crate::error::bad_input;
 use crate::journal::{Ending, Record};
 use crate::policy::confirmation::LOOKS;
 use crate::protocol::trial::Finding;
 use crate::search::StrategyName;
-use crate::space::{Config, Point, Value, knob};
+use crate::space::{Config, Effect, Point, Value, describe, knob};
 use crate::stats::paired::Speedup;
 
 const FORMAT: u32 = 1;
@@ -69,13 +72,47 @@ pub struct Summary {
     /// How often the user's command was started.
     pub launches: Option<u32>,
     pub verify: Option<Verification>,
+    pub quality: Option<Vec<QualityEntry>>,
+    pub quality_check: Option<QualityCheck>,
+    /// The candidate that was as good, and got to the baseline's loss first.
+    #[serde(skip)]
+    pub quickest_as_good: Option<Winner>,
     pub run: Option<RealRun>,
 }
 
 impl Summary {
-    /// The winner to train with. Only the user can allow a change of the recipe.
-    pub fn recommended(&self, allow_recipe_change: bool) -> &Winner {
-        if allow_recipe_change { &self.best } else { &self.best_same_recipe }
+    /// The winner to train with. Only the user can allow a change of the recipe, and none that has learnt worse is given.
+    pub fn recommended(&self, allow_recipe_change: bool) -> Result<&Winner> {
+        let winner = match (allow_recipe_change, &self.quickest_as_good) {
+            (true, Some(winner)) => return Ok(winner),
+            (true, None) => &self.best,
+            (false, _) => &self.best_same_recipe,
+        };
+        if self.quality_of(winner).is_none_or(|entry| entry.verdict != QualityVerdict::Worse) {
+            return Ok(winner);
+        }
+        let changes = winner.changes.iter().map(|change| (change.knob.clone(), change.to.clone())).collect();
+        let instead = if winner.changes_recipe {
+            "Leave out --allow-recipe-change to keep the recipe"
+        } else {
+            "Tune again with --fresh, and list the knobs to search with --knob"
+        };
+        Err(bad_input!("the model learnt worse with {} in `verify --quality`. {instead}", describe(&changes)))
+    }
+
+    pub fn quality_of(&self, winner: &Winner) -> Option<&QualityEntry> {
+        let config = &winner.setting.config;
+        self.quality.iter().flatten().find(|entry| entry.config == *config || entry.to_apply == *config)
+    }
+
+    /// What `verify --quality` would train.
+    pub fn quality_candidates(&self, record: &Record, standings: &Standings) -> Vec<Config> {
+        quality::candidates::all(
+            record,
+            standings,
+            [&self.best, &self.best_same_recipe],
+            &self.best_by_image_size,
+        )
     }
 
     pub fn new(record: &Record, standings: &Standings) -> Self {
@@ -94,7 +131,12 @@ impl Summary {
         let probed =
             if record.environment.machine.share.is_some() { searched } else { baseline.samples_per_s };
         let diagnosis = probed.and_then(|per_s| Diagnosis::new(record, standings, per_s));
-        let verify = Verification::latest(record, standings, [&best_same_recipe, &best]);
+        let checked = Quality::of(record, standings);
+        let quality = checked.as_ref().map(Quality::entries);
+        let quickest_as_good =
+            quality.as_deref().and_then(|it| results.quickest_as_good(it, &best_same_recipe));
+        let winners: Vec<&Winner> = [&best_same_recipe, &best].into_iter().chain(&quickest_as_good).collect();
+        let verify = Verification::latest(record, standings, &winners);
         let shares = standings.baseline().and_then(|entry| LineShares::of(record, entry.outcome()));
         let patch = PatchSummary::of(record, standings, &best_same_recipe);
         let proven_per_s = patch.as_ref().and_then(|patch| Some(patch.gain.as_ref()?.baseline_per_s));
@@ -125,6 +167,9 @@ impl Summary {
             search: coverage(record, standings),
             launches: record.launches(),
             verify,
+            quality,
+            quality_check: checked.as_ref().map(Quality::check),
+            quickest_as_good,
             run: record.run.as_deref().map(RealRun::new),
         };
         let long_runs = (summary.verify.as_ref(), summary.run.as_ref());
@@ -188,6 +233,28 @@ impl Results<'_> {
         }
     }
 
+    /// A proof may have left out some changes, and counts only if it has kept the recipe that was judged.
+    fn quickest_as_good(&self, entries: &[QualityEntry], same_recipe: &Winner) -> Option<Winner> {
+        let as_good = entries.iter().filter(|entry| entry.verdict == QualityVerdict::AsGood);
+        let time_s = |entry: &QualityEntry| entry.time_to_loss_s.unwrap_or(f64::INFINITY);
+        let config = &as_good.min_by(|a, b| time_s(a).total_cmp(&time_s(b)))?.to_apply;
+        if *config == same_recipe.setting.config {
+            return Some(same_recipe.clone());
+        }
+        let mut by_trials = self.by_trials(&self.standings.space.point(config)?, Verdict::Unconfirmed, None);
+        by_trials.setting.config.clone_from(config);
+        let is_as_judged = |proof: &Proof| {
+            let is_minor = |name: &str| {
+                self.record.plan.axes.iter().any(|axis| axis.name == name && axis.effect < Effect::Samples)
+            };
+            config.iter().all(|(name, value)| is_minor(name) || proof.patched.config.get(name) == Some(value))
+        };
+        Some(match Proof::of(self.record, self.standings, config).filter(is_as_judged) {
+            Some(proof @ Proof { standing: Standing::Passed(_), .. }) => self.by_proof(by_trials, &proof),
+            _ => by_trials,
+        })
+    }
+
     /// Whether the confirmation's result may stand. A script's rounds end early only because a proof is to follow, and
     /// without any rounds that proof must have passed: the baseline's one trial may have been disturbed.
     fn is_backed(&self) -> bool {
@@ -233,7 +300,10 @@ impl Results<'_> {
                 let is_known = counts_validation
                     && (space.keeps_steps(&point) || self.standings.job.is_some_and(|job| job.counts_epochs));
                 Winner {
-                    setting: Setting { config: space.config(&point), samples_per_s: Some(gain.per_s) },
+                    setting: Setting {
+                        config: proof.patched.config.clone(),
+                        samples_per_s: Some(gain.per_s),
+                    },
                     verdict: Verdict::Faster,
                     speedup: Some(gain.steps),
                     changes: self.changes(&point, Some(gain.steps)),

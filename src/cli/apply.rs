@@ -41,8 +41,10 @@ pub fn apply(&Arguments { winner: ref arguments, dry_run, undo }: &Arguments) ->
     if record.diagnosis_only {
         return Err(bad_input!("{out} holds a diagnosis, which has no winner; run `autotune tune` first"));
     }
+    let record =
+        if arguments.allow_recipe_change { super::quality::with_proof(arguments, record)? } else { record };
     let report = Report::new(record.clone());
-    let winner = report.summary.recommended(arguments.allow_recipe_change);
+    let winner = report.summary.recommended(arguments.allow_recipe_change)?;
     // A patch that failed its proof leaves no winner.
     let has_a_patch = report.summary.best.changes.is_empty() && !record.patched.is_empty();
     let patch = match PatchSummary::of(&report.record, &report.standings, winner) {

@@ -15,13 +15,14 @@ use super::{apply, compare, diagnose, doctor, init, report, verify};
     name = "autotune",
     version,
     after_help = "Examples:
-  autotune diagnose -- python train.py  say why it is slow
-  autotune tune -- python train.py      tune your own script, unmodified
-  autotune apply results/train          write the winner into your files
-  autotune verify results/train         check that the gain lasts
-  autotune run results/train            train with the settings that won
-  autotune init                         write sweep.toml for this machine
-  autotune sweep sweep.toml             search the space that it describes
+  autotune diagnose -- python train.py     say why it is slow
+  autotune tune -- python train.py         tune your own script, unmodified
+  autotune apply results/train             write the winner into your files
+  autotune verify results/train            check that the gain lasts
+  autotune verify results/train --quality  check that the model learns as well
+  autotune run results/train               train with the settings that won
+  autotune init                            write sweep.toml for this machine
+  autotune sweep sweep.toml                search the space that it describes
 
 Exit codes: 0 done, 1 could not finish, 2 bad input, 3 a check failed, 130 interrupted."
 )]
@@ -73,7 +74,7 @@ Repeating a command resumes it.")]
     Diagnose(diagnose::Arguments),
     /// Write the winner into your files, and print the command to train with
     Apply(apply::Arguments),
-    /// Run the winner at length, and check that its rate and its memory last
+    /// Run the winner at length, and check that its rate and its memory last, or that the model learns as well
     Verify(verify::Arguments),
     /// Run your command for real with the winning settings
     #[command(after_help = "Example:

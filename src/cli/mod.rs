@@ -9,6 +9,7 @@ mod init;
 mod measuring;
 mod options;
 mod progress;
+mod quality;
 mod report;
 mod run;
 mod sweep;

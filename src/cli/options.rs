@@ -30,13 +30,8 @@ pub struct Options {
     /// The length of the real job, to rank by its total time with compilation
     #[arg(long, value_name = "N", value_parser = flags::epochs)]
     epochs: Option<f64>,
-    /// Run one trial on each at a time, such as cuda:0,cuda:1, with a share of the cores each
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    devices: Option<Vec<String>>,
-    /// Run the trials in Slurm allocations, as [slurm] says or as in --slurm=partition=gpu,gpus=1,cpus=8,parallel=4
-    #[arg(long, value_name = "SETTINGS", num_args = 0..=1, require_equals = true, value_delimiter = ',')]
-    #[arg(conflicts_with = "devices")]
-    slurm: Option<Vec<String>>,
+    #[command(flatten)]
+    placement: Placement,
     /// Let trials send what the script sends, such as its metrics and checkpoints
     #[arg(long)]
     allow_network: bool,
@@ -66,7 +61,29 @@ impl Options {
         if let Workload::Script(script) = &mut spec.workload {
             script.allow_network = self.allow_network;
         }
+        self.placement.apply_to(spec)
+    }
+}
+
+/// Where the trials run.
+#[derive(Args)]
+pub struct Placement {
+    /// Run one trial on each at a time, such as cuda:0,cuda:1, with a share of the cores each
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    devices: Option<Vec<String>>,
+    /// Run the trials in Slurm allocations, as [slurm] says or as in --slurm=partition=gpu,gpus=1,cpus=8,parallel=4
+    #[arg(long, value_name = "SETTINGS", num_args = 0..=1, require_equals = true, value_delimiter = ',')]
+    #[arg(conflicts_with = "devices")]
+    slurm: Option<Vec<String>>,
+}
+
+impl Placement {
+    pub fn apply_to(&self, spec: &mut Spec) -> Result<()> {
         self.devices.iter().try_for_each(|names| placement::use_devices(spec, names))?;
         self.slurm.iter().try_for_each(|settings| placement::use_slurm(spec, settings))
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.devices.is_some() || self.slurm.is_some()
     }
 }

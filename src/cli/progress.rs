@@ -14,6 +14,7 @@ use crate::space::{Config, describe};
 use crate::sweep::Progress;
 use crate::text::printable;
 use crate::trial::Outcome;
+use crate::trial::curve::RunEnd;
 
 /// A long trial gets a line after this time, and then at growing intervals up to the second.
 const FIRST_REMINDER: Duration = Duration::from_secs(10);
@@ -165,11 +166,23 @@ fn trial_line(trial: &Trial, changes: &Config) -> String {
         Some(probe) => probe.to_string(),
         None => trial.purpose.phase().to_owned(),
     };
-    row(&trial.id.to_string(), &phase, &trial.outcome, changes)
+    let line = row(&trial.id.to_string(), &phase, &trial.outcome, changes);
+    match (trial.purpose.seed(), trial.outcome.curve.as_ref().and_then(|curve| curve.end)) {
+        (_, Some(RunEnd::ClearLoser)) => line + ": stopped, as it is too far behind",
+        (_, Some(RunEnd::OtherSchedule)) => line + ": stopped, as its schedule differs in samples",
+        (_, Some(RunEnd::NoLoss)) => line + ": stopped, as its validation computes no loss",
+        (Some(seed @ 1..), _) => format!("{line}, seed {seed}"),
+        _ => line,
+    }
 }
 
 fn row(id: &str, phase: &str, outcome: &Outcome, changes: &Config) -> String {
-    let rate = outcome.rate.map(|rate| format!("{}/s", figures::rate(rate.per_s))).unwrap_or_default();
+    let loss = || {
+        let curve = outcome.curve.as_ref()?;
+        Some(format!("loss {}", figures::loss(curve.of_source(curve.main_source()?).last()?.loss)))
+    };
+    let rate =
+        outcome.rate.map(|rate| format!("{}/s", figures::rate(rate.per_s))).or_else(loss).unwrap_or_default();
     let why = outcome
         .message
         .as_ref()

@@ -10,6 +10,7 @@ use crate::analysis::{Standings, Summary, Verdict, rounding};
 use crate::commands::run::RealTraining;
 use crate::journal::{self, staleness};
 use crate::platform::signals;
+use crate::report::quality;
 use crate::space::describe;
 
 /// Ends as the script does.
@@ -33,7 +34,8 @@ pub fn run(arguments: &WinnerArguments) -> Result<ExitCode> {
         note(&format!("Validation runs with {}.", describe(&training.validation)));
     }
     if training.winner.changes_recipe {
-        note(&rounding::recipe_change(&record, &standings.space, &training.winner.setting.config));
+        let caution = || rounding::recipe_change(&record, &standings.space, &training.winner.setting.config);
+        note(&quality::of_winner(&record, &summary, training.winner).unwrap_or_else(caution));
     }
     if training.failed_verification {
         note(&format!(

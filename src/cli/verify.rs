@@ -6,12 +6,14 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::Args;
 
+use super::options::Placement;
 use super::progress::spinner;
 use super::winner::WinnerArguments;
 use super::{answer, note, secrets};
 use crate::analysis::endurance::VerifyVerdict;
 use crate::analysis::{Standings, Summary};
 use crate::commands::verify::{SHORTEST_S, choose_winner, verify as run};
+use crate::error::bad_input;
 use crate::figures;
 use crate::journal::Journal;
 use crate::journal::staleness;
@@ -21,18 +23,29 @@ use crate::space::describe;
 use crate::spec::quantity;
 use crate::text::printable;
 
+const USUAL_LENGTH: Duration = Duration::from_secs(120);
+
 #[derive(Args)]
 #[command(after_help = "Examples:
   autotune verify results/train
   autotune verify results/train --for 30m --allow-recipe-change
+  autotune verify results/train --quality
+  autotune verify results/train --quality --for 10m --devices cuda:0,cuda:1
 
-Exit codes: 0 the result holds, 3 it does not, 1 other programs disturbed the run.")]
+Exit codes: 0 the result holds, 3 it does not, 1 other programs disturbed the run.
+With --quality: 3 if the model learns worse with the fastest settings.")]
 pub struct Arguments {
     #[command(flatten)]
     winner: WinnerArguments,
-    /// How long to train, validation included and compiling not
-    #[arg(long = "for", value_name = "TIME", default_value = "2m", value_parser = length)]
-    length: Duration,
+    /// Check instead that the model learns as well with another batch size, image size or precision, and how soon
+    #[arg(long)]
+    quality: bool,
+    /// How long to train, validation included and compiling not [default: 2m]. With --quality, the time for all runs
+    /// together [default: whole runs]
+    #[arg(long = "for", value_name = "TIME", value_parser = length)]
+    length: Option<Duration>,
+    #[command(flatten)]
+    placement: Placement,
     /// Print summary.json instead of the result in words
     #[arg(long)]
     json: bool,
@@ -48,9 +61,17 @@ fn length(text: &str) -> Result<Duration, String> {
     }
 }
 
-pub fn verify(Arguments { winner: arguments, length, json, quiet }: Arguments) -> Result<ExitCode> {
+pub fn verify(arguments: Arguments) -> Result<ExitCode> {
+    let Arguments { winner: arguments, quality, length, placement, json, quiet } = arguments;
     interrupt::watch()?;
-    let folder = &arguments.folder;
+    if quality {
+        return super::quality::check(&arguments, length, &placement, (json, quiet));
+    } else if placement.is_given() {
+        return Err(bad_input!(
+            "--devices and --slurm go with --quality; without it, `verify` makes one run, here"
+        ));
+    }
+    let (folder, length) = (&arguments.folder, length.unwrap_or(USUAL_LENGTH));
     let (mut journal, record) = Journal::reopen(folder)?;
     let _masking = super::measuring::mask_logs_if_killed(folder);
     let record = arguments.locate(record)?;

@@ -3,6 +3,7 @@
 pub mod apply;
 pub mod diagnose;
 pub mod init;
+pub mod quality;
 pub mod results;
 pub mod run;
 pub mod verify;

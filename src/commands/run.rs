@@ -59,7 +59,7 @@ impl<'a> RealTraining<'a> {
         };
         let baseline = standings.baseline().and_then(|entry| entry.outcome().ready.as_deref());
         let baseline = baseline.ok_or_else(|| results::unfinished(out))?;
-        let winner = summary.recommended(allow_recipe_change);
+        let winner = summary.recommended(allow_recipe_change)?;
         let verified = summary.verify.as_ref().filter(|verify| verify.config == winner.setting.config);
         let failed_verification = verified.is_some_and(|verify| verify.verdict == VerifyVerdict::DoesNotHold);
         // Where a proof was due, only what has passed it is applied.

@@ -10,10 +10,9 @@ use crate::analysis::image_size::Resizing;
 use crate::analysis::{Standings, Summary, Winner, rounding};
 use crate::error::bad_input;
 use crate::journal::{Event, Journal, Purpose, Record, Trial};
-use crate::protocol::trial::Device;
 use crate::runner::{self, Request, Timeouts, interrupt};
 use crate::space::Config;
-use crate::sweep::{budget, log_path, plain_request};
+use crate::sweep::{budget, check_device, log_path, plain_request};
 use crate::trial::meter::Effort;
 
 /// A shorter run is no more than one of the sweep's bursts.
@@ -21,7 +20,7 @@ pub const SHORTEST_S: f64 = 5.0;
 
 /// The winner to run, which must have a rate to be compared with. `out` is the results folder.
 pub fn choose_winner<'a>(summary: &'a Summary, allow_recipe_change: bool, out: &Path) -> Result<&'a Winner> {
-    let winner = summary.recommended(allow_recipe_change);
+    let winner = summary.recommended(allow_recipe_change)?;
     winner.setting.samples_per_s.map(|_| winner).ok_or_else(|| results::unfinished(out))
 }
 
@@ -71,20 +70,4 @@ pub fn verify(
     let (config, elapsed_s) = (config.clone(), record.elapsed_s);
     let trial = Trial { id, purpose: Purpose::Verify, config, elapsed_s, outcome };
     journal.append(&Event::Trial(Box::new(trial)))
-}
-
-fn check_device(before: &Device, now: &Device) -> Result<()> {
-    let name = |device: &Device| match &device.name {
-        Some(name) => format!("{} ({name})", device.id),
-        None => device.id.to_string(),
-    };
-    if name(before) == name(now) {
-        return Ok(());
-    }
-    let why = now.cpu_reason.as_ref().map(|why| format!(", because {why}")).unwrap_or_default();
-    Err(bad_input!(
-        "the sweep ran on {} and this would run on {}{why}. Verify where the sweep ran, or repeat the sweep here",
-        name(before),
-        name(now)
-    ))
 }

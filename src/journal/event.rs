@@ -8,6 +8,7 @@ use super::{Plan, Purpose};
 use crate::machine::Machine;
 use crate::protocol::patch::Patch;
 use crate::protocol::proof;
+use crate::protocol::quality::HeldOut;
 use crate::protocol::trial::Device;
 use crate::space::Config;
 use crate::trial::Outcome;
@@ -49,6 +50,7 @@ pub enum Event {
     Run(Box<Run>),
     Original(Box<Original>),
     Patched(Box<Patched>),
+    Quality(Box<QualityPlan>),
 }
 
 impl Event {
@@ -58,6 +60,16 @@ impl Event {
             Self::Validation { outcome, .. } => Some(outcome),
             Self::Original(original) => Some(&mut original.outcome),
             Self::Patched(patched) => patched.outcome.as_deref_mut(),
+            _ => None,
+        }
+    }
+
+    /// The sweep's time, in the events that may follow a finished sweep.
+    pub fn elapsed_s_mut(&mut self) -> Option<&mut f64> {
+        match self {
+            Self::Trial(trial) => Some(&mut trial.elapsed_s),
+            Self::Original(original) => Some(&mut original.elapsed_s),
+            Self::Patched(patched) => Some(&mut patched.elapsed_s),
             _ => None,
         }
     }
@@ -147,6 +159,17 @@ pub struct Original {
     pub plan: proof::SidePlan,
     pub outcome: Outcome,
     pub elapsed_s: f64,
+}
+
+/// What `verify --quality` trains. Runs compare only within one plan.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QualityPlan {
+    pub candidates: Vec<Config>,
+    /// The baseline trains for at most this long, and the others on as many samples.
+    pub baseline_s: Option<f64>,
+    pub held_out: Option<HeldOut>,
+    /// The runs of this plan are the trials from this index on.
+    pub first_trial: usize,
 }
 
 /// The user's real training, as `autotune run` saw it. It counts steps in place of samples.

@@ -14,6 +14,7 @@ pub const JOURNAL: &str = "journal.jsonl";
 pub const TRIALS: &str = "trials.csv";
 pub const STEPS: &str = "steps.csv";
 pub const TIMELINE: &str = "timeline.csv";
+pub const QUALITY: &str = "quality.csv";
 pub const SUMMARY: &str = "summary.json";
 pub const BEST: &str = "best.toml";
 pub const REPORT: &str = "report.html";
@@ -24,8 +25,8 @@ pub const LOGS: &str = "logs";
 /// Where `diagnose` writes when the folder holds a sweep.
 pub const DIAGNOSIS: &str = "diagnosis";
 /// Everything that a sweep writes. The journal is last, so that it is the last to be moved.
-const OURS: [&str; 11] =
-    [TRIALS, STEPS, TIMELINE, SUMMARY, BEST, REPORT, TRACE, PATCH, CHARTS, LOGS, JOURNAL];
+const OURS: [&str; 12] =
+    [TRIALS, STEPS, TIMELINE, QUALITY, SUMMARY, BEST, REPORT, TRACE, PATCH, CHARTS, LOGS, JOURNAL];
 
 pub fn trial_log(folder: &Path, trial: usize) -> PathBuf {
     folder.join(LOGS).join(format!("trial-{trial:04}.log"))

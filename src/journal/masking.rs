@@ -55,6 +55,10 @@ impl Record {
                 replaced.apply(config);
             }
         }
+        self.quality
+            .iter_mut()
+            .flat_map(|plan| &mut plan.candidates)
+            .for_each(|config| replaced.apply(config));
         if let Some(run) = &mut self.run {
             replaced.apply(&mut run.config);
         }

@@ -14,7 +14,7 @@ pub mod staleness;
 mod tests;
 mod upgrade;
 
-pub use event::{Attempt, Ending, Environment, Event, Finalists, Original, Patched, Run, Trial};
+pub use event::{Attempt, Ending, Environment, Event, Finalists, Original, Patched, QualityPlan, Run, Trial};
 pub use file::{Journal, read};
 pub use location::{Doubt, resolved};
 pub use masking::MaskedLevels;

@@ -1,4 +1,4 @@
-//! What a trial is for, and the three fields in which a journal stores that.
+//! What a trial is for, and the fields in which a journal stores that.
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,8 @@ pub enum Purpose {
     Proof,
     /// Trains a winner at length, for `autotune verify`.
     Verify,
+    /// Trains for real with this seed, for `autotune verify --quality`.
+    Quality { seed: u64 },
 }
 
 impl Purpose {
@@ -32,6 +34,7 @@ impl Purpose {
             Self::Repeat | Self::Probe(_) => "probe",
             Self::Confirm { .. } | Self::Proof => "confirm",
             Self::Verify => "verify",
+            Self::Quality { .. } => "quality",
         }
     }
 
@@ -41,6 +44,15 @@ impl Purpose {
 
     pub fn round(self) -> Option<usize> {
         if let Self::Confirm { round } = self { Some(round) } else { None }
+    }
+
+    pub fn seed(self) -> Option<u64> {
+        if let Self::Quality { seed } = self { Some(seed) } else { None }
+    }
+
+    /// Whether the trial is one of `verify`, which comes after the sweep.
+    pub fn is_long(self) -> bool {
+        matches!(self, Self::Verify | Self::Quality { .. })
     }
 
     /// Whether the trial's rate goes into the ranking.
@@ -55,7 +67,7 @@ impl Purpose {
 
     /// Whether the trial is a burst of the whole job that ran whatever its earlier rate was. A repeat is not.
     pub fn is_comparable(self) -> bool {
-        !matches!(self, Self::Repeat | Self::Probe(_) | Self::Verify)
+        !matches!(self, Self::Repeat | Self::Probe(_)) && !self.is_long()
     }
 }
 
@@ -64,11 +76,18 @@ struct Stored {
     phase: String,
     probe: Option<Probe>,
     round: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    seed: Option<u64>,
 }
 
 impl From<Purpose> for Stored {
     fn from(purpose: Purpose) -> Self {
-        Self { phase: purpose.phase().to_owned(), probe: purpose.probe(), round: purpose.round() }
+        Self {
+            phase: purpose.phase().to_owned(),
+            probe: purpose.probe(),
+            round: purpose.round(),
+            seed: purpose.seed(),
+        }
     }
 }
 
@@ -82,6 +101,7 @@ impl TryFrom<Stored> for Purpose {
             "probe" => stored.probe.map_or(Self::Repeat, Self::Probe),
             "confirm" => stored.round.map_or(Self::Proof, |round| Self::Confirm { round }),
             "verify" => Self::Verify,
+            "quality" => Self::Quality { seed: stored.seed.unwrap_or(0) },
             other => return Err(format!("unknown phase {other:?}")),
         })
     }

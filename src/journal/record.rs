@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Attempt, Ending, Environment, Event, Finalists, Original, Patched, Plan, Purpose, Run, Trial};
+use super::{
+    Attempt, Ending, Environment, Event, Finalists, Original, Patched, Plan, Purpose, QualityPlan, Run, Trial,
+};
 use crate::protocol::data_check::DataCheck;
 use crate::protocol::inspection::Loading;
 use crate::protocol::profile::Profile;
@@ -38,6 +40,7 @@ pub struct Record {
     pub run: Option<Box<Run>>,
     pub originals: Vec<Original>,
     pub patched: Vec<Patched>,
+    pub quality: Option<QualityPlan>,
 }
 
 impl Record {
@@ -57,6 +60,7 @@ impl Record {
             run: None,
             originals: Vec::new(),
             patched: Vec::new(),
+            quality: None,
         }
     }
 
@@ -67,7 +71,7 @@ impl Record {
 
     /// Whether the latest trials ran as blocks, in a process that was already training.
     pub fn runs_blocks(&self) -> bool {
-        self.trials.iter().rev().take(2).any(|trial| trial.outcome.block)
+        self.bursts().rev().take(2).any(|trial| trial.outcome.block)
     }
 
     /// How often the user's command was started. `None` if no trial has counted that.
@@ -76,8 +80,19 @@ impl Record {
     }
 
     /// The trials of the sweep itself, which leaves out the long runs of `verify`.
-    pub fn bursts(&self) -> impl Iterator<Item = &Trial> {
-        self.trials.iter().map(|trial| &**trial).filter(|trial| trial.purpose != Purpose::Verify)
+    pub fn bursts(&self) -> impl DoubleEndedIterator<Item = &Trial> {
+        self.trials.iter().map(|trial| &**trial).filter(|trial| !trial.purpose.is_long())
+    }
+
+    /// The runs of the latest plan of `verify --quality`.
+    pub fn quality_trials(&self) -> Vec<&Trial> {
+        let first = self.quality.as_ref().map_or(self.trials.len(), |plan| plan.first_trial);
+        self.trials
+            .iter()
+            .skip(first)
+            .map(|trial| &**trial)
+            .filter(|it| it.purpose.seed().is_some())
+            .collect()
     }
 
     pub fn trials_of(&self, purpose: Purpose, config: &Config) -> impl DoubleEndedIterator<Item = &Trial> {
@@ -233,6 +248,7 @@ impl Record {
                     self.validation.clear();
                     self.winners_validation.clear();
                     self.diagnosed = false;
+                    self.quality = None;
                 }
                 (self.plan, self.ended) = (*plan, None);
             }
@@ -266,6 +282,7 @@ impl Record {
                 self.elapsed_s = patched.elapsed_s;
                 self.patched.push(*patched);
             }
+            Event::Quality(plan) => self.quality = Some(*plan),
             Event::Finalists(finalists) => self.finalists = Some((finalists, self.trials.len())),
         }
     }

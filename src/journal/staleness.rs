@@ -32,6 +32,16 @@ pub fn refuse_if_changed(record: &Record, workload: &Workload) -> Result<()> {
     })
 }
 
+/// Refuses to run the script as the sweep's baseline, which it may no longer be.
+pub fn require_unchanged(record: &Record) -> Result<()> {
+    describe_changes(record, &record.plan.workload).map_or(Ok(()), |changes| {
+        Err(bad_input!(
+            "{changes}, so the baseline cannot be run. If that is the sweep's own patch, take it out with `autotune \
+             apply DIR --undo`. Otherwise repeat the sweep's command with --fresh"
+        ))
+    })
+}
+
 /// Names the changed code for `apply`, which ignores comments. The files in `patched` count as
 /// they were before their edit. The files in `edited` are known to have changed.
 pub fn describe_edits(record: &Record, patched: &[&EditedFile], edited: Vec<String>) -> Option<String> {

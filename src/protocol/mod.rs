@@ -12,6 +12,7 @@ pub mod patch;
 mod probe;
 pub mod profile;
 pub mod proof;
+pub mod quality;
 pub mod ranks;
 pub mod real_run;
 pub mod rounding;

@@ -17,6 +17,7 @@ use super::inspection::Inspection;
 pub use super::probe::{Cadence, Cut, Phases, Probe, Schedule, Shortcut};
 use super::profile::Profile;
 use super::proof::{self, Side};
+use super::quality::{Learning, RunPlan};
 use super::rounding::{Layers, Rounding};
 use crate::device::DeviceId;
 use crate::space::Config;
@@ -100,6 +101,8 @@ pub struct ScriptOptions {
     pub schedule_is_known: bool,
     /// Run one side of the proof, and answer [`Event::Side`].
     pub proof: Option<Box<proof::SidePlan>>,
+    /// Let the script train for real, and send [`Event::Learning`].
+    pub quality: Option<RunPlan>,
     /// Send an [`Event::Rounding`] for each of these values, which a placeholder may set too.
     pub check_rounding: Config,
     /// The layers that stay in float32 under the trial's precision.
@@ -188,6 +191,7 @@ pub enum Event {
     /// A side of the proof has timed a pass, and its workers are still running.
     SpanTimed,
     Side(Box<Side>),
+    Learning(Learning),
     /// Sent before the first use of each kind.
     TookShortcut {
         kind: Shortcut,
@@ -307,6 +311,9 @@ pub struct Ready {
     /// Where scaling the transforms cannot give the [`ScriptOptions::image_sizes`], the options that may.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub size_options: Vec<SizeOption>,
+    /// The rate that the first optimizer was built with, times any factor on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub learning_rate: Option<f64>,
 }
 
 /// An option of the script's command that gives a length in pixels, such as `--img-size` or Hydra's `data.crop`.

@@ -17,7 +17,8 @@ pub fn line(report: &Report) -> Option<String> {
         Some(format!("{} at {} px", figures::rate(at.samples_per_s?), at.config.get(IMAGE_SIZE)?))
     };
     let rates: Vec<String> = summary.best_by_image_size.iter().filter_map(rate).collect();
-    let taken = summary.best.changes.iter().find(|change| change.knob == IMAGE_SIZE).map(|change| {
+    let resized = summary.best.changes.iter().find(|change| change.knob == IMAGE_SIZE);
+    let taken = resized.filter(|_| summary.quality.is_none()).map(|change| {
         let other = (rates.len() > 2).then_some(" For another size, repeat the command with only that one.");
         format!(" `apply --allow-recipe-change` takes {}.{}", change.to, other.unwrap_or_default())
     });

@@ -12,6 +12,7 @@ mod html;
 mod image_sizes;
 mod obstacle;
 pub mod patch;
+pub mod quality;
 mod remedies;
 mod series;
 mod steps;
@@ -112,6 +113,9 @@ impl Report {
         if !long_runs.is_empty() || earlier.is_ok_and(|text| text.starts_with(endurance::csv(&[]).as_bytes()))
         {
             folder::replace(&out.join(folder::TIMELINE), endurance::csv(&long_runs).as_bytes())?;
+        }
+        if let Some(curves) = quality::csv(self)? {
+            folder::replace(&out.join(folder::QUALITY), &curves)?;
         }
         thread::scope(|scope| {
             let pictures = scope.spawn(|| chart::files::write(&charts, &out.join(folder::CHARTS), svg));

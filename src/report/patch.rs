@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use console::style;
 use serde::Serialize;
 
-use super::Report;
 use super::advice::{self, EditLine};
 use super::table::table;
+use super::{Report, quality};
 use crate::analysis::patch::PatchSummary;
 use crate::analysis::{Winner, rounding};
 use crate::protocol::patch::EditedFile;
@@ -94,11 +94,12 @@ fn remarks(text: &PatchText) -> Vec<String> {
     text.proof.iter().chain(&text.left_out).map(|line| printable(line)).chain(title).chain(edits).collect()
 }
 
-/// The caution that goes with a winner of another recipe.
+/// What is known of a winner of another recipe, or else the caution that goes with it.
 pub fn recipe_change(report: &Report, winner: &Winner) -> Option<String> {
+    let caution = || rounding::recipe_change(&report.record, &report.standings.space, &winner.setting.config);
     winner
         .changes_recipe
-        .then(|| rounding::recipe_change(&report.record, &report.standings.space, &winner.setting.config))
+        .then(|| quality::of_winner(&report.record, &report.summary, winner).unwrap_or_else(caution))
 }
 
 /// What `apply` prints where it has no patch.

@@ -9,7 +9,7 @@ use console::{style, truncate_str};
 use super::explanation::{self, Explanation};
 use super::table::table;
 use super::wording::{self, Answer, Tone};
-use super::{Report, coverage, endurance, image_sizes, obstacle};
+use super::{Report, coverage, endurance, image_sizes, obstacle, quality};
 use crate::analysis::Verdict;
 use crate::figures;
 use crate::journal::folder::{self, BEST, REPORT};
@@ -35,7 +35,7 @@ const WARNINGS: [&str; 8] = [
 pub fn summary(report: &Report, out: &Path) -> String {
     let mut blocks = match explanation::of(report).filter(|_| report.record.diagnosis_only) {
         Some(explanation) => diagnosis(report, &explanation),
-        None => vec![result(report, out), cautions(report)],
+        None => vec![result(report, out), cautions(report, out)],
     };
     let spent = if report.record.diagnosis_only { "Diagnosing" } else { "Tuning" };
     let time = figures::duration(report.summary.search.elapsed_s - report.record.diagnosis_s);
@@ -84,11 +84,10 @@ fn next_steps(report: &Report, out: &Path) -> Vec<String> {
 }
 
 /// What the user must not miss, a line each.
-fn cautions(report: &Report) -> Vec<String> {
+fn cautions(report: &Report, out: &Path) -> Vec<String> {
     let summary = &report.summary;
     let other_recipe =
         report.other_recipe_gains_more().then(|| wording::answer(report, &summary.best).headline);
-    let other_recipe = other_recipe.map(|gain| format!("{gain} It may change what the model learns."));
     let verified = endurance::answer(report).map(|answer| headline(&answer));
     let objection = report.standings.baseline().and_then(|entry| Some(entry.objection.as_ref()?.code()));
     // Any finding may hold the reason why the baseline does not run.
@@ -97,7 +96,17 @@ fn cautions(report: &Report) -> Vec<String> {
         |found: &&Finding| has_failed || WARNINGS.into_iter().chain(objection).any(|code| code == found.code);
     let warnings = summary.findings.iter().filter(is_warning).map(finding);
     let sizes = image_sizes::line(report).map(|line| printable(&line));
-    other_recipe.into_iter().chain(sizes).chain(verified).chain(warnings).collect()
+    let is_unjudged = other_recipe.is_some() || summary.best_by_image_size.len() > 1;
+    let quality = match quality::text(report, Some(out)) {
+        Some(text) => Some(headline_in(text.tone, &text.headline)),
+        None => (is_unjudged && report.record.plan.workload.is_script()).then(|| {
+            format!(
+                "Another recipe may change what the model learns. To find out: autotune verify {} --quality",
+                shell_path(out)
+            )
+        }),
+    };
+    other_recipe.into_iter().chain(sizes).chain(quality).chain(verified).chain(warnings).collect()
 }
 
 /// The blocks that `diagnose` prints.
@@ -122,8 +131,12 @@ fn diagnosis(report: &Report, explanation: &Explanation) -> Vec<Vec<String>> {
 }
 
 fn headline(answer: &Answer) -> String {
-    let headline = style(printable(&answer.headline)).bold();
-    match answer.tone {
+    headline_in(answer.tone, &answer.headline)
+}
+
+fn headline_in(tone: Tone, text: &str) -> String {
+    let headline = style(printable(text)).bold();
+    match tone {
         Tone::Good => headline.green(),
         Tone::Plain => headline,
         Tone::Unsure => headline.yellow(),
@@ -156,4 +169,21 @@ pub fn verification(report: &Report, out: &Path) -> String {
         lines.push(format!("See {shown}{}.", shell_path(&out.join(REPORT))));
     }
     lines.join("\n") + "\n"
+}
+
+/// What `verify --quality` prints.
+pub fn quality(report: &Report, out: &Path) -> String {
+    let Some(text) = quality::text(report, Some(out)) else { return String::new() };
+    let [chart, page] =
+        [out.join(folder::CHARTS).join("quality.png"), out.join(REPORT)].map(|it| shell_path(&it));
+    let blocks = [
+        vec![headline_in(text.tone, &text.headline), format!("  {}", text.baseline)],
+        table(text.rows.into_iter().map(Vec::from), 4),
+        text.remarks
+            .iter()
+            .map(|remark| printable(remark))
+            .chain([format!("See {chart} and {page}.")])
+            .collect(),
+    ];
+    blocks.join(&String::new()).join("\n") + "\n"
 }

@@ -241,6 +241,11 @@ impl Burst<'_> {
                 self.seen.side = Some(side);
                 return Ok(Some(TrialAttempt::default()));
             }
+            Event::Learning(progress) => {
+                let is_over =
+                    self.seen.curve.get_or_insert_default().take(progress, &watchdog.request.run_limits);
+                return Ok(is_over.then(TrialAttempt::default));
+            }
             Event::Finding(finding) => self.seen.findings.push(finding),
             Event::Inspection(found) => self.seen.inspection = Some(found),
             Event::Failed { kind, message } => return Ok(Some(TrialAttempt::failed(kind.into(), message))),

@@ -40,6 +40,7 @@ use crate::protocol::patch::Patch;
 use crate::protocol::trial::{Device, Finding, Probe, ScriptOptions, Start};
 use crate::space::Config;
 use crate::trial::Outcome;
+use crate::trial::curve::RunLimits;
 use crate::trial::meter::{Effort, Rival};
 use crate::trial::periodic::PeriodicWork;
 use crate::workload::Workload;
@@ -78,6 +79,8 @@ pub struct Request {
     pub reserve: Duration,
     /// Train for this long and keep a timeline, whatever `effort` says.
     pub sustain: Option<Duration>,
+    /// When to end a run of `verify --quality`.
+    pub run_limits: RunLimits,
     /// Run the trial as a cold start, and not as a block.
     pub cold: bool,
     /// Wait for a script that has reached its end to exit, and time that. A large process takes a second or more.

@@ -42,6 +42,11 @@ pub const BATCH_SIZE: &str = "batch_size";
 pub const GRAD_ACCUMULATION: &str = "grad_accumulation";
 pub const IMAGE_SIZE: &str = "image_size";
 
+/// These two have no row, since they are not searched. `verify --quality` adds them to a configuration with another batch
+/// size, and the harness sets and writes them as it does a knob.
+pub const LEARNING_RATE_FACTOR: &str = "learning_rate_factor";
+pub const SCHEDULE_FACTOR: &str = "schedule_factor";
+
 /// The value of `cache` that turns it on.
 pub const IN_MEMORY: &str = "memory";
 

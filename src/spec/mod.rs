@@ -12,7 +12,7 @@ use std::path::PathBuf;
 pub use file::read;
 
 use crate::device::DeviceId;
-use crate::journal::{Limits, RunLength, Search};
+use crate::journal::{Limits, Plan, RunLength, Search};
 use crate::search::StrategyName;
 use crate::secrets::Secrets;
 use crate::slots::slurm;
@@ -56,6 +56,11 @@ impl Spec {
             job: None,
             default_out: PathBuf::from("results").join(name),
         }
+    }
+
+    /// Runs more trials of a finished sweep, in this process unless flags say otherwise.
+    pub fn of_finished(plan: &Plan) -> Self {
+        Self { device: plan.device.clone(), ..Self::new(plan.workload.clone(), "") }
     }
 
     /// The image sizes that are listed for a script whose command has no placeholder for them.

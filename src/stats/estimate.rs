@@ -91,6 +91,16 @@ pub fn standard_deviation(values: &[f64]) -> Option<f64> {
     (values.len() > 1).then(|| (squares / (values.len() - 1) as f64).sqrt())
 }
 
+/// The value at `x` on the straight lines through `points`, whose `x` ascend. Beyond them it is the nearest one's, and
+/// with none it is NaN.
+pub fn interpolate(points: &[(f64, f64)], x: f64) -> f64 {
+    let (before, after) = points.split_at(points.partition_point(|point| point.0 <= x));
+    match (before.last(), after.first()) {
+        (Some(&(x0, y0)), Some(&(x1, y1))) => y0 + (y1 - y0) * (x - x0) / (x1 - x0),
+        (nearest, other) => nearest.or(other).map_or(f64::NAN, |point| point.1),
+    }
+}
+
 /// Half the width of Student's interval for the mean, at the two-sided error rate `alpha`.
 pub fn half_width(values: &[f64], alpha: f64) -> Option<f64> {
     let deviation = standard_deviation(values)?;

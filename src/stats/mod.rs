@@ -3,4 +3,4 @@
 mod estimate;
 pub mod paired;
 
-pub use estimate::{Rate, half_width, joint_margin, mean, median, standard_deviation, student};
+pub use estimate::{Rate, half_width, interpolate, joint_margin, mean, median, standard_deviation, student};

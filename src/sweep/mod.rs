@@ -10,6 +10,7 @@ mod next_trial;
 mod plan;
 mod preview;
 mod proof;
+mod quality;
 mod resume;
 mod session;
 mod setup;
@@ -20,6 +21,8 @@ use anyhow::Result;
 use next_trial::explore::Explorer;
 use next_trial::{Decision, confirm, listed, simplify};
 pub use preview::{Preview, preview};
+pub use quality::Finished;
+pub use resume::check_device;
 use session::Session;
 pub use session::{Progress, log_path};
 pub use setup::{Executor, plain_request};
@@ -138,7 +141,8 @@ fn run_trials(session: &mut Session, mut choose: impl FnMut(&Session) -> Decisio
             Some(Decision::Trial(trial)) => {
                 trial.outlook.into_iter().for_each(|outlook| session.show(outlook));
                 let left_s = session.budget().left_beyond(trial.reserve_s);
-                session.launch(trial.purpose, session.space.config(&trial.point), left_s, trial.spare)?;
+                let config = session.space.config(&trial.point).into_iter().chain(trial.factors).collect();
+                session.launch(trial.purpose, config, left_s, trial.spare)?;
             }
             Some(Decision::FindPeriod) => diagnose::find_period(session)?,
             Some(Decision::Stop(ending)) if session.running.is_empty() => return Ok(ending),

@@ -8,6 +8,7 @@ use super::setup::Setup;
 use crate::analysis::setup;
 use crate::error::bad_input;
 use crate::journal::{Doubt, Environment, Event, Journal, Plan, Record, staleness};
+use crate::protocol::trial::Device;
 use crate::space::{Config, describe};
 use crate::spec::Spec;
 use crate::stats::Rate;
@@ -144,4 +145,21 @@ fn check(record: &Record, environment: &Environment, plan: &Plan) -> Result<()> 
         &describe(&shared(&record.plan, plan)),
         &describe(&shared(plan, &record.plan)),
     )
+}
+
+/// For what measures a finished sweep's winner again.
+pub fn check_device(before: &Device, now: &Device) -> Result<()> {
+    let name = |device: &Device| match &device.name {
+        Some(name) => format!("{} ({name})", device.id),
+        None => device.id.to_string(),
+    };
+    if name(before) == name(now) {
+        return Ok(());
+    }
+    let why = now.cpu_reason.as_ref().map(|why| format!(", because {why}")).unwrap_or_default();
+    Err(bad_input!(
+        "the sweep ran on {} and this would run on {}{why}. Run it where the sweep ran, or repeat the sweep here",
+        name(before),
+        name(now)
+    ))
 }

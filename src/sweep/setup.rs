@@ -19,6 +19,7 @@ use crate::slots::{LocalPool, News, Pool, RemotePool, SimulatedPool};
 use crate::space::{Config, Space, Value};
 use crate::spec::Spec;
 use crate::trial::Outcome;
+use crate::trial::curve::RunLimits;
 use crate::trial::meter::Effort;
 use crate::workload::Workload;
 
@@ -56,6 +57,7 @@ pub fn plain_request(config: Config, seed: u64, timeouts: Timeouts, log: PathBuf
         deadline: None,
         reserve: Duration::ZERO,
         sustain: None,
+        run_limits: RunLimits::default(),
         cold: false,
         times_exit: false,
         patched: None,

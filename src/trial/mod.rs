@@ -7,6 +7,7 @@
 //! - A *one-off* step does something that a long run does only once, such as compiling.
 //! - *Periodic work* is what the loop does every N steps, such as logging. Validation is not part of it.
 
+pub mod curve;
 pub mod meter;
 mod outcome;
 mod packed;

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 
+use super::curve::Curve;
 use super::periodic::PeriodicWork;
 use super::timeline::Timeline;
 use super::typical;
@@ -156,6 +157,9 @@ pub struct Outcome {
     /// The report of a side of the proof, which has no rate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub side: Option<Box<Side>>,
+    /// What a run of `verify --quality` has reported. It has no rate either.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub curve: Option<Box<Curve>>,
     #[serde(with = "super::packed")]
     pub steps: Vec<Step>,
     /// The course of a trial that ran for a set time. Only its first steps are in `steps`.

@@ -33,7 +33,7 @@ SHORTCUTS = ["cut-validation", "short-epochs", "skip-model"]
 SCRIPT_OPTIONS = {"check_data": False, "cache": None, "batch_size": None, "shortcuts": SHORTCUTS}
 SCRIPT_OPTIONS |= {"loader_key": None, "extent": "script", "schedule_is_known": False}
 SCRIPT_OPTIONS |= {"cache_hits": None, "proof": None, "check_rounding": {}, "float32_layers": []}
-SCRIPT_OPTIONS |= {"image_sizes": [], "own_image_size": None}
+SCRIPT_OPTIONS |= {"image_sizes": [], "own_image_size": None, "quality": None}
 SPAN = {"warm_up": 4, "lap": 2, "laps": 2, "batches": 12}
 PROOF = {"training": SPAN, "others": SPAN, "timed_steps": 0, "short_epoch": 2, "whole_steps": 0}
 PROOF |= {"uncut_steps": 0}
@@ -94,6 +94,7 @@ class Trial:
     losses: list = field(default_factory=list)
     findings: list = field(default_factory=list)
     phases: list = field(default_factory=list)
+    learning: list = field(default_factory=list)
     failed: dict = None
     inspection: dict = None
     gpu_memory: dict = None
@@ -314,6 +315,7 @@ class Process:
             trial.losses += event.get("values", [])
             trial.findings += [event["code"]] if event["type"] == "finding" else []
             trial.phases += [event] if event["type"] == "phases" else []
+            trial.learning += [event] if event["type"] == "learning" else []
             if event["type"] == "loop_found" or (in_block and event["type"] in ENDS_OF_A_BLOCK):
                 break
             if steps is not None and len(trial.steps) >= steps:

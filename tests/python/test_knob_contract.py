@@ -68,7 +68,13 @@ def test_each_knob_has_values_here_and_a_folder_and_a_row_of_its_name():
     table = (HARNESS.parent / "space" / "knob.rs").read_text()
     # These need torchvision's transforms, and `test_image_knobs.py` applies and undoes them.
     of_transforms = {"image_size", "resize_first"}
-    assert VALUES.keys() | of_transforms == KINDS.keys() <= set(re.findall(r'"(\w+)"', table))
+    # These are read back only while they are set, and `test_quality.py` applies them.
+    factors = {"learning_rate_factor", "schedule_factor"}
+    assert (
+        VALUES.keys() | of_transforms | factors
+        == KINDS.keys()
+        <= set(re.findall(r'"(\w+)"', table))
+    )
     assert all(kind.__module__.endswith(f".{name}.runtime") for name, kind in KINDS.items())
 
 

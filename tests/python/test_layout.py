@@ -35,6 +35,7 @@ PACKAGES += [
     "hurry",
     "probes",
     "proof",
+    "quality",
     "blocks",
     "rounding",
     "modes",

@@ -14,6 +14,7 @@ from autotune_harness.protocol import (
     inspection,
     profile,
     proof,
+    quality,
     ranks,
     real_run,
     trial,
@@ -23,7 +24,7 @@ from driver import HARNESS, assert_alike, examples
 
 FILES = {
     "trial-commands": [trial],
-    "trial-events": [trial, inspection, data_check, profile, proof],
+    "trial-events": [trial, inspection, data_check, profile, proof, quality],
     "control-orders": [control],
     "control-reports": [control],
     "file-notes": [file_notes],

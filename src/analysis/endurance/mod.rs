@@ -95,9 +95,9 @@ pub struct Verification {
 
 impl Verification {
     /// The latest run of a configuration that is still one of `winners`.
-    pub fn latest(record: &Record, standings: &Standings, winners: [&Winner; 2]) -> Option<Self> {
+    pub fn latest(record: &Record, standings: &Standings, winners: &[&Winner]) -> Option<Self> {
         record.trials.iter().rev().filter(|trial| trial.purpose == Purpose::Verify).find_map(|trial| {
-            let winner = winners.into_iter().find(|winner| winner.setting.config == trial.config)?;
+            let winner = winners.iter().find(|winner| winner.setting.config == trial.config)?;
             let burst = standings.of_config(&trial.config)?.outcome();
             let job_s = winner.job.filter(|_| record.plan.job.is_some()).map(|job| job.tuned_s);
             let judged =

@@ -110,6 +110,7 @@ impl<'a> Comparison<'a> {
     fn judge(&self) -> Result<ProvenGain, Fault> {
         recipe::fixes_stayed_on(self)?;
         recipe::settings_took_effect(self)?;
+        recipe::has_judged_learning_rate(self)?;
         // The script may derive more of its recipe from another batch or image size.
         if self.strongest_effect() < Effect::Batch {
             recipe::is_the_same(self)?;

@@ -5,6 +5,10 @@ use crate::analysis::rounding;
 use crate::policy::proof::SAME_LEARNING_RATE;
 use crate::runner::readback;
 use crate::space::{Config, Effect, Value, knob};
+use crate::trial::Outcome;
+
+/// A scaled learning rate is written with six digits.
+const WRITTEN_DIGITS: f64 = 1e-5;
 
 pub(super) fn fixes_stayed_on(comparison: &Comparison) -> Result<(), Fault> {
     match comparison.tuned.side.ended_fixes.iter().find(|(name, _)| comparison.changes.contains_key(*name)) {
@@ -16,7 +20,8 @@ pub(super) fn fixes_stayed_on(comparison: &Comparison) -> Result<(), Fault> {
 pub(super) fn settings_took_effect(comparison: &Comparison) -> Result<(), Fault> {
     let Some(ready) = &comparison.tuned.outcome.ready else { return Ok(()) };
     let written = comparison.record.plan.to_set(&comparison.patched.config);
-    for (name, value) in written {
+    // That factor may be written as another learning rate, which is checked below.
+    for (name, value) in written.into_iter().filter(|(name, _)| name != knob::LEARNING_RATE_FACTOR) {
         if let Some(why) = readback::mismatch(&Config::from([(name.clone(), value)]), ready) {
             return Err(FaultKind::Setting(name).because(why));
         }
@@ -26,6 +31,28 @@ pub(super) fn settings_took_effect(comparison: &Comparison) -> Result<(), Fault>
         Some(layer) => Err(FaultKind::Setting(knob::PRECISION.to_owned())
             .because(format!("the layer `{layer}` did not stay in float32"))),
         None => Ok(()),
+    }
+}
+
+/// The patch must train as the run that `verify --quality` has judged, although the script may derive its learning rate
+/// from the batch size that the patch gives it.
+pub(super) fn has_judged_learning_rate(comparison: &Comparison) -> Result<(), Fault> {
+    let without_schedule = |config: &Config| {
+        config
+            .iter()
+            .filter(|(name, _)| *name != knob::SCHEDULE_FACTOR)
+            .map(|(n, v)| (n.clone(), v.clone()))
+            .collect::<Config>()
+    };
+    let (finalist, runs) =
+        (without_schedule(&comparison.attempt.finalist), comparison.record.quality_trials());
+    let mut judged = runs.into_iter().filter(|trial| without_schedule(&trial.config) == finalist);
+    let rate = |outcome: &Outcome| outcome.ready.as_ref()?.learning_rate;
+    match judged.find_map(|trial| rate(&trial.outcome)).zip(rate(comparison.tuned.outcome)) {
+        Some((wanted, own)) if (own - wanted).abs() > WRITTEN_DIGITS * wanted => {
+            Err(FaultKind::Recipe.because(format!("its learning rate is {own}, and {wanted} was verified")))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -9,6 +9,7 @@ mod marks;
 mod panels;
 mod path;
 mod plot;
+mod quality;
 pub mod render;
 mod rows;
 mod scale;
@@ -43,6 +44,7 @@ pub fn all(report: &Report, choice: &Choice) -> Result<Vec<Chart>> {
     let mut add = |name: &str, figure: Option<Figure>, csv: Option<Vec<u8>>| {
         charts.extend(figure.map(|figure| Chart { name: name.to_owned(), figure, csv }));
     };
+    add("quality", series::quality::of(report).map(|curves| quality::draw(&curves)), None);
     for source in endurance::sources(report) {
         let verify = summary.verify.as_ref().filter(|_| source.name == "verify");
         let curves = series::timeline::of(source.timeline);

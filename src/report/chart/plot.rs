@@ -53,3 +53,13 @@ impl Plot {
         figure.height += 37.0;
     }
 }
+
+/// The ticks of a time axis from 0, with their unit.
+pub fn time_ticks(length_s: f64) -> (Vec<(f64, String)>, &'static str) {
+    let (unit_s, unit) = match length_s {
+        ..600.0 => (1.0, "s"),
+        ..18_000.0 => (60.0, "min"),
+        _ => (3600.0, "h"),
+    };
+    (Scale { low: 0.0, high: length_s / unit_s }.ticks(10), unit)
+}

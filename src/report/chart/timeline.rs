@@ -4,7 +4,7 @@ use plotters::style::RGBColor;
 
 use super::figure::{Area, Figure};
 use super::marks::Mark;
-use super::plot::Plot;
+use super::plot::{Plot, time_ticks};
 use super::scale::Scale;
 use super::style::{BLUE, CATEGORIES, INK, MUTED, VERMILION, WIDTH, pale};
 use crate::analysis::endurance::Verification;
@@ -29,13 +29,8 @@ pub fn draw(curves: &Curves, rate_unit: &str, verify: Option<&Verification>) -> 
     let note =
         "The rate includes each epoch's restart of the loader, and leaves out validation and compiling.";
     let mut figure = Figure::new(WIDTH, title, &[note.to_owned()]);
-    let (unit_s, unit) = match curves.length_s {
-        ..600.0 => (1.0, "s"),
-        ..18_000.0 => (60.0, "min"),
-        _ => (3600.0, "h"),
-    };
     let across = Scale { low: 0.0, high: curves.length_s };
-    let ticks = Scale { low: 0.0, high: curves.length_s / unit_s }.ticks(10);
+    let (ticks, unit) = time_ticks(curves.length_s);
     let mut keys = Vec::new();
 
     let rates =

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::chart::{Chart, render};
 use super::wording::{self, Answer};
-use super::{Report, coverage, endurance, explanation, obstacle, trials};
+use super::{Report, coverage, endurance, explanation, obstacle, quality, trials};
 use crate::analysis::setup;
 use crate::figures;
 use crate::journal::{Trial, columns};
@@ -51,6 +51,7 @@ pub fn page(report: &Report, charts: &[Chart]) -> Result<String> {
     let page = json!({
         "subject": setup::subject(&plan.workload),
         "answers": answers,
+        "quality": quality::text(report, None),
         "explanation": explanation::of(report),
         "coverage": coverage::lines(report),
         "cause": obstacle::of(report),

@@ -3,6 +3,7 @@
 pub mod effects;
 mod landscape;
 pub mod path;
+pub mod quality;
 pub mod scatter;
 mod slice;
 pub mod step_time;

@@ -101,8 +101,9 @@ impl Runner for ScriptRunner {
     }
 
     fn run(&mut self, request: &Request) -> Result<Outcome> {
-        if request.probe == Some(Probe::Validation) && self.launches.workspace.protection.is_partial() {
-            let why = "it would hurry the script to its saving, which `redirect` covers only in part";
+        let reaches_saving = request.probe == Some(Probe::Validation) || request.script.quality.is_some();
+        if reaches_saving && self.launches.workspace.protection.is_partial() {
+            let why = "it would take the script to its saving, which `redirect` covers only in part";
             return Ok(Outcome::failed(Status::Unsupported, why));
         }
         Ok(self.measure(request)?.outcome)

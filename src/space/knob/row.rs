@@ -59,6 +59,12 @@ pub enum Effect {
     Work,
 }
 
+impl Effect {
+    pub fn changes_results(self) -> bool {
+        self >= Self::Rounding
+    }
+}
+
 /// A half of the training pipeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -37,6 +37,12 @@ pub fn long_run_timeouts(limit_s: Option<f64>) -> Timeouts {
 
 impl Budget<'_> {
     pub fn timeouts(&self, purpose: Purpose, config: &Config) -> Timeouts {
+        if purpose.is_long() {
+            return Timeouts {
+                total: Duration::MAX,
+                ..long_run_timeouts(self.record.plan.limits.trial_timeout_s)
+            };
+        }
         let Timeouts { total, silence, .. } = self.burst_timeouts(config);
         let more_s = if purpose == Purpose::Probe(Probe::Validation) { VALIDATION_S } else { 0.0 };
         timeouts(total.as_secs_f64() + more_s, silence.as_secs_f64() + more_s)

@@ -101,7 +101,7 @@ impl<'a> Explorer<'a> {
             (Purpose::Search, baseline_at_same_work(session, &point).unwrap_or(point))
         };
         let (reserve_s, outlook) = (budget.search_reserve_s(), Some(outlook(session)));
-        Ok(NextTrial { purpose, point, reserve_s, spare: history.spare, outlook })
+        Ok(NextTrial { spare: history.spare, outlook, ..NextTrial::new(purpose, point, reserve_s) })
     }
 }
 

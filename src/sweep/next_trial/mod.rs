@@ -9,7 +9,7 @@ pub mod simplify;
 
 use super::session::Progress;
 use crate::journal::{Ending, Purpose};
-use crate::space::Point;
+use crate::space::{Config, Point};
 
 pub enum Decision {
     Trial(NextTrial),
@@ -22,6 +22,8 @@ pub enum Decision {
 pub struct NextTrial {
     pub purpose: Purpose,
     pub point: Point,
+    /// The factors on the learning rate and its schedule, which are no axes of the space.
+    pub factors: Config,
     /// The trial is dropped rather than use this last part of the budget.
     pub reserve_s: f64,
     /// The trial runs only because a slot would otherwise idle.
@@ -31,8 +33,8 @@ pub struct NextTrial {
 }
 
 impl NextTrial {
-    fn new(purpose: Purpose, point: Point, reserve_s: f64) -> Self {
-        Self { purpose, point, reserve_s, spare: false, outlook: None }
+    pub(super) fn new(purpose: Purpose, point: Point, reserve_s: f64) -> Self {
+        Self { purpose, point, factors: Config::new(), reserve_s, spare: false, outlook: None }
     }
 }
 

@@ -45,6 +45,12 @@ pub fn prove(session: &mut Session) -> Result<()> {
     prove_finalist(session, Candidate::new(other.clone(), validation), may_launch).map(drop)
 }
 
+/// Proves a candidate that `verify --quality` has judged.
+pub fn prove_other_recipe(session: &mut Session, config: Config) -> Result<()> {
+    let validation = Validation::new(&session.record).settings();
+    prove_finalist(session, Candidate::new(config, validation), true).map(drop)
+}
+
 /// Says whether something has passed the proof.
 fn prove_finalist(session: &mut Session, mut candidate: Candidate, may_launch: bool) -> Result<bool> {
     let finalist = candidate.attempt.finalist.clone();

@@ -69,7 +69,7 @@ impl Candidate {
         if name.starts_with(VALIDATION_PREFIX) {
             self.attempt.validation.clear();
         } else if let Some((point, axis)) = space.point(&self.config).zip(space.axis_index(name)) {
-            self.config = space.config(&winners::without(space, &point, axis));
+            self.config.extend(space.config(&winners::without(space, &point, axis)));
         }
         self.attempt.left_out.insert(name.to_owned(), why.to_owned());
     }
@@ -133,6 +133,6 @@ impl Candidate {
                 (0..counts.len()).filter(|&it| fewer.contains(&counts[it])).max_by_key(|&it| counts[it])?;
             Some(space.canonical(point))
         };
-        halved().map(|point| self.config = space.config(&point)).is_some()
+        halved().map(|point| self.config.extend(space.config(&point))).is_some()
     }
 }

@@ -4,11 +4,12 @@
 use std::collections::BTreeMap;
 
 use super::narrowing::{Candidate, VALIDATION};
-use crate::analysis::{Workers, rounding, winners};
+use crate::analysis::{Workers, quality, rounding, winners};
 use crate::journal::Record;
 use crate::policy::proof::WORTH_A_WRAPPER;
 use crate::protocol::patch::{Patch, PatchRequest};
 use crate::runner::script;
+use crate::space::{Value, knob};
 use crate::sweep::session::Session;
 use crate::trial::Outcome;
 
@@ -62,6 +63,9 @@ fn request(record: &Record, candidate: &Candidate) -> Option<PatchRequest> {
     let inspected = record.trials.iter().find(|trial| trial.outcome.inspection.is_some())?;
     let mut own = inspected.outcome.ready.as_ref()?.effective.clone();
     own.retain(|name, _| !script.filled(&record.plan.to_apply(&inspected.config)).1.contains_key(name));
+    own.extend(
+        proportional_rate(record).map(|rate| (knob::LEARNING_RATE_FACTOR.to_owned(), Value::Float(rate))),
+    );
     let validation = record.validation.first();
     let may_change = |outcome: &Outcome| {
         outcome.loader().is_some_and(|loader| loader.streams)
@@ -83,4 +87,14 @@ fn request(record: &Record, candidate: &Candidate) -> Option<PatchRequest> {
         validation_must_stay: validation.is_some_and(may_change),
         layout: inspected.outcome.inspection.as_ref()?.layout.clone()?,
     })
+}
+
+/// The script's own learning rate, if a patch can scale all its rates by writing another in its place.
+fn proportional_rate(record: &Record) -> Option<f64> {
+    let outcome = &quality::trials(record, &record.plan.baseline).first()?.outcome;
+    outcome
+        .ready
+        .as_ref()?
+        .learning_rate
+        .filter(|_| outcome.curve.as_ref().is_some_and(|it| it.traits.has_proportional_rates))
 }

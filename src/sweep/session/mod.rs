@@ -10,15 +10,17 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use self::running::RunningTrial;
-use super::budget::{Budget, TimeLeft};
+use super::budget::{Budget, TimeLeft, default_timeouts};
 use super::plan::given_baseline;
-use super::{Executor, resume};
+use super::{Executor, plain_request, resume};
 use crate::analysis::{Standings, image_size};
-use crate::journal::{Event, Journal, Purpose, Record, Trial, folder, resolved};
+use crate::journal::{Event, Journal, Purpose, Record, Trial, folder, resolved, staleness};
+use crate::runner::Request;
 use crate::search::StrategyName;
 use crate::space::{Config, Space, knob};
 use crate::spec::Spec;
 use crate::trial::Outcome;
+use crate::trial::meter::Effort;
 
 /// Less time than this after the latest event is not worth an event.
 const UNRECORDED_S: f64 = 0.5;
@@ -75,6 +77,8 @@ pub struct Session<'a> {
     journal: &'a mut Journal,
     /// The running time of earlier runs of the command.
     spent_s: f64,
+    /// The sweep had finished, so the time of these trials is no part of its own.
+    is_reopened: bool,
     pub observer: &'a mut dyn FnMut(Progress),
 }
 
@@ -130,6 +134,7 @@ impl<'a> Session<'a> {
             space: setup.space,
             standings: Standings::new(&record),
             spent_s: record.elapsed_s,
+            is_reopened: false,
             record,
             running: Vec::new(),
             listed_knobs: spec.knobs.iter().filter(|knob| knob.named).map(|knob| knob.name.clone()).collect(),
@@ -141,6 +146,46 @@ impl<'a> Session<'a> {
             observer,
         };
         Ok((session, survey.baseline.filter(|_| ran_baseline)))
+    }
+
+    /// Gets a finished sweep ready for more trials, which its budget does not limit.
+    pub fn reopen(
+        mut record: Record,
+        mut executor: Executor,
+        (out, journal): (&'a Path, &'a mut Journal),
+        observer: &'a mut dyn FnMut(Progress),
+        needs_same_device: bool,
+    ) -> Result<Self> {
+        staleness::require_unchanged(&record)?;
+        let (plan, log) = (&record.plan, log_path(out, record.trials.len())?.with_file_name("start.log"));
+        let timeouts = default_timeouts(plan.limits.trial_timeout_s);
+        let plain = plain_request(plan.to_apply(&plan.baseline), plan.search.seed, timeouts, log);
+        let request = Request { effort: Effort::PROBE, cold: true, ..plain };
+        let survey = executor.pool.survey(&request, &mut |news| observer(Progress::News(news)))?;
+        if needs_same_device {
+            resume::check_device(&record.environment.device, &survey.device)?;
+        }
+        (record.plan.search.budget_s, record.diagnosis_s) = (None, 0.0);
+        Ok(Self {
+            space: record.plan.space(),
+            standings: Standings::new(&record),
+            spent_s: 0.0,
+            is_reopened: true,
+            record,
+            running: Vec::new(),
+            listed_knobs: Vec::new(),
+            uncounted_launches: 0,
+            has_run_trials: false,
+            executor,
+            out,
+            journal,
+            observer,
+        })
+    }
+
+    /// Gives a reopened sweep `all_s`, of which earlier commands have taken `spent_s`.
+    pub fn limit_time(&mut self, spent_s: f64, all_s: Option<f64>) {
+        (self.spent_s, self.record.plan.search.budget_s) = (spent_s, all_s);
     }
 
     /// Sets aside a diagnosis of another job, which the sweep cannot take up.
@@ -207,6 +252,9 @@ impl<'a> Session<'a> {
         self.record.drop_known_sources(&mut event);
         if let Some(outcome) = event.outcome_mut() {
             outcome.launches += std::mem::take(&mut self.uncounted_launches);
+        }
+        if let Some(elapsed_s) = event.elapsed_s_mut().filter(|_| self.is_reopened) {
+            *elapsed_s = self.record.elapsed_s;
         }
         self.journal.append(&event)?;
         self.record.apply(event);

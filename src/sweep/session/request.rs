@@ -6,9 +6,11 @@ use anyhow::Result;
 
 use super::{Session, log_path};
 use crate::analysis::image_size::Resizing;
+use crate::analysis::quality::Quality;
 use crate::analysis::rounding;
 use crate::error::OutOfTime;
 use crate::journal::Purpose;
+use crate::protocol::quality::RunPlan;
 use crate::protocol::trial::{Probe, ScriptOptions};
 use crate::runner::{Request, Timeouts};
 use crate::space::{Config, knob};
@@ -28,13 +30,16 @@ impl Session<'_> {
         let first = purpose == Purpose::Baseline
             && self.standings.baseline().is_none()
             && self.standings.cache().is_none();
-        let checks_rounding = !matches!(purpose, Purpose::Probe(_) | Purpose::Proof);
+        let checks_rounding = !matches!(purpose, Purpose::Probe(_) | Purpose::Proof) && !purpose.is_long();
         let may_give_up = purpose == Purpose::Search
             && self.races()
             && !self.listed_knobs.iter().any(|it| it == knob::COMPILE);
         let compiling = budget.compile_limit_s(config).filter(|_| may_give_up).map(Duration::from_secs_f64);
         let timeouts = Timeouts { compiling, ..budget.timeouts(purpose, config) };
         let Resizing { own_size, arguments } = Resizing::of(&self.record, config);
+        let held_out = self.record.quality.as_ref().and_then(|plan| plan.held_out);
+        let run_limits =
+            purpose.seed().map(|seed| Quality::limits(&self.record, &self.standings, config, seed));
         Ok(Request {
             arguments,
             probe: purpose.probe(),
@@ -49,8 +54,11 @@ impl Session<'_> {
                     Config::new()
                 },
                 float32_layers: rounding::float32_layers(&self.record, config),
+                quality: purpose.seed().map(|seed| RunPlan { seed, held_out }),
                 ..self.standings.with_cache_filled()
             },
+            cold: purpose.is_long(),
+            run_limits: run_limits.unwrap_or_default(),
             effort: self.effort(purpose),
             rival: (purpose == Purpose::Search && !plan.is_replay()).then(|| self.rival(config)).flatten(),
             periodic: self.standings.periodic.clone(),
@@ -71,7 +79,9 @@ impl Session<'_> {
             Purpose::Search | Purpose::Repeat if in_blocks && self.races() => Effort::SEARCH.for_block(),
             Purpose::Baseline | Purpose::Search | Purpose::Repeat | Purpose::Probe(_) => Effort::SEARCH,
             Purpose::Confirm { .. } if in_blocks => Effort::CONFIRM.for_block(),
-            Purpose::Confirm { .. } | Purpose::Proof | Purpose::Verify => Effort::CONFIRM,
+            Purpose::Confirm { .. } | Purpose::Proof | Purpose::Verify | Purpose::Quality { .. } => {
+                Effort::CONFIRM
+            }
         }
     }
 

@@ -103,11 +103,15 @@ class Models:
                 watch.lift()
                 try:
                     guard.run(self._consider, module, (args, kwargs))
-                    return plain_call(module, *args, **kwargs)
+                    return self.call_outermost(plain_call, module, args, kwargs)
                 finally:
                     watch.reinstall()
 
             self._watch = self._watching.set(nn.Module, "__call__", watched_call)
+
+    def call_outermost(self, call: Call, module: nn.Module, args: Any, kwargs: Any) -> Any:
+        """Makes each call that the watch sees. A trial may wrap this."""
+        return call(module, *args, **kwargs)
 
     def unwatched(self, call: Call, *args: Any) -> Any:
         """Loads with the search off: transforms are modules too, and each would be slowed."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ..base.monkey_patches import Call
 from ..frameworks import known
 from ..protocol.trial import LoaderShape
 from ..pytorch import ranks, tensors
@@ -146,6 +147,18 @@ class CountedLoader(TrackedLoader):
             streams=self.streams and known.owner_of(self.loader) is None,
             sample_size=self.sample_size,
         )
+
+
+class AnnouncingLoader(CountedLoader):
+    """Says when an epoch begins, at the moment at which its iterator is known but not started."""
+
+    def __init__(self, origin: Origin | None, told_size: int | None, on_epoch: Call) -> None:
+        super().__init__(origin, told_size)
+        self._on_epoch = on_epoch
+
+    def before_epoch(self, loader: Any, iterator: Any) -> None:
+        super().before_epoch(loader, iterator)
+        self._on_epoch(self, loader, iterator)
 
 
 def _rows(batch: Any) -> int | None:

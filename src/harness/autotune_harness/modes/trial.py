@@ -35,6 +35,7 @@ from ..proof.side import ProofSide
 from ..protocol.trial import FIRST_UPDATE, Collecting, Failed, Finding
 from ..pytorch import compiler, ranks
 from ..pytorch.timeline import host_seconds
+from ..quality.run import QualityRun
 from ..reporting.reporter import Reporter
 from ..rounding.check import RoundingCheck
 
@@ -59,6 +60,8 @@ def begin(
     knobs.apply(start.config)
     if start.proof is not None:
         return ProofSide(loop, reporter, knobs, on_start, patches).iterators
+    if start.quality is not None:
+        return QualityRun(loop, reporter, knobs, on_start, patches).iterators
     # cuDNN times its kernels once for each shape in a process, which a repeated batch would hide.
     times_kernels = reporter.in_block and loop.device.has_cudnn and torch.backends.cudnn.benchmark
     order = SampleOrder(

@@ -19,9 +19,8 @@ from ..loop.hooks import LoopHooks
 from ..loop.iterators import Iterators
 from ..loop.listener import Listener
 from ..loop.loader_options import samplers
-from ..loop.loaders import Origin
 from ..loop.route import Route
-from ..loop.tracked_loader import CountedLoader
+from ..loop.tracked_loader import AnnouncingLoader
 from ..loop.turns import UPDATES_WITHOUT_BATCH, Turns
 from ..protocol.proof import MemoryLevel, Plan, Side, SpanTimed
 from ..protocol.trial import COMPARED_STEPS, GpuMemory
@@ -35,18 +34,6 @@ from .timesheet import Timesheet
 from .training_record import TrainingRecord
 
 _MOST_MEMORY_LEVELS = 64
-
-
-class _Loader(CountedLoader):
-    """Says when an epoch begins, at the moment at which its iterator is known but not started."""
-
-    def __init__(self, origin: Origin | None, told_size: int | None, on_epoch: Call) -> None:
-        super().__init__(origin, told_size)
-        self._on_epoch = on_epoch
-
-    def before_epoch(self, loader: Any, iterator: Any) -> None:
-        super().before_epoch(loader, iterator)
-        self._on_epoch(self, loader, iterator)
 
 
 class ProofSide(Listener):
@@ -69,7 +56,7 @@ class ProofSide(Listener):
         self._loading = Loading(self._planner, self._time, patches)
         self._open: list[Pass] = []
         # The passes that gave a batch since the latest backward pass, and the latest to train.
-        self._fed: list[tuple[Pass, _Loader]] = []
+        self._fed: list[tuple[Pass, AnnouncingLoader]] = []
         self._training: Pass | None = None
         self._turns, self._updates_without_batch = Turns(), 0
         self._memory: list[MemoryLevel] = []
@@ -81,7 +68,10 @@ class ProofSide(Listener):
         self._hurried.begin(lambda: self._is_skipping)
         loop.models.for_each(self._note_model, patches)
         self.iterators = Iterators(
-            loop, self, lambda origin: _Loader(origin, start.batch_size, self._begin), patches
+            loop,
+            self,
+            lambda origin: AnnouncingLoader(origin, start.batch_size, self._begin),
+            patches,
         )
 
     def restart(self, tracked: Any, loader: Any, build: Call) -> None:
@@ -186,7 +176,7 @@ class ProofSide(Listener):
         )
         self._reporter.send(side)
 
-    def _begin(self, tracked: _Loader, loader: Any, iterator: Any) -> None:
+    def _begin(self, tracked: AnnouncingLoader, loader: Any, iterator: Any) -> None:
         with self._time.stopped():
             source, start = self._planner.source_of(loader), self._reporter.start
             alive = [each for other, each in self._loading.passes.items() if other is not iterator]
@@ -224,7 +214,7 @@ class ProofSide(Listener):
         if self._loop.backward_passes:
             self._train_on(next(each for each in self._open if each.source is source), None)
 
-    def _train_on(self, current: Pass, tracked: _Loader | None) -> None:
+    def _train_on(self, current: Pass, tracked: AnnouncingLoader | None) -> None:
         if current is self._training:
             return
         loop, earlier = self._loop, self._training

@@ -33,6 +33,7 @@ class Start(Message):
     extent: str
     schedule_is_known: bool
     proof: dict[str, Any] | None
+    quality: dict[str, Any] | None
     check_rounding: Config
     float32_layers: list[list[str]]
     image_sizes: list[int]
@@ -120,6 +121,7 @@ class Ready(Message):
     collecting: Collecting | None = None
     float32_layers: list[str] = field(default_factory=list)
     size_options: list[SizeOption] = field(default_factory=list)
+    learning_rate: float | None = None
 
 
 @dataclass
