@@ -171,6 +171,7 @@ fn trial_line(trial: &Trial, changes: &Config) -> String {
         (_, Some(RunEnd::ClearLoser)) => line + ": stopped, as it is too far behind",
         (_, Some(RunEnd::OtherSchedule)) => line + ": stopped, as its schedule differs in samples",
         (_, Some(RunEnd::NoLoss)) => line + ": stopped, as its validation computes no loss",
+        (_, Some(RunEnd::OwnLoss)) => line + ": stopped, as it needs no held-out samples",
         (Some(seed @ 1..), _) => format!("{line}, seed {seed}"),
         _ => line,
     }

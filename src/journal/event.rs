@@ -168,6 +168,8 @@ pub struct QualityPlan {
     /// The baseline trains for at most this long, and the others on as many samples.
     pub baseline_s: Option<f64>,
     pub held_out: Option<HeldOut>,
+    /// An earlier plan has shown whether the script has a validation loss.
+    pub has_switched: bool,
     /// The runs of this plan are the trials from this index on.
     pub first_trial: usize,
 }

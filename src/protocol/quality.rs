@@ -2,11 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The [`ValidationLoss::source`] of the held-out samples.
+pub const HELD_OUT_SOURCE: &str = "held out";
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunPlan {
     /// With 0 the script draws its own random numbers. Any other gives it others, from its first step on.
     pub seed: u64,
-    /// `None` if the script's own validation is watched.
+    /// The script's own validation is watched in any case.
     pub held_out: Option<HeldOut>,
 }
 

@@ -43,6 +43,7 @@ fn request(rival: Option<Rival>) -> Request {
         deadline: None,
         reserve: Duration::ZERO,
         sustain: None,
+        run_limits: Default::default(),
         cold: false,
         times_exit: false,
         patched: None,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::quality::{EARLIEST_DROP, RECENT_POINTS, SAME_RATE, SAME_SAMPLES};
-use crate::protocol::quality::{Learning, Traits, ValidationLoss};
+use crate::protocol::quality::{HELD_OUT_SOURCE, Learning, Traits, ValidationLoss};
 use crate::stats::{interpolate, mean, median};
 
 /// A learning rate is kept each time that the samples have grown by this factor.
@@ -37,6 +37,8 @@ pub enum RunEnd {
     OtherSchedule,
     /// The script validates, but computes no loss there.
     NoLoss,
+    /// Samples were held out, but the script has a validation loss of its own.
+    OwnLoss,
 }
 
 /// When to end a run before its script does.
@@ -44,7 +46,10 @@ pub enum RunEnd {
 pub struct RunLimits {
     pub seconds: Option<f64>,
     pub samples: Option<f64>,
-    pub needs_loss: bool,
+    /// The run has held-out samples, and only their loss counts.
+    pub holds_out: bool,
+    /// It may still turn out that the script has a validation loss, or that it has none.
+    pub may_switch: bool,
     pub leader: Option<Leader>,
     /// The learning rates to keep to, by samples.
     pub schedule: Option<Vec<(f64, f64)>>,
@@ -64,18 +69,25 @@ pub struct Leader {
 impl Curve {
     /// Says whether the run is over.
     pub fn take(&mut self, progress: Learning, limits: &RunLimits) -> bool {
-        let Learning { samples, seconds, learning_rate, losses, traits, has_ended } = progress;
+        let Learning { samples, seconds, learning_rate, mut losses, traits, has_ended } = progress;
         (self.samples, self.seconds, self.traits) = (samples, seconds, traits);
         let is_due = self.learning_rates.last().is_none_or(|last| samples as f64 >= RATE_SPACING * last.0);
         self.learning_rates.extend(learning_rate.filter(|_| is_due).map(|rate| (samples as f64, rate)));
+        let has_own_loss = losses.iter().any(|it| it.source != HELD_OUT_SOURCE);
+        losses.retain(|it| (it.source == HELD_OUT_SOURCE) == limits.holds_out);
         let has_validated = !losses.is_empty();
         self.losses.extend(losses);
         if self.losses.len() > MOST_LOSSES {
             self.thin();
         }
         self.end = match () {
+            () if limits.may_switch && limits.holds_out && has_own_loss => Some(RunEnd::OwnLoss),
             () if has_ended => Some(RunEnd::Script),
-            () if limits.needs_loss && traits.validates_without_loss && self.losses.is_empty() => {
+            () if limits.may_switch
+                && !limits.holds_out
+                && traits.validates_without_loss
+                && self.losses.is_empty() =>
+            {
                 Some(RunEnd::NoLoss)
             }
             () if limits.seconds.is_some_and(|most| seconds >= most) => Some(RunEnd::Limit),

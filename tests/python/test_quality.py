@@ -58,7 +58,9 @@ def run(server, source, seed=0, held_out=None, model=MODEL, **config):
     ],
 )
 def test_the_scripts_own_loss_is_found_and_weighted_by_samples(server, loss, validation):
-    trial, losses = run(server, "import copy, pickle" + JOB.format(loss=loss, validation=validation))
+    trial, losses = run(
+        server, "import copy, pickle" + JOB.format(loss=loss, validation=validation)
+    )
     assert [each["loss"] for each in losses] == pytest.approx(trial.said, rel=1e-5)
     assert [(each["trained_samples"], each["samples"]) for each in losses] == [
         (64 * epoch, 25) for epoch in (1, 2, 3)

@@ -19,6 +19,7 @@ mod moving;
 mod notebooks;
 mod project;
 mod publishing;
+mod quality;
 mod ranks;
 mod released;
 mod released_patch;

@@ -13,21 +13,16 @@ const LATER_SEEDS_TIME: f64 = 1.3;
 
 impl Quality<'_> {
     pub fn limits(record: &Record, standings: &Standings, config: &Config, seed: u64) -> RunLimits {
+        let Some(plan) = &record.quality else { return RunLimits::default() };
+        let none = RunLimits { holds_out: plan.held_out.is_some(), ..RunLimits::default() };
         let Some(quality) = Quality::of(record, standings) else {
-            let plan = record.quality.as_ref();
             let factor = if seed == 0 { 1.0 } else { LATER_SEEDS_TIME };
-            return RunLimits {
-                seconds: plan.and_then(|plan| plan.baseline_s).map(|seconds| factor * seconds),
-                needs_loss: true,
-                ..RunLimits::default()
-            };
+            let seconds = plan.baseline_s.map(|seconds| factor * seconds);
+            return RunLimits { seconds, may_switch: !plan.has_switched, ..none };
         };
         let samples = Some((1.0 + SAME_SAMPLES) * quality.reference.samples);
         if *config == record.plan.baseline {
-            return RunLimits {
-                samples: samples.filter(|_| !quality.reference.is_whole()),
-                ..RunLimits::default()
-            };
+            return RunLimits { samples: samples.filter(|_| !quality.reference.is_whole()), ..none };
         }
         let may_leave_schedule = quality.reference.curve.traits.schedules_each_update
             && batch_ratio(record, config) != 1.0
@@ -37,7 +32,7 @@ impl Quality<'_> {
             // A later seed is there to show the scatter, of which a bad run is a part.
             leader: quality.leader().filter(|_| seed == 0),
             schedule: may_leave_schedule.then(|| quality.learning_rates(config)),
-            ..RunLimits::default()
+            ..none
         }
     }
 

@@ -18,7 +18,11 @@ pub struct Reference<'a> {
 impl<'a> Reference<'a> {
     /// `None` unless the run has a validation loss.
     pub fn new(trial: &'a Trial) -> Option<Self> {
-        let curve = trial.outcome.curve.as_deref().filter(|curve| curve.end.is_some())?;
+        let curve = trial
+            .outcome
+            .curve
+            .as_deref()
+            .filter(|it| matches!(it.end, Some(RunEnd::Script | RunEnd::Limit)))?;
         let source = curve.main_source()?;
         let last = curve.of_source(source).last()?.trained_samples;
         let samples = if curve.end == Some(RunEnd::Script) { curve.samples } else { last };

@@ -14,6 +14,7 @@ use crate::error::bad_input;
 use crate::figures;
 use crate::journal::{Event, Journal, QualityPlan, Record, folder};
 use crate::space::Config;
+use crate::trial::curve::RunEnd;
 
 /// A run that every verdict needs may end this much later than the user's time allows.
 const OVERRUN: f64 = 1.2;
@@ -57,16 +58,20 @@ impl<'a> Finished<'a> {
                     trial.outcome.message.as_deref().unwrap_or_default(),
                     folder::trial_log(out, trial.id).display()
                 ),
-                (Some(_), Some(earlier)) if earlier.held_out.is_none() => {
-                    let held_out = Some(plan::held_out(&session, &earlier).ok_or_else(no_loss)?);
+                (Some(trial), Some(earlier)) if !earlier.has_switched => {
+                    let held_out = match trial.outcome.curve.as_ref().and_then(|curve| curve.end) {
+                        Some(RunEnd::OwnLoss) => None,
+                        Some(RunEnd::Limit) if earlier.held_out.is_some() => return Err(too_short()),
+                        Some(RunEnd::Limit) => {
+                            Some(plan::held_out(&session, &earlier).ok_or_else(too_short)?)
+                        }
+                        _ => Some(plan::held_out(&session, &earlier).ok_or_else(no_loss)?),
+                    };
                     let first_trial = record.trials.len();
-                    announce(&mut session, QualityPlan { held_out, first_trial, ..earlier })?;
+                    let plan = QualityPlan { held_out, has_switched: true, first_trial, ..earlier };
+                    session.append(Event::Quality(Box::new(plan)))?;
                 }
-                _ if time_s.is_some() => {
-                    return Err(bad_input!(
-                        "the time was up before the first validation; give a longer --for"
-                    ));
-                }
+                _ if time_s.is_some() => return Err(too_short()),
                 _ => return Err(no_loss()),
             }
         }
@@ -76,6 +81,10 @@ impl<'a> Finished<'a> {
     pub fn prove(self, config: Config) -> Result<()> {
         proof::prove_other_recipe(&mut self.reopen(true)?, config)
     }
+}
+
+fn too_short() -> anyhow::Error {
+    bad_input!("the time was up before the first validation; give a longer --for")
 }
 
 fn no_loss() -> anyhow::Error {
@@ -96,13 +105,8 @@ fn announce(session: &mut Session, plan: QualityPlan) -> Result<()> {
         }
     };
     let plural = if count == 1 { "" } else { "s" };
-    let mut news = format!("Training the baseline twice and {count} candidate{plural}, {extent}.");
-    if let Some(held_out) = plan.held_out {
-        news += &format!(
-            "\nThey are validated on {} samples that are held out of their training.",
-            held_out.samples
-        );
-    }
-    session.show(Progress::News(&news));
+    session.show(Progress::News(&format!(
+        "Training the baseline twice and {count} candidate{plural}, {extent}."
+    )));
     session.append(Event::Quality(Box::new(plan)))
 }

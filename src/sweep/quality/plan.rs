@@ -42,9 +42,11 @@ pub fn new(session: &Session, candidates: Vec<Config>, time_s: Option<f64>) -> R
     if let Some(earlier) = record.quality.as_ref().filter(|earlier| may_go_on(session, earlier, baseline_s)) {
         return Ok(QualityPlan { candidates, ..earlier.clone() });
     }
-    let plan = QualityPlan { candidates, baseline_s, held_out: None, first_trial: record.trials.len() };
+    let first_trial = record.trials.len();
+    let plan = QualityPlan { candidates, baseline_s, held_out: None, has_switched: false, first_trial };
+    // A wrong guess shows sooner in a run with held-out samples: at the script's first validation, and not at its end.
     let rounds = || Some(standings.job?.rounds_per_sample? * covered_samples(session, &plan)?);
-    let validates = rounds().is_none_or(|rounds| rounds > 0.5);
+    let validates = Validation::new(record).round_s().is_some() && rounds().is_none_or(|rounds| rounds > 0.5);
     Ok(QualityPlan { held_out: held_out(session, &plan).filter(|_| !validates), ..plan })
 }
 

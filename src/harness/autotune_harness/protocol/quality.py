@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from .message import Message
 
+HELD_OUT_SOURCE = "held out"
+
 
 @dataclass
 class ValidationLoss:

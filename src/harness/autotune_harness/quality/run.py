@@ -21,7 +21,7 @@ from ..loop.iterators import Iterators
 from ..loop.listener import Listener
 from ..loop.loaders import length
 from ..loop.tracked_loader import AnnouncingLoader, TrackedLoader
-from ..protocol.quality import Learning, Traits, ValidationLoss
+from ..protocol.quality import HELD_OUT_SOURCE, Learning, Traits, ValidationLoss
 from ..protocol.trial import Failed
 from ..reporting.reporter import Reporter
 from ..standalone.generators import SavedGenerators
@@ -34,7 +34,6 @@ from .traced import ModelCall, Trace, Traced
 
 # Progress is sent once the samples have grown by this factor, or after this time.
 _REPORTED_GROWTH, _LONGEST_SILENCE_S = 1.03, 1.0
-_HELD_OUT = "held out"
 
 
 class Batch(NamedTuple):
@@ -175,7 +174,7 @@ class QualityRun(Listener):
             return call
         if not self._loop.backward_passes:
             return call if may_train else None
-        if not is_evaluated or self._held_out is not None or self._is_on_training_data():
+        if not is_evaluated or self._is_on_training_data():
             return None
         data = self._fed_by and length(self._fed_by.loader.dataset)
         self._validated_batches += self._fed_by is not None
@@ -209,9 +208,11 @@ class QualityRun(Listener):
             self._training_expression = trace.expression
             self._traits.first_loss = first if math.isfinite(first) else None
         for call in trace.calls:
-            call.has_trained, call.source = not is_held_out, _HELD_OUT
+            call.has_trained = True
         if is_held_out:
-            self._round.add(trace, True, self._position)
+            size = next(iter(trace.calls)).image_size
+            call = ModelCall(self._note_number, self._batch.samples, size, HELD_OUT_SOURCE)
+            self._round.add(trace._replace(calls=frozenset([call])), True, self._position)
 
     def _close_round(self) -> list[ValidationLoss]:
         losses = self._round.close()
