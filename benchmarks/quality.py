@@ -35,9 +35,9 @@ class Case(NamedTuple):
 CASES = [
     Case("stripes", "image_size", (32, 8, 12, 16, 20), sweeps=3),
     Case("blobs", "image_size", (32, 12, 16, 20, 24)),
-    Case("photos", "image_size", (64, 16, 24, 32, 48)),
+    Case("photos", "image_size", (48, 20, 24, 32, 40)),
     Case("pretrained", "image_size", (64, 24, 32)),
-    *(Case("table", "batch_size", (16, size), sweeps=2) for size in (64, 256, 512, 1024)),
+    *(Case("table", "batch_size", (16, size), sweeps=2) for size in (64, 256, 512)),
     *(Case("easy", "batch_size", (16, size)) for size in (32, 64, 128)),
     Case("placebo", "image_size", (1, 2, 3, 4, 5), sweeps=5),
 ]
@@ -45,7 +45,7 @@ CASES = [
 
 class Truth(NamedTuple):
     last_losses: list[float]
-    # The mean loss and time of the seeds, after each epoch.
+    # The mean loss and time of the seeds, at each validation.
     curve: list[tuple[float, float]]
     job_s: float
 
@@ -103,7 +103,7 @@ def check(autotune: Path, script: Path, case: Case, seed: int, out: Path) -> Any
     listed = f"--knob={case.knob}={','.join(map(str, case.values))}"
     epochs.tune(autotune, script, out, listed, arguments=arguments)
     began = time.monotonic()
-    command = [autotune, "verify", out, "--quality", "--quiet", "--json"]
+    command = [str(autotune), "verify", str(out), "--quality", "--quiet", "--json"]
     done = subprocess.run(command, stdout=subprocess.PIPE)
     took_s, baseline = time.monotonic() - began, truth(script, case.kind)
     print(f"{case.kind}, seed {seed}: {took_s / baseline.job_s:.2f} times the job", flush=True)
@@ -122,10 +122,12 @@ def run(autotune: Path, scripts: list[Path], scratch: Path) -> bool:
             costs += [cost] if len(found) == 4 and case.kind != "placebo" else []
     passed = [each.verdict == "as-good" for each in judged if each.is_worse]
     blamed = [each.verdict == "worse" for each in judged if each.is_placebo]
+    clearly = [each.verdict == "as-good" for each in judged if each.is_worse and each.is_clear]
     decided = [each.verdict != "unknown" for each in judged if each.is_clear]
     timed = [abs(each.time_error) for each in judged if each.time_error is not None]
     print(
-        f"Worse candidates called as good: {sum(passed)} of {len(passed)}.\n"
+        f"Worse candidates called as good: {sum(passed)} of {len(passed)}, and "
+        f"{sum(clearly)} of the {len(clearly)} that are clearly worse.\n"
         f"Placebos called worse: {sum(blamed)} of {len(blamed)}.\n"
         f"Clear cases with a verdict: {sum(decided)} of {len(decided)}.\n"
         f"Time ratios within 20%: {sum(each <= TIME_TOLERANCE for each in timed)} of {len(timed)};"

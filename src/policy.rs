@@ -191,11 +191,13 @@ pub mod verification {
 /// Whether another recipe learns as well. A *deviation* is that of the baseline's last loss from seed to seed.
 pub mod quality {
     /// A candidate is as good if it is, with this confidence, less than so many deviations worse. Two runs of the
-    /// baseline and one of a candidate that changes nothing then give a verdict four times in five.
+    /// baseline and one of a candidate that changes nothing then give a verdict two times in three.
     pub const ONE_SIDED_ERROR: f64 = 0.05;
     pub const MARGIN_DEVIATIONS: f64 = 3.0;
     /// However noisy the job, the margin is at most this share of what training takes off the loss.
     pub const WIDEST_MARGIN: f64 = 0.1;
+    /// The gap as it was measured must also be within one deviation, and within this share of the loss.
+    pub const WIDEST_GAP: f64 = 0.05;
     /// However steady the job, a difference below this share of the loss, and of what training takes off it, is none.
     pub const LEAST_MARGIN: f64 = 0.01;
     /// Few seeds give only a rough deviation. A verdict that another by this factor would change gets more seeds.
@@ -203,6 +205,8 @@ pub mod quality {
     /// It gets at most this many on each side. A candidate with no verdict gets more, if the time allows.
     pub const SEEDS_FOR_DOUBT: usize = 3;
     pub const MOST_SEEDS: usize = 20;
+    /// A last validation before this share of the job says too little about its end.
+    pub const LATE_ENOUGH: f64 = 0.8;
     /// Trends and noise are read from this many of the latest losses.
     pub const RECENT_POINTS: usize = 3;
     /// No run is dropped before this share of the job, since a loss may stay flat for a while and then fall.

@@ -1,4 +1,4 @@
-"""Small jobs that really learn, and print their validation loss and time after each epoch.
+"""Small jobs that really learn, and print their validation loss and time twice in each epoch.
 
 | Kind         | Task                                                               |
 |--------------|--------------------------------------------------------------------|
@@ -14,6 +14,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import math
 import os
 import time
@@ -30,8 +31,8 @@ KINDS = {
     "blobs": (32, 32, 8, 3e-4),
     "table": (1, 16, 12, 3e-3),
     "easy": (1, 16, 12, 1e-3),
-    "photos": (64, 16, 12, 3e-3),
-    "pretrained": (64, 32, 3, 2e-3),
+    "photos": (48, 16, 12, 3e-3),
+    "pretrained": (64, 32, 2, 2e-3),
     "placebo": (1, 32, 10, 3e-3),
 }
 VALIDATED_SHARE = 0.25
@@ -102,6 +103,14 @@ def pretrained() -> nn.Module:
     return model
 
 
+def validation_loss(model: nn.Module, loader: Any) -> float:
+    model.eval()
+    with torch.no_grad():
+        total = sum(functional.cross_entropy(model(x), y, reduction="sum") for x, y in loader)
+    model.train()
+    return float(total)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("kind", choices=KINDS)
@@ -128,19 +137,18 @@ def main() -> None:
     validation = DataLoader(TensorDataset(inputs[:first], labels[:first]), 100)
     optimizer = torch.optim.Adam(model.parameters(), lr=rate * args.rate_factor)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * len(loader))
+    # The first full collection would otherwise be a large part of a short job's first epoch.
+    gc.collect()
     began = time.perf_counter()
     for _ in range(epochs):
-        model.train()
-        for features, wanted in loader:
+        for step, (features, wanted) in enumerate(loader, 1):
             optimizer.zero_grad()
             functional.cross_entropy(model(features), wanted).backward()
             optimizer.step()
             schedule.step()
-        model.eval()
-        with torch.no_grad():
-            losses = (functional.cross_entropy(model(x), y, reduction="sum") for x, y in validation)
-            loss = sum(each.item() for each in losses) / first
-        print(f"loss {loss:.5f} seconds {time.perf_counter() - began:.3f}", flush=True)
+            if step in (len(loader) // 2, len(loader)):
+                loss = validation_loss(model, validation) / first
+                print(f"loss {loss:.5f} seconds {time.perf_counter() - began:.3f}", flush=True)
 
 
 if __name__ == "__main__":

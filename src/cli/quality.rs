@@ -77,5 +77,7 @@ fn prove(
     let record = arguments.locate(journal::read(out)?)?;
     let Some(config) = unproven_choice(&record) else { return Ok(()) };
     observer(Progress::News("Proving the patch of the quickest candidate that learns as well."));
-    Finished { record, executor: Executor::new(spec)?, out, journal, observer }.prove(config)
+    let mut spec = spec.clone();
+    spec.slurm.parallel = Some(1);
+    Finished { record, executor: Executor::new(&spec)?, out, journal, observer }.prove(config)
 }

@@ -64,10 +64,14 @@ pub fn of(report: &Report, winner: &Winner) -> PatchText {
         let verb = if knobs.iter().all(is_delivered) { "No patch can set" } else { "Left out:" };
         format!("{verb} {}, since {why}.", knobs.join(", "))
     };
+    let is_recommended = report
+        .summary
+        .recommended(winner.changes_recipe)
+        .is_ok_and(|it| it.setting.config == winner.setting.config);
     PatchText {
         command: Some(shell_line(&patch.command)),
         diff: report.diff_lines(&others),
-        can_apply: report.can_apply(winner),
+        can_apply: report.can_apply(winner) && is_recommended,
         added: super::diff::added(&others),
         cells: notebooks.iter().flat_map(|file| file.cells.iter().map(|cell| new_cell(file, cell))).collect(),
         proof: Some(proof(&patch)),

@@ -151,7 +151,7 @@ fn scope(entries: &[QualityEntry], check: &QualityCheck) -> Vec<String> {
             .to_owned(),
     });
     let held_out = check.held_out_samples.map(|samples| {
-        format!("No validation loss of the script's own was seen, so {samples} training samples were held out of these runs.")
+        format!("The script gave no validation loss to judge by, so {samples} training samples were held out of these runs.")
     });
     let sizes_differ =
         entries.iter().any(|entry| entry.image_size.is_some_and(|size| Some(size) != check.image_size));

@@ -11,7 +11,7 @@ use crate::stats::{interpolate, mean, median};
 /// A learning rate is kept each time that the samples have grown by this factor.
 const RATE_SPACING: f64 = 1.03;
 /// A curve of more losses than this is thinned to half as many.
-const MOST_LOSSES: usize = 4096;
+const MOST_LOSSES: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Curve {
@@ -156,9 +156,11 @@ impl Curve {
             && least - own_gain - baselines_gain > goal + clear_gap
     }
 
-    /// Drops every second loss of each source, from its first on.
+    /// Drops every second loss of each source, and keeps its last.
     fn thin(&mut self) {
-        let mut skipped = BTreeSet::new();
-        self.losses.retain(|it| skipped.remove(&it.source) || !skipped.insert(it.source.clone()));
+        let mut kept_latest = BTreeSet::new();
+        self.losses.reverse();
+        self.losses.retain(|it| !kept_latest.remove(&it.source) && kept_latest.insert(it.source.clone()));
+        self.losses.reverse();
     }
 }

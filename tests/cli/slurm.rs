@@ -137,6 +137,25 @@ fn inside_a_job_a_real_script_runs_in_steps_of_it() {
 
 #[test]
 #[ignore = "needs Slurm: scripts/test-slurm"]
+fn the_check_of_quality_trains_and_proves_its_choice_in_allocations() {
+    wait_for_jobs("");
+    let project = Project::new("");
+    project.write("learns.py", include_str!("../scripts/learns.py"));
+    let autotune = |words: &[&str]| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_autotune"));
+        expect(0, command.args(words).current_dir(project.path("")).output().unwrap())
+    };
+    let python = concat!(env!("CARGO_MANIFEST_DIR"), "/.venv/bin/python");
+    autotune(&["tune", "--out=results/my", "--knob=batch_size=10,40", "--", python, "learns.py", "8"]);
+    autotune(&["verify", "results/my", "--quality", "--slurm=parallel=2"]);
+    let runs: Vec<_> = project.trials().into_iter().filter(|row| row["phase"] == "quality").collect();
+    assert!(runs.len() >= 3 && runs.iter().all(|row| row["node"] == "node1"), "{runs:?}");
+    let said = autotune(&["apply", "results/my", "--allow-recipe-change"]);
+    assert!(said.stdout.contains("Proven") && !said.stderr.contains("Proving"), "{}", said.stderr);
+}
+
+#[test]
+#[ignore = "needs Slurm: scripts/test-slurm"]
 fn a_request_that_slurm_refuses_ends_with_its_reason() {
     wait_for_jobs("");
     let said = finish(1, Placed::new("").start("--slurm=partition=nowhere")).stderr;

@@ -194,3 +194,13 @@ def test_the_example_notebook_tunes_a_script_and_shows_the_report():
     for part in ("<h1>Best", "Slowest lines", "time.sleep(0.002)", "<svg"):
         assert part in page
     assert {0, 4} == set(autotune.load("results/notebook").trials.num_workers)
+
+
+def test_verify_gives_the_verdicts_of_a_failed_check_and_refuses_a_replay():
+    script = (ROOT / "tests/scripts/learns.py").read_text().replace("SGD", "Adam")
+    Path("learns.py").write_text(script)
+    tuned = autotune.tune(["python", "learns.py", 8], knobs={"batch_size": [10, 400]}, quiet=True)
+    checked = autotune.verify(tuned, quality=True, time="5m", quiet=True)
+    assert [each["verdict"] for each in checked.summary["quality"]] == ["worse"]
+    with pytest.raises(autotune.Error, match="holds no script"):
+        autotune.verify(autotune.sweep("table.toml", quiet=True).folder, quality=True)

@@ -1,8 +1,8 @@
 //! The runs of one configuration with several seeds, as losses at shares of the training.
 
 use crate::journal::Trial;
-use crate::policy::quality::{RECENT_POINTS, SAME_SAMPLES};
-use crate::stats::{interpolate, mean};
+use crate::policy::quality::{LATE_ENOUGH, RECENT_POINTS, SAME_SAMPLES};
+use crate::stats::{interpolate, mean, standard_deviation};
 use crate::trial::curve::{Curve, RunEnd};
 
 /// What all runs are measured by: the baseline's first.
@@ -16,7 +16,7 @@ pub struct Reference<'a> {
 }
 
 impl<'a> Reference<'a> {
-    /// `None` unless the run has a validation loss.
+    /// `None` unless the run has a validation loss, and near its end if it is whole.
     pub fn new(trial: &'a Trial) -> Option<Self> {
         let curve = trial
             .outcome
@@ -26,7 +26,12 @@ impl<'a> Reference<'a> {
         let source = curve.main_source()?;
         let last = curve.of_source(source).last()?.trained_samples;
         let samples = if curve.end == Some(RunEnd::Script) { curve.samples } else { last };
-        Some(Self { trial, curve, source, samples: samples as f64 })
+        (last as f64 >= LATE_ENOUGH * samples as f64).then_some(Self {
+            trial,
+            curve,
+            source,
+            samples: samples as f64,
+        })
     }
 
     pub fn is_whole(&self) -> bool {
@@ -94,6 +99,12 @@ impl<'a> Seeds<'a> {
         (!runs.is_empty()).then_some(Self(runs))
     }
 
+    /// Those of its runs whose seed `other` has too.
+    pub fn with_seeds_of(&self, other: &Seeds) -> Option<Self> {
+        let is_shared = |run: &&Run| other.0.iter().any(|it| it.trial.purpose == run.trial.purpose);
+        Self::of(self.0.iter().filter(is_shared).cloned())
+    }
+
     pub fn losses_at(&self, share: f64) -> Vec<f64> {
         self.0.iter().map(|run| run.at(share, |point| point.loss)).collect()
     }
@@ -139,8 +150,7 @@ impl<'a> Seeds<'a> {
         for (age, &share) in shares.iter().enumerate() {
             let shrinking = (self.last_loss() / self.loss_at(share)).abs().min(1.0);
             let weight = 1.0 / (1 + age) as f64;
-            squares +=
-                weight * (shrinking * crate::stats::standard_deviation(&self.losses_at(share))?).powi(2);
+            squares += weight * (shrinking * standard_deviation(&self.losses_at(share))?).powi(2);
             weights += weight;
         }
         Some(((squares / weights).sqrt(), (self.0.len() - 1) * shares.len().div_ceil(2)))

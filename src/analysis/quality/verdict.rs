@@ -5,7 +5,7 @@ use strum::IntoStaticStr;
 
 use super::runs::Seeds;
 use crate::policy::quality::{
-    DEVIATION_DOUBT, LEAST_MARGIN, MARGIN_DEVIATIONS, MOST_SEEDS, ONE_SIDED_ERROR, RECENT_POINTS,
+    DEVIATION_DOUBT, LEAST_MARGIN, MARGIN_DEVIATIONS, MOST_SEEDS, ONE_SIDED_ERROR, RECENT_POINTS, WIDEST_GAP,
     WIDEST_MARGIN,
 };
 use crate::stats::{mean, student};
@@ -32,6 +32,8 @@ pub struct Noise {
     /// What training has taken off the loss.
     progress: f64,
     least_margin: f64,
+    /// The most that a gap may be as it was measured.
+    widest_gap: f64,
 }
 
 impl Noise {
@@ -42,7 +44,8 @@ impl Noise {
         let start = first_loss.map_or(losses[0], |first| first.max(losses[0]));
         let progress = start - losses.iter().copied().fold(f64::MAX, f64::min);
         let least_margin = LEAST_MARGIN * baseline.last_loss().abs().min(progress);
-        Some(Self { deviation, freedom, seeds: baseline.0.len(), progress, least_margin })
+        let widest_gap = WIDEST_GAP * baseline.last_loss().abs();
+        Some(Self { deviation, freedom, seeds: baseline.0.len(), progress, least_margin, widest_gap })
     }
 
     /// Without that, a candidate that learns nothing would pass for as good.
@@ -60,6 +63,8 @@ impl Noise {
 #[derive(Clone, Copy, Debug)]
 pub struct Gap {
     pub last: f64,
+    /// The same against only the baseline's runs with its own seeds, which have had their samples in the same order.
+    paired: f64,
     /// The least at its recent validations.
     least_recent: f64,
     /// How much its own loss jumps from one validation to the next, as with a learning rate that is too high.
@@ -77,6 +82,10 @@ impl Gap {
         let seeds = candidate.0.len();
         Self {
             last: gaps[0],
+            paired: candidate
+                .with_seeds_of(baseline)
+                .zip(baseline.with_seeds_of(candidate))
+                .map_or(gaps[0], |(own, other)| own.loss_at(share) - other.loss_at(share)),
             least_recent: gaps.iter().take(RECENT_POINTS).copied().fold(f64::MAX, f64::min),
             jitter: (mean(&bends).unwrap_or(0.0) * seeds as f64).sqrt(),
             seeds,
@@ -94,9 +103,12 @@ impl Gap {
         let surely_above = (self.last - estimated * error).max(self.least_recent - estimated * steady_error);
         // A margin in deviations moves with their estimate, so only the fixed margin needs Student's allowance.
         let margin = (MARGIN_DEVIATIONS * deviation).min(WIDEST_MARGIN * noise.progress);
-        if surely_above > deviation.max(least_margin) {
+        // With many seeds, a gap just within the margin would pass although it is plain to see.
+        let is_small = self.last.max(self.paired) <= deviation.min(noise.widest_gap).max(least_margin);
+        let is_within = self.last + normal * error < margin || self.last + estimated * error < least_margin;
+        if surely_above > deviation.max(least_margin) && self.paired > 0.0 {
             QualityVerdict::Worse
-        } else if self.last + normal * error < margin || self.last + estimated * error < least_margin {
+        } else if is_small && is_within {
             QualityVerdict::AsGood
         } else {
             QualityVerdict::Unknown

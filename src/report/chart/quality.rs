@@ -1,5 +1,7 @@
 //! Validation loss against wall time for each candidate: all of it, and close to the baseline's last loss.
 
+use plotters::style::RGBColor;
+
 use super::figure::{Figure, Xy};
 use super::marks::Mark;
 use super::plot::{Plot, time_ticks};
@@ -52,13 +54,7 @@ pub fn draw(all: &LossCurves) -> Figure {
     figure
 }
 
-fn draw_mean(
-    figure: &mut Figure,
-    plot: &Plot,
-    curve: &LossCurve,
-    top: f64,
-    colour: plotters::style::RGBColor,
-) {
+fn draw_mean(figure: &mut Figure, plot: &Plot, curve: &LossCurve, top: f64, colour: RGBColor) {
     let means: Vec<Xy> = curve.points.iter().map(|&(seconds, [_, mean, _])| (seconds, mean)).collect();
     for pair in means.windows(2) {
         if let [from, to, ..] = below(pair, top)[..] {

@@ -89,7 +89,7 @@ fn too_short() -> anyhow::Error {
 
 fn no_loss() -> anyhow::Error {
     bad_input!(
-        "no validation loss was found, and no training data can be held out: that needs a DataLoader which picks \
+        "no validation loss was found near the job's end, and no training data can be held out: that needs a DataLoader which picks \
          samples by index. Have the script compute its loss on validation data now and then, and tune it again"
     )
 }

@@ -105,9 +105,8 @@ class QualityRun(Listener):
 
     def after_backward(self, loss: torch.Tensor | None) -> None:
         passes, is_held_out = self._loop.backward_passes, self._is_held_out
-        if self._batches or self._loop.loader is None:
-            self._batch = self._batches.popleft() if self._batches else self._batch
-            self._samples += self._batch.samples
+        self._batch = self._batches.popleft() if self._batches else self._batch
+        self._samples += self._batch.samples
         trace = loss.history if type(loss) is Traced else None
         if trace is not None and trace.number is not None:
             self._note_training_loss(trace, is_held_out)
@@ -121,7 +120,9 @@ class QualityRun(Listener):
         self._fed_by = None
         if self._held_out is not None:
             self._held_out.is_running = False
-        if not is_held_out and not any(each.is_held_out for each in self._batches):
+        if is_held_out or any(each.is_held_out for each in self._batches):
+            self._tracer.watch()
+        else:
             self._tracer.stop_watching()
         samples, seconds = self._position
         is_due = samples >= _REPORTED_GROWTH * self._reported.samples
