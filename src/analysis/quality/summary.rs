@@ -79,12 +79,17 @@ impl Quality<'_> {
         let variant = candidate.best();
         let own = Seeds::of(variant.runs.iter().cloned());
         let (verdict, reason) = self.verdict(variant);
-        // A loss that is as good counts as the baseline's, even if it stays a little above.
+        // Where a loss levels off, ending lower by luck would pass for getting there much sooner.
+        let ends_alike = match (&variant.finding, &self.noise) {
+            (Finding::Compared { gap, verdict: QualityVerdict::AsGood, .. }, Some(noise)) => {
+                !gap.is_a_lead(noise)
+            }
+            _ => false,
+        };
         let goal = self.baseline.last_loss();
-        let time_to_loss_s = own.as_ref().filter(|_| verdict != QualityVerdict::Worse).and_then(|own| {
-            let is_as_good = variant.finding.verdict() == QualityVerdict::AsGood;
-            own.time_to_s(if is_as_good { goal.max(own.last_loss()) } else { goal })
-        });
+        let reaching = own.as_ref().filter(|_| verdict != QualityVerdict::Worse);
+        let time_to_loss_s =
+            reaching.and_then(|own| own.time_to_s(if ends_alike { own.last_loss() } else { goal }));
         let counts_steps = variant.runs.first().is_some_and(|run| self.goes_further(run));
         let mut to_apply = variant.config.clone();
         // The user has to shorten such a job, and then shortens its schedule too.

@@ -8,6 +8,7 @@ use crate::policy::quality::{
     DEVIATION_DOUBT, LEAST_MARGIN, MARGIN_DEVIATIONS, MOST_SEEDS, ONE_SIDED_ERROR, RECENT_POINTS, WIDEST_GAP,
     WIDEST_MARGIN,
 };
+use crate::policy::ranking::DEVIATIONS;
 use crate::stats::{mean, student};
 
 /// Student's t with this many degrees of freedom is the normal distribution.
@@ -113,6 +114,12 @@ impl Gap {
         } else {
             QualityVerdict::Unknown
         }
+    }
+
+    /// Whether the candidate ends lower than noise could explain.
+    pub fn is_a_lead(&self, noise: &Noise) -> bool {
+        let error = noise.deviation * (1.0 / noise.seeds as f64 + 1.0 / self.seeds as f64).sqrt();
+        self.last + DEVIATIONS * error < 0.0
     }
 
     /// Whether the verdict depends on how well the few seeds show the noise.
