@@ -78,6 +78,7 @@ class StoredEncoding(KeyedValue):
 
     padding: Padding | None = None
     _record: Any = None
+    _padded_fields: dict[str, Any]
     _is_padded = False
     ids, type_ids, attention_mask, special_tokens_mask = map(
         _listed_field, _FIELD_OF_INPUT.values()
@@ -114,10 +115,10 @@ class StoredEncoding(KeyedValue):
 
     def pad_as(self, padding: Padding) -> None:
         """Before the encoding is handed to the script."""
-        self.padding, self._fields = padding, {}
+        self.padding, self._padded_fields = padding, {}
 
     def unpadded_length(self) -> int:
-        return len(self._loaded()["attention_mask"])
+        return len(self._unpadded("ids")[0])
 
     def real(self) -> Any:
         if self._real is None:
@@ -132,27 +133,35 @@ class StoredEncoding(KeyedValue):
 
     def field(self, name: str) -> Any:
         """As a list and as an `array`, which the caller must not change."""
-        if name not in self._fields:
-            values = self._padded(name)
-            self._fields[name] = values.tolist(), values
-        return self._fields[name]
+        if self.padding is None:
+            return self._unpadded(name)
+        if name not in self._padded_fields:
+            self._padded_fields[name] = self._padded(name, self.padding)
+        return self._padded_fields[name]
 
     def for_another_process(self) -> Any:
         if self.key is None or self._loaded()["state"] is None:
             return self.__reduce__()
         return _received_encoding, (self.key, self._content, self.padding)
 
-    def _padded(self, name: str) -> Any:
-        record, padding = self._loaded(), self.padding
-        count = len(record["attention_mask"])
-        values = array.array("B" if len(record[name]) == count else "i", record[name])
-        if padding is None or padding.length <= count:
-            return values
+    def _unpadded(self, name: str) -> Any:
+        if name not in self._fields:
+            record = self._loaded()
+            is_narrow = len(record[name]) == len(record["attention_mask"])
+            values = array.array("B" if is_narrow else "i", record[name])
+            self._fields[name] = values.tolist(), values
+        return self._fields[name]
+
+    def _padded(self, name: str, padding: Padding) -> Any:
+        listed, values = self._unpadded(name)
         fills = {"ids": padding.pad_id, "type_ids": padding.pad_type_id, "special_tokens_mask": 1}
         if (fill := fills.get(name, 0)) > 255 and values.typecode == "B":
             values = array.array("i", values)
-        margin = array.array(values.typecode, [fill]) * (padding.length - count)
-        return margin + values if padding.direction == "left" else values + margin
+        count = padding.length - len(listed)
+        margin = [fill] * count, array.array(values.typecode, [fill]) * count
+        if padding.direction == "left":
+            return margin[0] + listed, margin[1] + values
+        return listed + margin[0], values + margin[1]
 
     def _loaded(self) -> Any:
         if self._record is None:
