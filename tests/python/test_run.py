@@ -16,8 +16,8 @@ ACTIONS = """
     resume autograd_grad input_gradient validate prune_through_a_view start_a_subprocess
     catch_an_error raise_from_a_signal_handler train_a_second_model dataclass_loader unsized_dataset
 """
-# Several knobs share a run. The batch size is the script's own, since
-# another would rightly change the outcome.
+# Several knobs share a run. The batch size and the learning rates are the script's own, since
+# others would rightly change the outcome.
 LOADER = {"num_workers": 1, "prefetch_factor": 3, "persistent_workers": True, "pin_memory": True}
 CONFIGS = {
     "loader": {
@@ -34,6 +34,8 @@ CONFIGS = {
         "fast_images": True,
         "merge_micro_batches": True,
         "ddp_no_sync": True,
+        "learning_rate_factor": 1.0,
+        "schedule_factor": 1.0,
     },
     "layout-fused": {"channels_last": True, "fused_optimizer": True, "merge_param_groups": True},
     "bf16": {"precision": "bf16", "cache": "memory"},
