@@ -1,7 +1,8 @@
 //! The long runs in words, and as the rows of `timeline.csv`.
 
 use super::Report;
-use super::wording::{Answer, Tone};
+use super::tone::Tone;
+use super::wording::Answer;
 use crate::analysis::endurance::{RealRun, ShortfallCause, Verification, VerifyVerdict};
 use crate::figures;
 use crate::space::describe;

@@ -21,6 +21,7 @@ mod table;
 pub mod terminal;
 #[cfg(test)]
 pub mod tests;
+mod tone;
 mod trace;
 mod trials;
 mod wording;

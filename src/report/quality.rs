@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Report;
+use super::tone::Tone;
 use super::trials::inert_text;
-use super::wording::Tone;
 use crate::analysis::quality::candidates::batch_ratio;
 use crate::analysis::quality::runs::Run;
 use crate::analysis::quality::{Quality, QualityCheck, QualityEntry, QualityVerdict};

@@ -8,7 +8,8 @@ use console::{style, truncate_str};
 
 use super::explanation::{self, Explanation};
 use super::table::table;
-use super::wording::{self, Answer, Tone};
+use super::tone::Tone;
+use super::wording::{self, Answer};
 use super::{Report, coverage, endurance, image_sizes, obstacle, quality};
 use crate::analysis::Verdict;
 use crate::figures;
@@ -99,11 +100,10 @@ fn cautions(report: &Report, out: &Path) -> Vec<String> {
     let is_unjudged = other_recipe.is_some() || summary.best_by_image_size.len() > 1;
     let quality = match quality::text(report, Some(out)) {
         Some(text) => Some(headline_in(text.tone, &text.headline)),
-        None => (is_unjudged && report.record.plan.workload.is_script()).then(|| {
-            format!(
-                "Another recipe may change what the model learns. To find out: autotune verify {} --quality",
-                shell_path(out)
-            )
+        None => is_unjudged.then(|| {
+            let check = format!(" To find out: autotune verify {} --quality", shell_path(out));
+            let check = if report.record.plan.workload.is_script() { &check } else { "" };
+            format!("Another recipe may change what the model learns.{check}")
         }),
     };
     other_recipe.into_iter().chain(sizes).chain(quality).chain(verified).chain(warnings).collect()

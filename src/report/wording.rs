@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::patch::{self, PatchText};
+use super::tone::Tone;
 use super::{Report, coverage, remedies};
 use crate::analysis::patch::PatchSummary;
 use crate::analysis::{Change, Verdict, Winner, rounding};
@@ -12,15 +13,6 @@ use crate::space::{Axis, Effect, describe, knob};
 
 /// Many scripts have an `--epochs` of their own, so this says whose option is meant.
 pub(super) const HOW_TO_GIVE_LENGTH: &str = "pass --epochs N to autotune itself, before the `--`";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Tone {
-    Good,
-    Plain,
-    Unsure,
-    Bad,
-}
 
 /// One winner, in words.
 #[derive(Debug, Serialize)]

@@ -45,7 +45,8 @@ Best: 13.50x faster for the training steps, but not proven.
   Note:    Rounding changes with precision=bf16, so results will differ slightly.
   Next:    Repeat the command to prove the gain, with a larger --budget if it had one.
 
-With another batch size: 27.00x faster for the training steps, but not proven. It may change what the model learns.
+With another batch size: 27.00x faster for the training steps, but not proven.
+Another recipe may change what the model learns. To find out: autotune verify 'my results' --quality
 
 Tuning took 40 s on cuda:0. The details are in 'my results/report.html'
 ";
