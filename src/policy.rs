@@ -200,9 +200,9 @@ pub mod quality {
     pub const WIDEST_GAP: f64 = 0.05;
     /// However steady the job, a difference below this share of the loss, and of what training takes off it, is none.
     pub const LEAST_MARGIN: f64 = 0.01;
-    /// Few seeds give only a rough deviation. A verdict that another by this factor would change gets more seeds.
+    /// Few seeds give only a rough deviation. A verdict is in doubt if an error of this factor in it would change it.
     pub const DEVIATION_DOUBT: f64 = 2.0;
-    /// It gets at most this many on each side. A candidate with no verdict gets more, if the time allows.
+    /// The most seeds for the baseline and for a candidate: while its verdict is in doubt, and while it has none.
     pub const SEEDS_FOR_DOUBT: usize = 3;
     pub const MOST_SEEDS: usize = 20;
     /// A last validation before this share of the job says too little about its end.
@@ -213,7 +213,7 @@ pub mod quality {
     pub const EARLIEST_DROP: f64 = 1.0 / 3.0;
     /// Counts of samples that differ by less than this share are the same, as with and without a short last batch.
     pub const SAME_SAMPLES: f64 = 0.1;
-    /// So are learning rates that differ by less than this share of the highest.
+    /// Learning rates count as the same if they differ by less than this share of the highest.
     pub const SAME_RATE: f64 = 0.1;
     /// Optional runs end within this many times the baseline's job, or within this share of it for each candidate.
     pub const USUAL_COST: f64 = 3.8;

@@ -50,6 +50,11 @@ pub fn learning_rate_factors(batch_ratio: f64, uses_sgd: bool) -> Vec<f64> {
     factors
 }
 
+/// The factor on the learning rate that `config` has.
+pub fn learning_rate_factor(config: &Config) -> f64 {
+    config.get(knob::LEARNING_RATE_FACTOR).and_then(Value::as_number).unwrap_or(1.0)
+}
+
 /// A factor of 1 is left out.
 pub fn with_factor(config: &Config, name: &str, factor: f64) -> Config {
     let mut config = config.clone();

@@ -12,7 +12,7 @@ mod tests;
 mod verdict;
 
 use self::candidates::{batch_ratio, learning_rate_factors, with_factor};
-use self::runs::{Reference, Run, Seeds};
+use self::runs::{Reference, Run, Seeds, run_end};
 pub use self::summary::{QualityCheck, QualityEntry};
 pub use self::verdict::QualityVerdict;
 use self::verdict::{Gap, Noise};
@@ -134,7 +134,7 @@ impl<'a> Quality<'a> {
         let ratio = batch_ratio(self.record, candidate);
         let has_failed = |is_sped_up: bool| {
             self.record.quality_trials().into_iter().any(|trial| {
-                trial.outcome.curve.as_ref().is_some_and(|curve| curve.end == Some(RunEnd::OtherSchedule))
+                run_end(trial) == Some(RunEnd::OtherSchedule)
                     && batch_ratio(self.record, &trial.config) == ratio
                     && trial.config.contains_key(knob::SCHEDULE_FACTOR) == is_sped_up
             })
@@ -194,7 +194,7 @@ impl<'a> Quality<'a> {
 
     /// The baseline's by samples, with the factor of `config`.
     fn learning_rates(&self, config: &Config) -> Vec<(f64, f64)> {
-        let factor = config.get(knob::LEARNING_RATE_FACTOR).and_then(|it| it.as_number()).unwrap_or(1.0);
+        let factor = candidates::learning_rate_factor(config);
         self.reference.curve.learning_rates.iter().map(|&(samples, rate)| (samples, factor * rate)).collect()
     }
 
@@ -206,13 +206,7 @@ impl<'a> Quality<'a> {
 
     /// How long a run of `config` takes.
     pub fn run_s(&self, config: &Config) -> f64 {
-        let whole = |trial: &&Trial| {
-            trial
-                .outcome
-                .curve
-                .as_ref()
-                .is_some_and(|it| matches!(it.end, Some(RunEnd::Script | RunEnd::Limit)))
-        };
+        let whole = |trial: &&Trial| matches!(run_end(trial), Some(RunEnd::Script | RunEnd::Limit));
         let own = trials(self.record, config).into_iter().find(whole).map(|trial| trial.outcome.wall_s);
         own.unwrap_or_else(|| self.reference.trial.outcome.wall_s * relative_cost(self.standings, config))
     }

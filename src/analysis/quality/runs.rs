@@ -5,7 +5,12 @@ use crate::policy::quality::{LATE_ENOUGH, RECENT_POINTS, SAME_SAMPLES};
 use crate::stats::{interpolate, mean, standard_deviation};
 use crate::trial::curve::{Curve, RunEnd};
 
-/// What all runs are measured by: the baseline's first.
+/// Why a run ended. `None` if it failed.
+pub fn run_end(trial: &Trial) -> Option<RunEnd> {
+    trial.outcome.curve.as_ref()?.end
+}
+
+/// The baseline's first run, with which all others are compared.
 #[derive(Clone, Copy)]
 pub struct Reference<'a> {
     pub trial: &'a Trial,
@@ -76,7 +81,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn end(&self) -> Option<RunEnd> {
-        self.trial.outcome.curve.as_ref()?.end
+        run_end(self.trial)
     }
 
     pub fn last_share(&self) -> f64 {

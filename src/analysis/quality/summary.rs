@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 
+use super::candidates::learning_rate_factor;
 use super::runs::Seeds;
 use super::{Candidate, Finding, Quality, QualityVerdict, Variant, relative_cost, spent_s};
-use crate::space::{Config, Value, knob};
+use crate::space::{Config, knob};
 
 /// The time that would settle a verdict is given with this much to spare.
 const TIME_TO_SPARE: f64 = 1.3;
@@ -105,10 +106,7 @@ impl Quality<'_> {
             time_to_loss_s,
             loss: own.as_ref().map(Seeds::last_loss),
             image_size: own.as_ref().and_then(|own| own.0[0].image_size),
-            learning_rate_factor: to_apply
-                .get(knob::LEARNING_RATE_FACTOR)
-                .and_then(Value::as_number)
-                .unwrap_or(1.0),
+            learning_rate_factor: learning_rate_factor(&to_apply),
             seeds: variant.runs.len(),
             reason,
             settles_in_s: self.settles_in_s(variant).filter(|_| verdict == QualityVerdict::Unknown),

@@ -59,7 +59,7 @@ impl<'a> Finished<'a> {
                     folder::trial_log(out, trial.id).display()
                 ),
                 (Some(trial), Some(earlier)) if !earlier.has_switched => {
-                    let held_out = match trial.outcome.curve.as_ref().and_then(|curve| curve.end) {
+                    let held_out = match quality::runs::run_end(trial) {
                         Some(RunEnd::OwnLoss) => None,
                         Some(RunEnd::Limit) if earlier.held_out.is_some() => return Err(too_short()),
                         Some(RunEnd::Limit) => {

@@ -34,10 +34,9 @@ class LearningRates:
         # At the script's end they may be freed already.
         if not (optimizers := list(self._loop.optimizers)):
             return
-        groups = [(each, group) for each in optimizers for group in each.param_groups]
         is_set_once = len(optimizers) == 1 and all(
-            group.get("initial_lr", group.get("lr")) == each.defaults.get("lr")
-            for each, group in groups
+            group.get("initial_lr", group.get("lr")) == optimizers[0].defaults.get("lr")
+            for group in optimizers[0].param_groups
         )
         is_scheduled = self._scheduler_steps > 0 and self._only_multiplies
         traits.uses_sgd = all(isinstance(each, torch.optim.SGD) for each in optimizers)

@@ -18,32 +18,38 @@ class Position(NamedTuple):
     seconds: float
 
 
+class _Loss(NamedTuple):
+    trace: Trace
+    is_as_in_training: bool
+    position: Position
+
+
 class Round:
     """The numbers that were computed since the last training step."""
 
     def __init__(self) -> None:
-        self._losses: list[tuple[Trace, bool, Position]] = []
+        self._losses: list[_Loss] = []
 
     def add(self, trace: Trace, is_as_in_training: bool, position: Position) -> None:
-        self._losses.append((trace, is_as_in_training, position))
+        self._losses.append(_Loss(trace, is_as_in_training, position))
 
     def close(self) -> list[ValidationLoss]:
         """One loss for each pass over some data. The loss that training uses comes before any other
         of torch's loss functions."""
-        passes = defaultdict[tuple[str, int], list[tuple[Trace, bool, Position]]](list)
+        passes = defaultdict[tuple[str, int], list[_Loss]](list)
         for entry in self._losses:
-            if not any(call.has_trained for call in entry[0].calls):
-                call = min(entry[0].calls, key=lambda each: each.source)
+            if not any(call.has_trained for call in entry.trace.calls):
+                call = min(entry.trace.calls, key=lambda each: each.source)
                 passes[call.source, call.pass_number].append(entry)
         self._losses = []
         found = []
         for (source, _), entries in passes.items():
-            wanted = max(entries, key=lambda entry: entry[1])[0].expression
+            wanted = max(entries, key=lambda entry: entry.is_as_in_training).trace.expression
             traces = [trace for trace, *_ in entries if trace.expression == wanted]
             samples = sum(trace.samples for trace in traces)
             size = next(iter(traces[0].calls)).image_size
             loss = sum(map(total_of, traces)) / samples
-            found.append(ValidationLoss(source, *entries[-1][2], loss, samples, size))
+            found.append(ValidationLoss(source, *entries[-1].position, loss, samples, size))
         return found
 
 

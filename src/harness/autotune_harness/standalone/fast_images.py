@@ -33,7 +33,7 @@ _PIXEL_ERROR_FOR_LARGER_MARGIN = 2.0
 _WEIGHT_OF_A_PICTURE = 0.2
 # Comparing pictures takes one part in so many of the time.
 _COMPARISON_PERIOD_OVER_COST = 200
-# The places of the figures that all workers share about those comparisons.
+# Indices into the numbers that all workers share about those comparisons.
 _COMPARISON_DUE_AT, _MEAN_SQUARED_ERROR, _NEEDS_LARGER_MARGIN = range(3)
 # The hooks are the whole process's, so one thread at a time has them.
 _HOOKS_IN_USE = threading.Lock()
